@@ -1,0 +1,45 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "pumice/api.hpp"
+
+namespace pumice {
+
+/// `model` keeps the model's own dtypes. `fp16` stores floats in 16 bits and accumulates in 32.
+enum class Precision { model, fp16 };
+
+enum class Storage { automatic, buffer, texture };
+
+/// The dimension that lies in a texel, or innermost: the last, second last or third last.
+enum class Packing { automatic, width, height, channels };
+
+/// The highest family of kernels to use. `matrix` is KHR cooperative matrices, `matrix2` NVIDIA's.
+enum class Tier { automatic, baseline, subgroup, matrix, matrix2 };
+
+/// `minimum` acts as the weakest Vulkan 1.1 device.
+enum class Limits { device, minimum };
+
+struct PUMICE_API Options {
+  /// An index or part of a name. Empty picks the best: discrete, then integrated, then software.
+  std::string device;
+  Precision precision = Precision::model;
+  Storage storage = Storage::automatic;
+  Packing packing = Packing::automatic;
+  Tier tier = Tier::automatic;
+  Limits limits = Limits::device;
+  bool fuse = true;
+
+  /// Sets an option from text, as in `set("storage", "auto")` or `set("fuse", "off")`.
+  /// Throws InputError for an unknown name or value.
+  void set(std::string_view name, std::string_view value);
+};
+
+PUMICE_API std::string_view name_of(Precision precision);
+PUMICE_API std::string_view name_of(Storage storage);
+PUMICE_API std::string_view name_of(Packing packing);
+PUMICE_API std::string_view name_of(Tier tier);
+PUMICE_API std::string_view name_of(Limits limits);
+
+}  // namespace pumice

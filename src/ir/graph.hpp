@@ -1,0 +1,114 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/bytes.hpp"
+#include "ir/layout.hpp"
+#include "ir/signature.hpp"
+#include "ir/term.hpp"
+
+namespace pumice {
+
+/// The primitives. In a node's terms, index variables 0 to rank - 1 run over its `shape`, and the
+/// next ones over `inner`. Every computed node ends in `body`, in which `Term::result` stands for
+/// what the primitive made of its `operands`.
+enum class Kind {
+  input,
+  /// Dense `bytes` from the model's file.
+  weight,
+  /// Only a body. Elementwise functions, views, concatenation, gathers and resampling are all maps.
+  map,
+  /// Folds operands[0] over `inner` with `fold`. Pooling and depthwise convolution are reductions.
+  reduce,
+  /// Sums the floats operands[0] * operands[1] over `inner`. Dimensions that only the first depends
+  /// on are rows, those of only the second are columns. Convolution is a product whose first
+  /// operand reads through a sliding window. Operands should be contiguous in the last of `inner`.
+  matmul,
+  /// Normalises operands[0] over the dimensions `axes`, as `norm` says.
+  row,
+};
+
+enum class Norm {
+  softmax,
+  log_softmax,
+  /// (x - mean) / sqrt(variance + epsilon)
+  standard,
+  /// x / sqrt(mean of squares + epsilon)
+  rms,
+};
+
+struct Node {
+  Kind kind = Kind::map;
+  Shape shape;
+  DType dtype = DType::float32;
+  Shape inner;
+  std::vector<Term> operands;
+  Term body;
+
+  /// add, mul, minimum or maximum.
+  Op fold = Op::add;
+  Norm norm = Norm::softmax;
+  /// Ascending.
+  std::vector<int> axes;
+  double epsilon = 0;
+  Bytes bytes;
+
+  /// The entries of `Graph::sources` that this node computes.
+  std::vector<int> sources;
+  /// Depends on no input and no symbol, so it is computed at load. `Graph::add` sets it.
+  bool constant = false;
+  /// Set by the passes.
+  Layout layout;
+
+  /// The operands, then the body.
+  std::vector<Term> terms() const;
+  /// The distinct nodes that it loads from.
+  std::vector<NodeId> inputs() const;
+  /// Replaces each term by `change` of it.
+  void transform(const std::function<Term(const Term&)>& change);
+};
+
+/// The operator call that a node came from.
+struct Source {
+  std::string name;
+  std::string op;
+  std::string module;
+};
+
+/// A host-known condition that each call must meet, or end in an InputError.
+struct Requirement {
+  Expr condition;
+  /// Each "{}" stands for the next of `values`.
+  std::string message;
+  std::vector<Expr> values;
+};
+
+struct Endpoint {
+  Port port;
+  /// After the passes, this node's memory is the port's elements in row-major order, whatever its
+  /// own shape, and no two ports share a node.
+  NodeId node = 0;
+};
+
+/// A model as primitives: functional, in dependency order.
+struct Graph {
+  std::vector<Node> nodes;
+  std::vector<Symbol> symbols;
+  std::vector<Endpoint> inputs;
+  std::vector<Endpoint> outputs;
+  std::vector<Requirement> requirements;
+  /// What each `check` guards, as in "embedding 'tokens': an id is outside the table".
+  std::vector<std::string> faults;
+  std::vector<Source> sources;
+  /// For the user, once, at load.
+  std::vector<std::string> warnings;
+
+  NodeId add(Node node);
+  Term load(NodeId id, Index index) const;
+};
+
+/// The value that leaves others unchanged under `fold`, for the compute type `type`.
+Term identity_of(Op fold, DType type);
+
+}  // namespace pumice
