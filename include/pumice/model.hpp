@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "pumice/api.hpp"
+#include "pumice/device.hpp"
+#include "pumice/dtype.hpp"
+#include "pumice/options.hpp"
+#include "pumice/tensor.hpp"
+
+namespace pumice {
+
+/// The values that a size, or an integer input, may take.
+struct Extent {
+  int64_t min = 0;
+  /// Absent when unbounded.
+  std::optional<int64_t> max;
+  /// Empty when fixed. Otherwise a formula, such as "s0" or "2*s0 + 1", that ties sizes together.
+  std::string symbol;
+};
+
+/// One input or output of a model.
+struct TensorInfo {
+  std::string name;
+  DType dtype = DType::float32;
+  std::vector<Extent> shape;
+  /// A plain number in the source model. It travels as a tensor of rank 0.
+  bool is_number = false;
+};
+
+struct Stats {
+  /// Of the last call.
+  int64_t dispatches = 0;
+  /// The distinct pipelines that the model has needed so far.
+  int64_t pipelines = 0;
+  /// How often commands were recorded for a call so far.
+  int64_t recordings = 0;
+  /// Parameters that depend on dynamic sizes. A static model has none.
+  int64_t uniform_bytes = 0;
+  /// Device memory for activations.
+  int64_t arena_bytes = 0;
+  /// Device memory for weights, as packed at load.
+  int64_t weight_bytes = 0;
+};
+
+/// A model that is ready to run on a device. Copies share it, and any thread may call it.
+class PUMICE_API Model {
+ public:
+  /// Reads a model file, compiles its kernels and uploads its weights.
+  static Model load(const std::filesystem::path& path, const Options& options = {});
+
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
+  const Device& device() const;
+
+  /// Returns when the work is complete. The outputs are resident if any input is, and a later call
+  /// never overwrites them. Inputs are converted between float types, and between integer types
+  /// where no value changes.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs) const;
+  /// The same with the first inputs by position and the rest by name.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs,
+                          const std::map<std::string, Tensor>& named) const;
+
+  Stats stats() const;
+  /// JSON: the inputs, outputs, device, memory and kernels, for the sizes of the last call.
+  std::string describe() const;
+
+ private:
+  class Impl;
+  friend struct ModelAccess;
+  explicit Model(std::shared_ptr<Impl> impl);
+  std::shared_ptr<Impl> impl_;
+};
+
+}  // namespace pumice

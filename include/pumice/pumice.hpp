@@ -1,0 +1,8 @@
+#pragma once
+
+#include "pumice/device.hpp"
+#include "pumice/dtype.hpp"
+#include "pumice/error.hpp"
+#include "pumice/model.hpp"
+#include "pumice/options.hpp"
+#include "pumice/tensor.hpp"
