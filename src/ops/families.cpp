@@ -1,0 +1,29 @@
+#include "ops/table.hpp"
+
+namespace pumice::ops {
+
+// One line per file that holds operators.
+// clang-format off
+#define PUMICE_FAMILIES(X) \
+  /* Computation. */       \
+                           \
+  /* Data movement. */     \
+  /* End. */
+// clang-format on
+
+#define PUMICE_DECLARE(family) void add_##family(Table& table);
+PUMICE_FAMILIES(PUMICE_DECLARE)
+#undef PUMICE_DECLARE
+
+const Table& table() {
+  static const Table all = [] {
+    Table made;
+#define PUMICE_ADD(family) add_##family(made);
+    PUMICE_FAMILIES(PUMICE_ADD)
+#undef PUMICE_ADD
+    return made;
+  }();
+  return all;
+}
+
+}  // namespace pumice::ops
