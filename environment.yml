@@ -8,6 +8,7 @@ dependencies:
   - cmake>=3.25
   - ninja
   - ccache
+  - patchelf
   - clang-tools>=20
   # Libraries
   - glslang>=15

@@ -1,0 +1,73 @@
+# Creates, updates and activates the environment in .env. Sourced by ./dev, which sets root and build.
+
+# .env may be a link to an environment that several checkouts share.
+mkdir -p "$root/.env/"
+prefix=$(cd "$root/.env" && pwd -P)
+state=$prefix/var/pumice
+lavapipe=$prefix/share/vulkan/icd.d/lvp_icd.$(uname -m).json
+
+# locked NAME CMD...: runs CMD in one at a time of the checkouts that share the environment.
+locked() {
+  local name=$1
+  shift
+  (
+    mkdir -p "$state"
+    exec 9>>"$state/$name.lock"
+    flock 9
+    "$@" 9>&-
+  )
+}
+
+# when_changed INSTALLER FILE...: runs INSTALLER unless it has already run for these contents.
+when_changed() {
+  local stamp
+  stamp=$state/$1-$(cd "$root" && cat "${@:2}" | sha256sum | cut -c1-16)
+  [[ -e $stamp ]] || locked setup install_and_stamp "$1" "$stamp"
+}
+
+install_and_stamp() {
+  [[ ! -e $2 ]] || return 0
+  "$1"
+  touch "$2"
+}
+
+install_conda_packages() {
+  echo "Installing the packages of environment.yml into .env"
+  local specs tool
+  # An empty history makes the folder an environment, so that one command creates and updates it.
+  mkdir -p "$prefix/conda-meta"
+  touch "$prefix/conda-meta/history"
+  mapfile -t specs < <(sed -n '/^dependencies:/,$s/^  - //p' "$root/environment.yml")
+  for tool in micromamba mamba conda; do
+    if command -v $tool >/dev/null; then
+      $tool install --yes --quiet --prefix "$prefix" --override-channels -c conda-forge "${specs[@]}"
+      return
+    fi
+  done
+  if ! python3 -m pip install --quiet --upgrade --target "$build/rattler" py-rattler; then
+    echo "./dev needs micromamba, mamba, conda or a python3 with pip: see https://mamba.readthedocs.io"
+    return 1
+  fi
+  PYTHONPATH=$build/rattler python3 "$root/scripts/create_environment.py" "$prefix" "${specs[@]}"
+}
+
+install_pip_packages() {
+  echo "Installing the packages of requirements-dev.txt into .env"
+  "$prefix/bin/python" -m pip install --quiet --root-user-action=ignore -r "$root/requirements-dev.txt"
+}
+
+set_up_environment() {
+  when_changed install_conda_packages environment.yml
+  when_changed install_pip_packages requirements-dev.txt
+}
+
+activate_environment() {
+  export PATH=$build/bin:$prefix/bin:$PATH
+  export PYTHONPATH=$build/python${PYTHONPATH:+:$PYTHONPATH} PYTHONNOUSERSITE=1
+  export CXX=$prefix/bin/$(uname -m)-conda-linux-gnu-g++
+  # Relative paths let checkouts in different folders share compiled objects.
+  export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
+  # Beside the system's drivers, not in place of them.
+  export VK_ADD_DRIVER_FILES=$lavapipe${VK_ADD_DRIVER_FILES:+:$VK_ADD_DRIVER_FILES}
+  export VK_ADD_LAYER_PATH=$prefix/share/vulkan/explicit_layer.d
+}
