@@ -53,12 +53,16 @@ install_conda_packages() {
 
 install_pip_packages() {
   echo "Installing the packages of requirements-dev.txt into .env"
-  "$prefix/bin/python" -m pip install --quiet --root-user-action=ignore -r "$root/requirements-dev.txt"
+  local pip=("$prefix/bin/python" -m pip install --quiet --root-user-action=ignore --no-warn-conflicts)
+  # Held at the CPU build that is installed: PyPI's would bring gigabytes of CUDA.
+  "$prefix/bin/python" -m pip list --format=freeze | grep -E '^torch(vision)?==' >"$state/torch.txt"
+  "${pip[@]}" --constraint "$state/torch.txt" -r "$root/requirements-dev.txt"
+  "${pip[@]}" --no-deps -r "$root/requirements-no-deps.txt"
 }
 
 set_up_environment() {
   when_changed install_conda_packages environment.yml
-  when_changed install_pip_packages requirements-dev.txt
+  when_changed install_pip_packages requirements-dev.txt requirements-no-deps.txt
 }
 
 activate_environment() {
