@@ -26,7 +26,7 @@ find_package(Threads REQUIRED)
 find_package(fmt CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(flatbuffers CONFIG REQUIRED)
-find_package(libzip CONFIG REQUIRED)
+find_package(libdeflate CONFIG REQUIRED)
 find_package(glslang CONFIG REQUIRED)
 find_package(VulkanHeaders CONFIG REQUIRED)
 find_path(VMA_INCLUDE_DIR vk_mem_alloc.h PATH_SUFFIXES vma REQUIRED)
@@ -65,7 +65,7 @@ target_include_directories(pumice_objects SYSTEM PUBLIC ${generated} ${VMA_INCLU
 target_compile_definitions(pumice_objects PUBLIC PUMICE_BUILDING PUMICE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(
   pumice_objects
-  PUBLIC fmt::fmt nlohmann_json::nlohmann_json flatbuffers::flatbuffers libzip::zip
+  PUBLIC fmt::fmt nlohmann_json::nlohmann_json flatbuffers::flatbuffers libdeflate::libdeflate_shared
          glslang::glslang glslang::glslang-default-resource-limits Vulkan::Headers
          Threads::Threads ${CMAKE_DL_LIBS})
 

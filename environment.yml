@@ -17,7 +17,7 @@ dependencies:
   - vulkan-memory-allocator
   - nlohmann_json
   - flatbuffers
-  - libzip
+  - libdeflate
   - cli11
   - fmt
   - nanobind

@@ -8,8 +8,11 @@
 namespace pumice::formats {
 
 /// Reads a .pt2 or .pte file, told apart by content. Weights point into the mapped file.
-/// `method` picks among a .pte's methods: empty means "forward", or the only one.
+/// `method` picks among several programs in one file: empty means the default, or the only one.
 /// Throws FormatError for a damaged file or one of another kind.
 aten::Graph read_model(const std::filesystem::path& path, std::string_view method = {});
+
+/// The same for a file that is already in memory.
+aten::Graph parse_model(const Bytes& file, std::string_view method = {});
 
 }  // namespace pumice::formats

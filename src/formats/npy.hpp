@@ -24,6 +24,9 @@ struct Array {
 /// Unsigned integers of 16 bits and more become int64.
 std::vector<Array> read_arrays(const std::filesystem::path& path);
 
+/// The same for a file that is already in memory.
+std::vector<Array> parse_arrays(const Bytes& file);
+
 /// The file appears whole or not at all. NumPy has no bfloat16, so it is widened to float32.
 void write_npz(const std::filesystem::path& path, std::span<const Array> arrays);
 

@@ -1,0 +1,200 @@
+#include "formats/pt2/archive.hpp"
+
+#include <map>
+
+#include "formats/binary.hpp"
+#include "formats/limits.hpp"
+#include "formats/mistakes.hpp"
+#include "formats/pt2/inputs.hpp"
+#include "formats/pt2/names.hpp"
+#include "formats/pt2/nodes.hpp"
+#include "formats/zip.hpp"
+#include "ir/fail.hpp"
+
+namespace pumice::formats::pt2 {
+namespace {
+
+constexpr int64_t schema_major = 8;
+
+/// Everything lies under one folder, named after the file as it was first saved.
+std::string find_root(const Zip& zip) {
+  constexpr std::string_view marker = "archive_format";
+  for (const std::string& name : zip.names()) {
+    if (!name.ends_with(marker)) continue;
+    std::string root = name.substr(0, name.size() - marker.size());
+    if (root.empty() || root.ends_with('/')) return root;
+  }
+  reject_archive(zip);
+}
+
+std::vector<int64_t> static_integers(const Json& sym_ints) {
+  std::vector<int64_t> integers;
+  for (const Json& item : items_of(sym_ints)) integers.push_back(integer_of(item.at("as_int")));
+  return integers;
+}
+
+class Archive {
+ public:
+  Archive(const Bytes& file, std::string_view method) : zip_(file), root_(find_root(zip_)) {
+    if (zip_.contains(root_ + "byteorder") &&
+        as_text(zip_.read(root_ + "byteorder", limits::text_bytes)) == "big") {
+      fail<UnsupportedError>("a big-endian machine saved this file; export on a little-endian one");
+    }
+    const std::vector<std::string> models = model_names();
+    if (models.empty()) {
+      fail<FormatError>(
+          "this .pt2 file holds no exported program (AOTInductor packages hold only compiled "
+          "code); save one with torch.export.save");
+    }
+    model_ = models[choose_method(models, method, "model")];
+  }
+
+  Json program() { return json(fmt::format("models/{}.json", model_)); }
+
+  /// `folder` is "weights" or "constants".
+  aten::Weight weight(const std::string& folder, const std::string& name) {
+    const std::string what = fmt::format("weight '{}'", printable(name));
+    const Json& payload = optional(config(folder), name);
+    if (payload.is_null()) fail<FormatError>("the archive lacks {}", what);
+    if (payload.at("use_pickle").get<bool>()) {
+      fail<UnsupportedError>(
+          "{} is a tensor subclass, saved as a pickle, which Pumice never runs; call "
+          "run_decompositions() on the program before saving it, to unwrap it",
+          what);
+    }
+    const Json& meta = payload.at("tensor_meta");
+    aten::Weight weight{.name = printable(name),
+                        .dtype = dense_dtype_of(meta, what),
+                        .sizes = static_integers(meta.at("sizes")),
+                        .strides = static_integers(meta.at("strides"))};
+    const Bytes storage =
+        zip_.read(fmt::format("{}data/{}/{}", root_, folder, text_of(payload.at("path_name"))));
+    if (storage.span.empty() && count_elements(weight.sizes, what) > 0) {
+      fail<FormatError>("{} has no data; export with real weights, not fake or meta tensors", what);
+    }
+    weight.bytes = strided_view(storage, weight.dtype, weight.sizes, weight.strides,
+                                integer_of(meta.at("storage_offset").at("as_int")), what);
+    return weight;
+  }
+
+ private:
+  std::vector<std::string> model_names() const {
+    const std::string start = root_ + "models/";
+    constexpr std::string_view end = ".json";
+    std::vector<std::string> models;
+    for (const std::string& name : zip_.names()) {
+      if (!name.starts_with(start) || !name.ends_with(end)) continue;
+      models.push_back(name.substr(start.size(), name.size() - start.size() - end.size()));
+    }
+    return models;
+  }
+
+  Json json(const std::string& name) {
+    return parse_json(as_text(zip_.read(root_ + name, limits::json_bytes)), printable(name));
+  }
+
+  const Json& config(const std::string& folder) {
+    Json& config = configs_[folder];
+    if (config.is_null()) {
+      if (zip_.contains(fmt::format("{}data/{}/{}.pt", root_, folder, model_))) {
+        fail<FormatError>(
+            "an old PyTorch pickled these weights; export again with PyTorch 2.11 or later");
+      }
+      config = json(fmt::format("data/{0}/{1}_{0}_config.json", folder, model_));
+    }
+    return config.at("config");
+  }
+
+  Zip zip_;
+  std::string root_;
+  std::string model_;
+  std::map<std::string, Json> configs_;
+};
+
+void check_version(const Json& program) {
+  const Json& version = program.at("schema_version");
+  const int64_t major = integer_of(version.at("major"));
+  if (major == schema_major) return;
+  fail<FormatError>("its export schema is version {}.{}, but Pumice reads version {}; {}", major,
+                    integer_of(version.at("minor")), schema_major,
+                    major > schema_major ? "update Pumice, or export with an older PyTorch"
+                                         : "export again with PyTorch 2.11 or later");
+}
+
+using WeightIds = std::map<std::string, aten::ValueId>;
+
+WeightIds read_weights(Archive& archive, const Json& module, aten::Graph& graph, Scope& scope) {
+  WeightIds ids;
+  for (const Json& json : items_of(module.at("signature").at("input_specs"))) {
+    const auto [kind, spec] = choice_of(json);
+    if (kind == "user_input" || kind == "constant_input") continue;
+    if (kind != "parameter" && kind != "buffer" && kind != "tensor_constant") {
+      fail<UnsupportedError>(
+          "the model takes a {} (a custom object, or a token for side effects), which only "
+          "PyTorch can run",
+          printable(kind));
+    }
+    const bool in_state_dict =
+        kind == "parameter" || (kind == "buffer" && spec.at("persistent").get<bool>());
+    const std::string& name = text_of(spec.at(kind + "_name"));
+    aten::Weight weight = archive.weight(in_state_dict ? "weights" : "constants", name);
+    weight.id = ids[name] = scope.define(text_of(spec.at("arg").at("name")));
+    graph.weights.push_back(std::move(weight));
+  }
+  return ids;
+}
+
+aten::ValueId tensor_named(const Scope& scope, const Json& name) {
+  const aten::Argument argument = scope.lookup(text_of(name));
+  if (const auto* ref = std::get_if<aten::Ref>(&argument.value)) return ref->id;
+  fail<FormatError>("'{}' is no tensor", printable(text_of(name)));
+}
+
+void read_outputs(const Json& module, const WeightIds& weights, aten::Graph& graph, Scope& scope) {
+  const Json::array_t& specs = items_of(module.at("signature").at("output_specs"));
+  for (size_t i = 0; i < specs.size(); ++i) {
+    const auto [kind, spec] = choice_of(specs[i]);
+    // The signature may keep a name that the graph has since replaced, so values come from there.
+    const Json& result = module.at("graph").at("outputs").at(i);
+    if (kind == "user_output") {
+      graph.outputs.push_back({"", scope.argument(result)});
+      continue;
+    }
+    aten::ValueId target = 0;
+    if (kind == "user_input_mutation") {
+      target = tensor_named(scope, spec.at("user_input_name"));
+    } else if (kind == "buffer_mutation" || kind == "parameter_mutation") {
+      const std::string& name =
+          text_of(spec.at(kind == "buffer_mutation" ? "buffer_name" : "parameter_name"));
+      if (!weights.contains(name)) fail<FormatError>("there is no buffer '{}'", printable(name));
+      target = weights.at(name);
+    } else {
+      fail<UnsupportedError>("the model has a {} output; export it for inference", printable(kind));
+    }
+    graph.mutations.push_back({target, tensor_named(scope, result.at("as_tensor").at("name"))});
+  }
+  std::vector<std::string> names = output_names(module, graph.outputs.size());
+  for (size_t i = 0; i < names.size(); ++i) graph.outputs[i].name = std::move(names[i]);
+}
+
+}  // namespace
+
+aten::Graph read(const Bytes& file, std::string_view method) {
+  try {
+    Archive archive(file, method);
+    const Json program = archive.program();
+    check_version(program);
+    const Json& module = program.at("graph_module");
+    GraphBuilder builder;
+    Scope scope(builder, module.at("graph"));
+    const WeightIds weights = read_weights(archive, module, builder.graph, scope);
+    read_inputs(program, builder, scope);
+    scope.read_nodes();
+    read_outputs(module, weights, builder.graph, scope);
+    return std::move(builder.graph);
+  } catch (const Json::exception& error) {
+    fail<FormatError>("the graph is damaged: {}", printable(error.what()));
+  }
+}
+
+}  // namespace pumice::formats::pt2
