@@ -8,6 +8,8 @@ namespace pumice::ops {
   /* Computation. */       \
                            \
   /* Data movement. */     \
+  X(reshape) X(slice) X(strided) X(rearrange) X(concat) X(pad) X(patches) \
+  X(resample) X(antialias) X(grid) \
   /* End. */
 // clang-format on
 
