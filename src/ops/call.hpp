@@ -88,6 +88,9 @@ class Call {
   /// an input, for which it makes a symbol.
   std::optional<Number> host_value(const Value& x);
 
+  /// Overwrites a tensor argument, for the few operators that do so besides returning a result.
+  void update(Name name, const Value& value);
+
   /// How many results the file expects, and whether it names this one.
   int result_count() const;
   bool wants(int result) const;
@@ -117,6 +120,8 @@ class Call {
   /// Sets the node's source. For primitives that have no helper above.
   Value add(Node node);
 
+  /// As in "aten.relu.default 'relu_1' in layer1.0".
+  std::string label() const;
   const aten::Node& node() const { return node_; }
   Scope& scope() const { return scope_; }
   /// The first argument that matters and was never asked for.

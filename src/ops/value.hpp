@@ -32,7 +32,7 @@ class Value {
  public:
   Value(Call* call, Shape shape, DType dtype, Term term);
   // NOLINTBEGIN(google-explicit-constructor): Python numbers are values, and promote weakly
-  Value(const Number& number);
+  Value(const Number& number, Call* call = nullptr);
   Value(double number) : Value(Number::real(Real::of(number))) {}
   Value(int number) : Value(Number::integer(number)) {}
   Value(int64_t number) : Value(Number::integer(number)) {}
@@ -50,7 +50,7 @@ class Value {
   const Term& term() const { return term_; }
   /// A Python number, not a tensor of rank 0.
   bool is_number() const { return is_number_; }
-  /// Null for a number, and for what was computed from numbers alone.
+  /// Null for a literal, and for what was computed from literals alone.
   Call* call() const { return call_; }
 
   /// The element at `index`, which has one coordinate per dimension and must be in bounds.
@@ -63,6 +63,9 @@ class Value {
   Value as(DType dtype) const;
 
  private:
+  friend Value elementwise(const std::vector<Value>& operands, DType dtype,
+                           const std::function<Term(const std::vector<Term>&)>& formula);
+
   Call* call_ = nullptr;
   Shape shape_;
   DType dtype_;

@@ -36,6 +36,8 @@ struct View {
   Sharing sharing = Sharing::always;
   /// As `as_strided`: the base is the whole flat storage behind "self"; see `Call::strided`.
   bool of_storage = false;
+  /// Keeps the row-major order of all the elements. `reshape_view` and `identity_view` set it.
+  bool reshapes = false;
 };
 
 View identity_view(const Shape& shape);
