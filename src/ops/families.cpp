@@ -9,7 +9,7 @@ namespace pumice::ops {
                            \
   /* Data movement. */     \
   X(reshape) X(slice) X(strided) X(rearrange) X(concat) X(pad) X(patches) \
-  X(resample) X(antialias) X(grid) \
+  X(resample) X(antialias) X(grid) X(gather) X(bag) \
   /* End. */
 // clang-format on
 

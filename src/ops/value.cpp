@@ -29,6 +29,9 @@ int category(DType dtype) {
   return is_integer(dtype) ? 1 : 0;
 }
 
+/// A dynamic size that never passes 1, like that of `x[-1:]`, broadcasts as a constant 1 does.
+Expr stretches(const Expr& size) { return size.range().max == 1 ? equal(size, 1) : 0; }
+
 bool takes_only_floats(Op op) {
   return (op >= Op::floor && op <= Op::erfc) || op == Op::is_nan || op == Op::sign_bit;
 }
@@ -129,10 +132,13 @@ Shape broadcast_shapes(Call& call, const Shape& a, const Shape& b) {
   for (size_t d = 0; d < b.size(); ++d) {
     Expr& size = shape[lead + d];
     if (b[d] == 1 || b[d] == size) continue;
-    if (size != 1) {
-      call.require(equal(size, b[d]), "sizes {} and {} do not broadcast", {size, b[d]});
+    call.require(either(either(stretches(size), stretches(b[d])), equal(size, b[d])),
+                 "sizes {} and {} do not broadcast", {size, b[d]});
+    if (stretches(b[d]) != 0) {
+      if (stretches(size) != 0) size = min(size, b[d]);
+    } else if (stretches(size) != 0 || b[d].constant()) {
+      size = b[d];
     }
-    if (size == 1 || b[d].constant()) size = b[d];
   }
   return shape;
 }
@@ -142,8 +148,8 @@ Value expand(Call& call, const Value& x, const Shape& shape) {
   const size_t lead = shape.size() - x.shape().size();
   for (int d = 0; d < x.rank(); ++d) {
     if (x.size(d) == 1) continue;
-    call.require(equal(x.size(d), shape[lead + d]), "size {} does not broadcast to {}",
-                 {x.size(d), shape[lead + d]});
+    call.require(either(stretches(x.size(d)), equal(x.size(d), shape[lead + d])),
+                 "size {} does not broadcast to {}", {x.size(d), shape[lead + d]});
   }
   return call.generate(shape, x.dtype(), [&](const Index& i) { return x.broadcast_at(i); });
 }

@@ -84,7 +84,7 @@ DType result_type(const Values& values);
 /// Integers and bools become float32; floats stay.
 Value floating(const Value& x);
 
-/// Only a constant 1 stretches. Sizes that may differ become a requirement that they do not.
+/// Only a size of at most 1 stretches. Sizes that may differ become a requirement that they do not.
 Shape broadcast_shapes(Call& call, const Shape& a, const Shape& b);
 /// Broadcasts to exactly `shape`.
 Value expand(Call& call, const Value& x, const Shape& shape);
