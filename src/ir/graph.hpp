@@ -27,6 +27,10 @@ enum class Kind {
   matmul,
   /// Normalises operands[0] over the dimensions `axes`, as `norm` says.
   row,
+  /// softmax(q k' * scale + bias) v, of shape [batch..., queries, value size] with `inner` [keys,
+  /// key size]. The operands are q, k, v, bias, scale, and the index from which a query sees no
+  /// more keys, which must not fall as queries rise. A query that sees no key gives zeros.
+  attention,
 };
 
 enum class Norm {
@@ -60,6 +64,8 @@ struct Node {
   bool constant = false;
   /// Set by the passes.
   Layout layout;
+  /// Set by the passes: a product may round its operands to fp16.
+  bool half_operands = false;
 
   /// The operands, then the body.
   std::vector<Term> terms() const;

@@ -1,0 +1,59 @@
+#include "ir/access.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "ir/polynomial.hpp"
+
+namespace pumice {
+
+std::vector<Term> loads_of(const Term& term) {
+  std::vector<Term> loads;
+  visit(term, [&](const Term& part) {
+    if (part.op() == Op::load) loads.push_back(part);
+  });
+  return loads;
+}
+
+int64_t estimate(const Expr& expr, const std::vector<Symbol>& symbols,
+                 std::span<const int64_t> indices) {
+  if (expr.constant()) return expr.offset();
+  std::vector<int64_t> values;
+  values.reserve(symbols.size());
+  for (const Symbol& symbol : symbols) values.push_back(symbol.typical);
+  if (!has_data(expr)) return expr.evaluate(values, indices);
+  auto drop_data = [](const Atom& leaf) { return leaf.value ? Expr(0) : to_expr(leaf); };
+  return replace_leaves(expr, drop_data).evaluate(values, indices);
+}
+
+double stride_along(const Term& load, int id, const Shape& strides,
+                    const std::vector<Symbol>& symbols) {
+  // Several steps, so that a repeated element counts as a short stride and not as none.
+  constexpr int steps = 4;
+  const std::array<int64_t, 64> origin{};
+  std::array<int64_t, 64> one{};
+  std::array<int64_t, 64> several{};
+  one.at(id) = 1;
+  several.at(id) = steps;
+  double first = 0;
+  double mean = 0;
+  for (size_t dim = 0; dim < strides.size(); ++dim) {
+    const Expr& coordinate = load.exprs()[dim];
+    if ((coordinate.indices() >> id & 1) == 0) continue;
+    const auto stride = static_cast<double>(estimate(strides[dim], symbols));
+    const int64_t start = estimate(coordinate, symbols, origin);
+    first += stride * static_cast<double>(estimate(coordinate, symbols, one) - start);
+    mean += stride * static_cast<double>(estimate(coordinate, symbols, several) - start) / steps;
+    // Data decides this coordinate: neighbours tend to be near, but at least a row apart.
+    if (has_data(coordinate)) mean += stride;
+  }
+  return std::fabs(first != 0 ? first : mean);
+}
+
+bool only_moves(const Term& term) {
+  if (term.op() == Op::guard) return std::ranges::all_of(term.args(), only_moves);
+  return term.op() == Op::load || term.op() == Op::constant;
+}
+
+}  // namespace pumice

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "ir/graph.hpp"
+
+// How terms walk through memory. The figures are estimates, to choose between correct plans.
+namespace pumice {
+
+/// The distinct loads of a term.
+std::vector<Term> loads_of(const Term& term);
+
+/// The value at typical sizes, with index variables at `indices` and data taken as zero.
+int64_t estimate(const Expr& expr, const std::vector<Symbol>& symbols,
+                 std::span<const int64_t> indices = {});
+
+/// How many elements a load moves per step of index variable `id`.
+double stride_along(const Term& load, int id, const Shape& strides,
+                    const std::vector<Symbol>& symbols);
+
+inline bool depends_on(const Term& term, int id) { return (term.indices() >> id & 1) != 0; }
+
+/// Whether the term only chooses among loaded elements and constants.
+bool only_moves(const Term& term);
+
+}  // namespace pumice
