@@ -85,7 +85,9 @@ def assert_matches(model, fn, inputs, **tolerance):
     """Calls `model` and `fn` on `inputs` and compares all outputs, as `assert_same` does."""
     with torch.no_grad():
         expected = [x for x in pytree.tree_leaves(fn(*_copies(inputs))) if x is not None]
-    result = model(*(x for x in pytree.tree_leaves(_copies(inputs)) if x is not None))
+    # The export fixes floats, strings and None, which are then no inputs.
+    leaves = pytree.tree_leaves(_copies(inputs))
+    result = model(*(x for x in leaves if isinstance(x, torch.Tensor | int)))
     outputs = result if isinstance(result, tuple) else (result,)
     assert len(outputs) == len(expected)
     shapes = [list(x.shape) if isinstance(x, torch.Tensor) else x for x in inputs]

@@ -1,0 +1,135 @@
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <new>
+
+#include "commands.hpp"
+#include "runtime/internal.hpp"
+
+namespace pumice::cli {
+namespace {
+
+constexpr int bad_request = 2;
+constexpr int device_failure = 3;
+
+CLI::App& add_command(CLI::App& app, Request& request, void (*command)(const Request&),
+                      const char* name, const char* summary, const char* example) {
+  CLI::App& parser = *app.add_subcommand(name, summary);
+  parser.footer(fmt::format("Example:\n  pumice {} {}", name, example));
+  parser.add_flag("--json", request.json, "Print the report as JSON");
+  parser.callback([&request, command] { command(request); });
+  return parser;
+}
+
+CLI::Option* add_model(CLI::App& parser, Request& request) {
+  const auto add = [&](const char* name, const char* values, const char* help) {
+    parser
+        .add_option_function<std::string>(
+            fmt::format("--{}", name),
+            [&request, name](const std::string& value) { request.options.set(name, value); }, help)
+        ->type_name(values)
+        ->group("Model options (the first value is the default)");
+  };
+  add("device", "auto|INDEX|NAME", "The best device, or one by index or part of its name");
+  add("precision", "model|fp16", "fp16 stores floats in 16 bits and sums in 32");
+  add("storage", "auto|buffer|texture", "Where activations lie");
+  add("packing", "auto|width|height|channels", "The dimension in a texel, or innermost");
+  add("tier", "auto|baseline|subgroup|matrix|matrix2", "The highest family of kernels to use");
+  add("limits", "device|minimum", "minimum acts as the weakest Vulkan 1.1 device");
+  parser.add_flag("--fuse,!--no-fuse", request.options.fuse, "Merge operators into one kernel")
+      ->group("Model options (the first value is the default)");
+  return parser.add_option("MODEL", request.model, "A .pt2 or .pte file")->type_name("");
+}
+
+void add_inputs(CLI::App& parser, Request& request) {
+  parser
+      .add_option("-i,--input", request.inputs,
+                  "An .npy file by position or name, an .npz file of named arrays, or NAME=INTEGER")
+      ->type_name("[NAME=]FILE")
+      ->allow_extra_args(false);
+}
+
+void add_runs(CLI::App& parser, Request& request, const char* help) {
+  parser.add_option("--runs", request.runs, help)->check(CLI::Range(1, 1'000'000));
+}
+
+void add_commands(CLI::App& app, Request& request) {
+  add_command(app, request, devices, "devices", "List the Vulkan devices", "--json");
+
+  CLI::App& checker = add_command(app, request, check, "check",
+                                  "Show inputs, outputs, memory and every unsupported operator",
+                                  "model.pt2 --storage texture");
+  add_model(checker, request)->required();
+
+  CLI::App& runner = add_command(app, request, run, "run", "Run a model on arrays from files",
+                                 "model.pt2 --input x.npy --input mask=m.npy --output out.npz");
+  add_model(runner, request)->required();
+  add_inputs(runner, request);
+  runner.add_option("-o,--output", request.output, "Write the outputs here")->type_name("FILE.npz");
+
+  CLI::App& timer = add_command(app, request, bench, "bench",
+                                "Measure load time and latency, on random inputs unless given",
+                                "model.pt2 --precision fp16");
+  add_model(timer, request)->required();
+  add_inputs(timer, request);
+  add_runs(timer, request, "Calls to time; by default as many as fit in a second");
+
+  CLI::App& profiler = add_command(app, request, profile, "profile",
+                                   "Show each kernel's GPU time beside its source nodes",
+                                   "model.pt2 --trace trace.json");
+  add_model(profiler, request)->required();
+  add_inputs(profiler, request);
+  add_runs(profiler, request, "Calls to take the median of; by default 10");
+  profiler.add_option("--trace", request.trace, "Write a trace that ui.perfetto.dev opens")
+      ->type_name("FILE.json");
+
+  CLI::App& dumper = add_command(app, request, shaders, "shaders",
+                                 "Write the GLSL and SPIR-V of a model, or of every template",
+                                 "model.pt2 --output shaders");
+  add_model(dumper, request);
+  dumper.add_option("-o,--output", request.output, "The folder to write into")
+      ->type_name("DIR")
+      ->required();
+}
+
+int report(const char* message, int status) {
+  std::fprintf(stderr, "pumice: %s\n", message);
+  return status;
+}
+
+int execute(int argc, char** argv) {
+  CLI::App app("Runs PyTorch models on any Vulkan GPU.", "pumice");
+  app.set_version_flag("--version", std::string(internal::version()));
+  app.footer("Exit status: 0 done; 2 bad usage, file, input or model; 3 device failure.");
+  app.get_formatter()->enable_footer_formatting(false);
+  app.require_subcommand(0, 1);
+  Request request;
+  add_commands(app, request);
+  try {
+    app.parse(argc, app.ensure_utf8(argv));
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : bad_request;
+  }
+  if (app.get_subcommands().empty()) {
+    std::fputs(app.help().c_str(), stderr);
+    return bad_request;
+  }
+  return std::fflush(stdout) == 0 ? 0 : report("cannot write to standard output", bad_request);
+}
+
+}  // namespace
+}  // namespace pumice::cli
+
+int main(int argc, char** argv) {
+  using namespace pumice::cli;
+  try {
+    return execute(argc, argv);
+  } catch (const pumice::DeviceError& error) {
+    return report(error.what(), device_failure);
+  } catch (const std::bad_alloc&) {
+    return report("out of memory", device_failure);
+  } catch (const std::exception& error) {
+    return report(error.what(), bad_request);
+  }
+}

@@ -1,0 +1,197 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <utility>
+
+#include "call.hpp"
+#include "ir/fail.hpp"
+#include "runtime/internal.hpp"
+
+namespace pumice::python {
+namespace {
+
+using namespace nb::literals;
+
+// Warnings arise without the GIL, so they wait here until the load returns.
+thread_local std::vector<std::string> pending_warnings;
+
+void raise_pending_warnings() {
+  for (const std::string& text : std::exchange(pending_warnings, {})) {
+    if (PyErr_WarnEx(PyExc_UserWarning, text.c_str(), 2) < 0) throw nb::python_error();
+  }
+}
+
+Options parse_options(const nb::kwargs& given) {
+  Options options;
+  for (auto [name, value] : given) {
+    if (value.is_none()) continue;
+    const char* on_or_off = value.is(Py_True) ? "on" : "off";
+    options.set(nb::str(name).c_str(),
+                PyBool_Check(value.ptr()) ? on_or_off : nb::str(value).c_str());
+  }
+  return options;
+}
+
+void load_model(Model* self, const std::filesystem::path& path, const nb::kwargs& given) {
+  const Options options = parse_options(given);
+  pending_warnings.clear();
+  Model model = [&] {
+    const nb::gil_scoped_release unlocked;
+    return Model::load(path, options);
+  }();
+  raise_pending_warnings();
+  new (self) Model(std::move(model));
+}
+
+Tensor make_resident(nb::handle array, nb::handle device) {
+  Borrower borrower;
+  const Tensor tensor = borrower.borrow(array, "x");
+  const std::string which = device.is_none() ? "" : nb::str(device).c_str();
+  const nb::gil_scoped_release unlocked;
+  return tensor.to(Device::select(which));
+}
+
+nb::object download(const Tensor& tensor) {
+  const Tensor host = [&] {
+    const nb::gil_scoped_release unlocked;
+    return tensor.to_host();
+  }();
+  return to_python(host, Kind::numpy);
+}
+
+nb::tuple shape_of(const Tensor& tensor) { return nb::tuple(nb::cast(tensor.shape())); }
+
+nb::tuple shape_of(const TensorInfo& info) {
+  nb::list sizes;
+  for (const Extent& size : info.shape) {
+    const bool fixed = size.symbol.empty() && size.max == size.min;
+    sizes.append(fixed ? nb::cast(size.min) : nb::cast(size, nb::rv_policy::copy));
+  }
+  return nb::tuple(sizes);
+}
+
+nb::list profile_kernels(const Model& model, const nb::args& inputs) {
+  const Arguments arguments(model, inputs, nb::steal<nb::kwargs>(PyDict_New()));
+  nb::list kernels;
+  for (const internal::KernelProfile& kernel : internal::profile(model, arguments.positional())) {
+    nb::list operators;
+    for (const internal::SourceNode& node : kernel.sources) operators.append(node.op);
+    nb::dict row;
+    row["name"] = kernel.name;
+    row["shader"] = kernel.shader;
+    row["tier"] = name_of(kernel.tier);
+    row["operators"] = operators;
+    row["module"] = kernel.sources.empty() ? "" : kernel.sources.front().module;
+    row["level"] = kernel.level;
+    row["groups"] = kernel.groups;
+    row["flops"] = kernel.flops;
+    row["bytes"] = kernel.bytes;
+    row["microseconds"] = kernel.microseconds;
+    kernels.append(row);
+  }
+  return kernels;
+}
+
+// Shown under the name by which users import it.
+template <class Binding>
+Binding publish(Binding binding) {
+  binding.attr("__module__") = "pumice";
+  return binding;
+}
+
+void bind_errors(nb::module_& m) {
+  // Translators are tried last to first, so the base comes first.
+  const auto base = publish(nb::exception<Error>(m, "Error"));
+  publish(nb::exception<FormatError>(m, "FormatError", base));
+  publish(nb::exception<UnsupportedError>(m, "UnsupportedError", base));
+  publish(nb::exception<InputError>(m, "InputError", base));
+  publish(nb::exception<DeviceError>(m, "DeviceError", base));
+}
+
+void bind_descriptions(nb::module_& m) {
+  nb::class_<Extent>(m, "Extent", "A dynamic size: its formula, and its range with both ends.")
+      .def_ro("symbol", &Extent::symbol)
+      .def_ro("min", &Extent::min)
+      .def_ro("max", &Extent::max)
+      .def("__repr__", [](const Extent& e) {
+        return fmt::format("{}={}..{}", e.symbol, e.min, e.max ? std::to_string(*e.max) : "");
+      });
+
+  nb::class_<TensorInfo>(m, "TensorInfo", "One input or output of a model.")
+      .def_ro("name", &TensorInfo::name)
+      .def_prop_ro("dtype", [](const TensorInfo& info) { return name_of(info.dtype); })
+      .def_prop_ro("shape", [](const TensorInfo& info) { return shape_of(info); })
+      .def("__repr__", [](const TensorInfo& info) {
+        return fmt::format("TensorInfo(name='{}', dtype='{}', shape={})", info.name,
+                           name_of(info.dtype), nb::repr(shape_of(info)).c_str());
+      });
+
+  nb::class_<Stats>(m, "Stats", "A model's counters at one moment.")
+      .def_ro("dispatches", &Stats::dispatches)
+      .def_ro("pipelines", &Stats::pipelines)
+      .def_ro("recordings", &Stats::recordings)
+      .def_ro("uniform_bytes", &Stats::uniform_bytes)
+      .def_ro("arena_bytes", &Stats::arena_bytes)
+      .def_ro("weight_bytes", &Stats::weight_bytes)
+      .def("__repr__", [](const Stats& s) {
+        return fmt::format(
+            "Stats(dispatches={}, pipelines={}, recordings={}, uniform_bytes={}, arena_bytes={}, "
+            "weight_bytes={})",
+            s.dispatches, s.pipelines, s.recordings, s.uniform_bytes, s.arena_bytes,
+            s.weight_bytes);
+      });
+}
+
+void bind_tensor(nb::module_& m) {
+  publish(nb::class_<Tensor>(m, "Tensor", "An array that stays on the GPU; see pumice.tensor."))
+      .def_prop_ro("dtype", [](const Tensor& tensor) { return name_of(tensor.dtype()); })
+      .def_prop_ro("shape", [](const Tensor& tensor) { return shape_of(tensor); })
+      .def("numpy", &download, "A copy on the host. bfloat16 is widened to float32.")
+      .def("__repr__", [](const Tensor& tensor) {
+        return fmt::format("pumice.Tensor(dtype='{}', shape={})", name_of(tensor.dtype()),
+                           nb::repr(shape_of(tensor)).c_str());
+      });
+  m.def("tensor", &make_resident, "x"_a.none(), "device"_a = nb::none(),
+        "Copies an array to a device, by default the best one.");
+}
+
+void bind_model(nb::module_& m) {
+  publish(nb::class_<Model>(m, "Model", "A model that is ready to run; see pumice.load."))
+      .def("__init__", &load_model)
+      .def("__call__",
+           [](const Model& model, const nb::args& args, const nb::kwargs& kwargs) {
+             return Arguments(model, args, kwargs).call();
+           })
+      .def_prop_ro("inputs", [](const Model& model) { return model.inputs(); })
+      .def_prop_ro("outputs", [](const Model& model) { return model.outputs(); })
+      .def_prop_ro("stats", &Model::stats)
+      .def(
+          "describe",
+          [](const Model& model) {
+            return nb::module_::import_("json").attr("loads")(model.describe());
+          },
+          "What `pumice check --json` prints, for the sizes of the last call.");
+}
+
+}  // namespace
+}  // namespace pumice::python
+
+NB_MODULE(_core, m) {
+  using namespace pumice;
+  // Objects that a program leaves alive at exit are no fault.
+  nanobind::set_leak_warnings(false);
+  internal::set_warning_sink(
+      [](const std::string& text) { python::pending_warnings.push_back(text); });
+
+  python::bind_errors(m);
+  python::bind_descriptions(m);
+  python::bind_tensor(m);
+  python::bind_model(m);
+  m.def("version", &internal::version);
+  m.def("supports", &internal::supports);
+  m.def("operator_names", &internal::operator_names);
+  m.def("profile", &python::profile_kernels);
+}

@@ -1,0 +1,110 @@
+"""Runs PyTorch models on any Vulkan GPU.
+
+`load` and `tensor` need only NumPy. `compile`, `export` and `compare` import torch when called.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from pumice._core import (
+    DeviceError,
+    Error,
+    FormatError,
+    InputError,
+    Model,
+    Tensor,
+    UnsupportedError,
+    tensor,
+)
+from pumice._core import version as _version
+
+if TYPE_CHECKING:
+    import torch
+
+    from pumice._compare import Comparison
+
+__all__ = [
+    "DeviceError",
+    "Error",
+    "FormatError",
+    "InputError",
+    "Model",
+    "Tensor",
+    "UnsupportedError",
+    "compare",
+    "compile",
+    "export",
+    "load",
+    "tensor",
+]
+__version__ = _version()
+
+
+def load(path: str | os.PathLike[str], **options: Any) -> Model:
+    """Loads a .pt2 or .pte file. Call the result with inputs by position or by name.
+
+    Options, with the default first:
+        device: the best one, an index, or part of a name
+        precision: "model", "fp16"
+        storage: "auto", "buffer", "texture"
+        packing: "auto", "width", "height", "channels"
+        tier: "auto", "baseline", "subgroup", "matrix", "matrix2"
+        limits: "device", "minimum"
+        fuse: True, False
+    """
+    return Model(path, **options)
+
+
+def export(
+    module: torch.nn.Module,
+    args: Sequence[Any],
+    path: str | os.PathLike[str],
+    dynamic_shapes: Any = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+) -> None:
+    """Saves `module` as a .pt2 file, decomposing only the operators that Pumice lacks.
+
+    `args`, `kwargs` and `dynamic_shapes` are those of `torch.export.export`.
+    """
+    from pumice._export import export_program, save
+
+    save(export_program(module, args, kwargs, dynamic_shapes), path)
+
+
+def compile(
+    module: torch.nn.Module,
+    args: Sequence[Any],
+    dynamic_shapes: Any = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Model:
+    """Exports and loads `module`. The result takes and returns values nested as the module does."""
+    from pumice._compile import CompiledModel
+    from pumice._export import export_program
+
+    program = export_program(module, args, kwargs, dynamic_shapes)
+    return CompiledModel(program, module, options)
+
+
+def compare(
+    module: torch.nn.Module,
+    args: Sequence[Any],
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    tolerance: float | None = None,
+    **options: Any,
+) -> Comparison:
+    """Finds the first node whose result departs from PyTorch's. Print what it returns.
+
+    A node departs when its relative error exceeds `tolerance`: by default 1e-3, or 2e-2 where
+    16-bit floats are involved. Integers and bools must be equal.
+    """
+    from pumice._compare import compare_program
+    from pumice._export import export_program
+
+    return compare_program(export_program(module, args, kwargs, None), tolerance, options)
