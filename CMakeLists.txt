@@ -73,6 +73,11 @@ add_library(pumice SHARED)
 target_link_libraries(pumice PRIVATE pumice_objects)
 target_include_directories(pumice PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(pumice PUBLIC cxx_std_20)
+if(LINUX)
+  # A linker with a sysroot does not follow the library's run path to its dependencies.
+  target_link_options(pumice INTERFACE
+                      $<BUILD_INTERFACE:LINKER:-rpath-link,$<TARGET_FILE_DIR:glslang::glslang>>)
+endif()
 set_target_properties(pumice PROPERTIES INSTALL_RPATH "$ORIGIN")
 install(TARGETS pumice LIBRARY DESTINATION lib)
 install(DIRECTORY include/pumice DESTINATION include)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch.export import ExportedProgram
@@ -18,9 +18,9 @@ def _positional_names(module: torch.nn.Module) -> list[str]:
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
-def _is_absent(argument: Any) -> bool:
-    """None and strings are fixed by the export, and are no input or output of the loaded model."""
-    return isinstance(argument, ConstantArgument) and not isinstance(argument.value, int | float)
+def _is_fixed(argument: Any) -> TypeGuard[ConstantArgument]:
+    """The export fixes floats, strings and None, which are then no inputs of the loaded model."""
+    return isinstance(argument, ConstantArgument) and not isinstance(argument.value, int)
 
 
 class CompiledModel(Model):
@@ -33,8 +33,10 @@ class CompiledModel(Model):
         self._input_leaves = [
             spec.arg for spec in signature.input_specs if spec.kind == InputKind.USER_INPUT
         ]
-        self._output_leaves = [
-            spec.arg for spec in signature.output_specs if spec.kind == OutputKind.USER_OUTPUT
+        self._is_none = [
+            isinstance(spec.arg, ConstantArgument) and spec.arg.value is None
+            for spec in signature.output_specs
+            if spec.kind == OutputKind.USER_OUTPUT
         ]
         self._output_nesting = program.call_spec.out_spec
         self._positional_names = _positional_names(module)
@@ -57,8 +59,7 @@ class CompiledModel(Model):
         if self._bare_output:
             return result
         outputs = iter(result if self._returns_tuple else (result,))
-        leaves = [a.value if _is_absent(a) else next(outputs) for a in self._output_leaves]  # type: ignore[union-attr]
-        return self._output_nesting.unflatten(leaves)
+        return self._output_nesting.unflatten([None if x else next(outputs) for x in self._is_none])
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         names = self._positional_names
@@ -81,8 +82,10 @@ class CompiledModel(Model):
                 raise InputError(f"input '{name}' is not nested as the example: {error}") from None
         inputs = []
         for leaf, argument in zip(leaves, self._input_leaves, strict=True):
-            if not _is_absent(argument):
+            if not _is_fixed(argument):
                 inputs.append(leaf)
-            elif type(leaf) is not type(fixed := argument.value) or leaf != fixed:  # type: ignore[union-attr]
-                raise InputError(f"input '{argument.name}': the export fixed it at {fixed!r}")
+            elif not isinstance(leaf, type(argument.value)) or leaf != argument.value:
+                raise InputError(
+                    f"input '{argument.name}': the export fixed it at {argument.value!r}"
+                )
         return tuple(inputs)
