@@ -6,7 +6,9 @@ namespace pumice::ops {
 // clang-format off
 #define PUMICE_FAMILIES(X) \
   /* Computation. */       \
-                           \
+  X(unary) X(special) X(arithmetic) X(logic) X(activation) X(factory) X(reduction) X(product) \
+  X(einsum) X(attention) X(convolution) X(pooling) X(normalization) X(loss) X(recurrent) \
+  X(symbolic) X(refusal) \
   /* Data movement. */     \
   X(reshape) X(slice) X(strided) X(rearrange) X(concat) X(pad) X(patches) \
   X(resample) X(antialias) X(grid) X(gather) X(bag) \

@@ -82,7 +82,10 @@ std::optional<Table::Match> Table::find(std::string_view op) const {
     if (entry && entry->role == Role::view) return Match{entry, out ? Form::out : Form::copy};
   }
   if (const auto functional = functional_name(name)) {
-    if (const Entry* entry = exact(*functional, overload)) return Match{entry, Form::in_place};
+    // "pow_.Tensor" is the in-place form of "pow.Tensor_Tensor".
+    for (const std::string& variant : {overload, "Tensor_" + overload}) {
+      if (const Entry* entry = exact(*functional, variant)) return Match{entry, Form::in_place};
+    }
   }
   return std::nullopt;
 }
