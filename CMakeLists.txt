@@ -3,6 +3,7 @@ project(pumice VERSION 0.1.0 DESCRIPTION "Runs PyTorch models on any Vulkan GPU"
 
 option(PUMICE_CLI "Build the command line" ON)
 option(PUMICE_PYTHON "Build the Python package" ON)
+option(PUMICE_EXAMPLES "Build the C++ example" ON)
 option(PUMICE_TESTS "Build the C++ tests" ON)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -87,6 +88,9 @@ if(PUMICE_CLI)
 endif()
 if(PUMICE_PYTHON)
   add_subdirectory(python)
+endif()
+if(PUMICE_EXAMPLES)
+  add_subdirectory(examples)
 endif()
 
 file(GLOB tests CONFIGURE_DEPENDS tests/cpp/*.cpp)

@@ -8,6 +8,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 import pumice
+from bench.reference import relative_error as relative_error
 
 # (rtol, atol) by the dtype that the values were stored in. float64 is computed in fp32.
 TOLERANCES = {
@@ -50,13 +51,6 @@ def export_file(fn, *inputs, dynamic_shapes=None):
     path = Path(_folder.name) / f"model{next(_file_numbers)}.pt2"
     torch.export.save(program, path)
     return path
-
-
-def relative_error(out, ref):
-    """‖out - ref‖ / ‖ref‖. A NaN in either gives NaN, which is below no bound."""
-    out, ref = (torch.as_tensor(x).detach().double() for x in (out, ref))
-    assert out.shape == ref.shape
-    return float((out - ref).norm() / ref.norm())
 
 
 def assert_same(out, ref, *, rtol=None, atol=None, exact=False, half=False, label="output"):

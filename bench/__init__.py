@@ -1,0 +1,1 @@
+"""Pumice beside its peers. Run it as `./dev bench`."""

@@ -1,0 +1,132 @@
+"""What the benchmark measures. A new case is a new line here."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+import torch
+from torch.nn.functional import interpolate
+
+from bench.models import Workload
+
+FP16 = {"precision": "fp16"}
+
+
+@dataclass(frozen=True)
+class ModelCase:
+    """The latency of a whole model, beside the peers."""
+
+    group: str
+    name: str
+    workload: Workload
+    options: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def half(self) -> bool:
+        return self.options.get("precision") == "fp16"
+
+
+@dataclass(frozen=True)
+class LoadCase(ModelCase):
+    """Load time with empty and with warm caches, and the peak of host memory."""
+
+
+@dataclass(frozen=True)
+class NewLengthCase(ModelCase):
+    """The cost of a sequence length that the model has not seen."""
+
+
+@dataclass(frozen=True)
+class KernelCase:
+    """The GPU time of one operator's own kernels."""
+
+    group: str
+    name: str
+    function: Callable[..., torch.Tensor]
+    shapes: list[tuple[int, ...]]
+    options: Mapping[str, str] = field(default_factory=dict)
+    dtype: torch.dtype = torch.float32
+    # The share of the inputs that must be read; a cache line counts whole.
+    read: float = 1
+    # Set for a case that arithmetic limits, not memory.
+    flops: int = 0
+    # Relative error. Pure movement is exact.
+    tolerance: float = 0
+
+
+Case = ModelCase | KernelCase
+
+CNNS = ["mobilenet_v2", "resnet18", "resnet50"]
+SIX = [*CNNS, "vit_b_16", "minilm", "bert_base"]
+OTHERS = {
+    "resnext50": Workload("resnext50"),
+    "efficientnet_b0": Workload("efficientnet_b0"),
+    "convnext_tiny": Workload("convnext_tiny"),
+    "clip_text-77": Workload("clip_text", tokens=77),
+    "resnet18-299x187": Workload("resnet18", size=(299, 187)),
+    "mobilenet_v2-b3-161x161": Workload("mobilenet_v2", batch=3, size=(161, 161)),
+    "minilm-b5-37": Workload("minilm", batch=5, tokens=37),
+}
+
+
+def _movement(group: str, options: Mapping[str, str]) -> list[KernelCase]:
+    def case(
+        name: str,
+        function: Callable[..., torch.Tensor],
+        shape: tuple[int, ...],
+        read: float = 1,
+        tolerance: float = 0,
+    ) -> KernelCase:
+        name = f"{name}-{group}"
+        return KernelCase(group, name, function, [shape], options, read=read, tolerance=tolerance)
+
+    double = partial(interpolate, scale_factor=2)
+    return [
+        case("repeat", lambda x: x.repeat(1, 4, 2, 2), (1, 64, 256, 256)),
+        case("slice-width", lambda x: x[..., 1:511:2], (1, 256, 512, 512)),
+        case("slice-channels", lambda x: x[:, 3:131], (1, 256, 512, 512), read=1 / 2),
+        case("select", lambda x: x[3], (8, 64, 512, 512), read=1 / 8),
+        case("nearest", double, (1, 64, 512, 512)),
+        case("bilinear", partial(double, mode="bilinear"), (1, 64, 512, 512), tolerance=1e-6),
+    ]
+
+
+def _product(name: str, options: Mapping[str, str]) -> KernelCase:
+    shapes: list[tuple[int, ...]] = [(4096, 4096)] * 2
+    return KernelCase(
+        "matmul", name, torch.mm, shapes, options, torch.float16, flops=2 * 4096**3, tolerance=1e-3
+    )
+
+
+CASES: list[Case] = [
+    *(ModelCase("models", name, Workload(name), FP16) for name in SIX),
+    *(ModelCase("others", name, workload, FP16) for name, workload in OTHERS.items()),
+    *(ModelCase("batch32", f"{name}-b32", Workload(name, batch=32), FP16) for name in SIX),
+    *(ModelCase("fp32", f"{name}-fp32", Workload(name)) for name in SIX),
+    *(
+        ModelCase("phone", f"{name}-fp32-{s}", Workload(name), {"tier": "subgroup", "storage": s})
+        for s in ("buffer", "texture")
+        for name in CNNS
+    ),
+    *(
+        ModelCase("tiers", f"{name}-{tier}", Workload(name), FP16 | {"tier": tier})
+        for name in ("resnet50", "bert_base")
+        for tier in ("baseline", "subgroup", "matrix")
+    ),
+    LoadCase("load", "resnet50-load", Workload("resnet50"), FP16),
+    NewLengthCase("dynamic", "minilm-new-length", Workload("minilm", dynamic_tokens=True), FP16),
+    _product("matmul-4096", {}),
+    _product("matmul-4096-khr", {"tier": "matrix"}),
+    *_movement("buffer", {}),
+    *_movement("texture", {"storage": "texture"}),
+    KernelCase("transpose", "transpose-2d", torch.t, [(8192, 8192)]),
+    KernelCase("transpose", "transpose-odd", torch.t, [(8191, 6007)]),
+    KernelCase("transpose", "nchw-to-nhwc", lambda x: x.permute(0, 2, 3, 1), [(4, 64, 512, 512)]),
+    *(
+        KernelCase("sweep", f"flip-{mib}MiB", lambda x: x.flip(1), [(mib, 256, 1024)])
+        for mib in (100, 256, 512, 1024, 2048)
+    ),
+]
+
+# What runs by default on a software device, where the whole list would take hours.
+QUICK = [*CNNS, "minilm", "resnet50-load"]

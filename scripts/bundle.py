@@ -1,0 +1,121 @@
+"""Packs the build for a GPU machine that has Python 3.12 and PyTorch, but no network and no conda.
+
+Each part is an archive in dist/. All unpack into one folder, pumice/, which works wherever it is
+put: `source pumice/activate`, then run `python3 -m bench` or `python3 -m pytest` in a checkout.
+"""
+
+import argparse
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tarfile
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+ENVIRONMENT = Path(sys.prefix).resolve()
+
+ACTIVATE = """\
+# Source this file from bash.
+pumice_home=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+export PATH=$pumice_home/bin:$PATH
+export PYTHONPATH=$pumice_home/python${PYTHONPATH:+:$PYTHONPATH}
+# A process has one C++ library, so PyTorch must load this one too, in case the system's is older.
+export LD_LIBRARY_PATH=$pumice_home/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+export HF_HUB_CACHE=$pumice_home/hub HF_HUB_OFFLINE=1
+if [[ -d $pumice_home/layers ]]; then
+  export VK_ADD_LAYER_PATH=$pumice_home/layers
+else
+  export PUMICE_VALIDATE=0
+fi
+"""
+
+
+def add_binary(source: Path, target: Path, folder: Path) -> None:
+    """Copies a program or library, and what it loads from the environment, into `folder`."""
+    listing = subprocess.check_output(["ldd", source], text=True)
+    copies = {target: source}
+    for name, path in re.findall(r"(\S+) => (/\S+)", listing):
+        if Path(path).resolve().is_relative_to(ENVIRONMENT):
+            copies[folder / "lib" / name] = Path(path)
+    for copy, original in copies.items():
+        if copy.exists() and copy != target:
+            continue
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(original, copy)
+        to_lib = (folder / "lib").relative_to(copy.parent, walk_up=True)
+        subprocess.run([next(ENVIRONMENT.glob("bin/*-strip")), copy], check=True)
+        subprocess.run(["patchelf", "--set-rpath", f"$ORIGIN/{to_lib}", copy], check=True)
+
+
+def add_pumice(folder: Path) -> None:
+    """The library, the command, the Python package, the C++ tests and the Vulkan loader."""
+    build = ROOT / "build"
+    install: list[str | Path] = ["cmake", "--install", build, "--prefix", folder, "--strip"]
+    subprocess.run(install, check=True, stdout=subprocess.DEVNULL)
+    for name in ["lib/libpumice.so", "bin/pumice_tests", "bin/classify"]:
+        if (build / name).exists():
+            add_binary(build / name, folder / name, folder)
+    add_binary(ENVIRONMENT / "lib/libvulkan.so.1", folder / "lib/libvulkan.so.1", folder)
+    (folder / "activate").write_text(ACTIVATE)
+
+
+def add_peers(folder: Path) -> None:
+    """ncnn, and pnnx to convert models for it."""
+    packages = Path(sysconfig.get_path("purelib"))
+    for path in [*packages.glob("ncnn*"), *packages.glob("pnnx*")]:
+        ignore = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(path, folder / "python" / path.name, ignore=ignore)
+
+
+def add_validation(folder: Path) -> None:
+    """The Vulkan validation layers, without which the tests run unvalidated."""
+    library = "lib/libVkLayer_khronos_validation.so"
+    add_binary(ENVIRONMENT / library, folder / library, folder)
+    shutil.copytree(ENVIRONMENT / "share/vulkan/explicit_layer.d", folder / "layers")
+
+
+def add_weights(folder: Path) -> None:
+    """Pretrained ResNet-18 as a Hugging Face cache, rounded to fp16 to halve its size."""
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file, save_file
+
+    source = Path(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+    repository = folder / "hub" / source.parents[2].name
+    target = repository / source.relative_to(source.parents[2])
+    target.parent.mkdir(parents=True)
+    weights = load_file(source)
+    save_file({k: x.half() if x.is_floating_point() else x for k, x in weights.items()}, target)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(source.parent.name)
+
+
+PARTS = {
+    "pumice": add_pumice,
+    "peers": add_peers,
+    "validation": add_validation,
+    "weights": add_weights,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    summary = " ".join(f"{name}: {add.__doc__}" for name, add in PARTS.items())
+    parser.add_argument("parts", nargs="+", choices=list(PARTS), help=summary)
+    for part in parser.parse_args().parts:
+        path = ROOT / "dist" / f"{part}.tar.xz"
+        path.parent.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory() as staging:
+            folder = Path(staging) / "pumice"
+            folder.mkdir()
+            PARTS[part](folder)
+            # The build is packed often and the rest once, so only the rest is packed hard.
+            with tarfile.open(path, "w:xz", preset=1 if part == "pumice" else 6) as archive:
+                archive.add(folder, "pumice")
+        print(f"{path}: {path.stat().st_size / 2**20:.1f} MiB")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,86 @@
+"""`./dev lint`: runs every checker, or those named as arguments, and fails if any does."""
+
+import hashlib
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+CPP_FOLDERS = ["include", "src", "cli", "python", "examples", "tests"]
+
+
+def cpp_files(pattern: str) -> list[Path]:
+    return sorted(path for folder in CPP_FOLDERS for path in (ROOT / folder).rglob(pattern))
+
+
+def passes(*command: str | Path) -> bool:
+    return subprocess.run(command, cwd=ROOT).returncode == 0
+
+
+def clang_format() -> bool:
+    return passes("clang-format", "--dry-run", "--Werror", *cpp_files("*.[ch]pp"))
+
+
+def gcc_headers() -> list[str]:
+    """Flags that show Clang the C and C++ libraries of the environment's GCC."""
+    command = [os.environ["CXX"], "-print-sysroot"]
+    sysroot = subprocess.check_output(command, text=True).strip()
+    flags = [f"--sysroot={sysroot}", f"--gcc-toolchain={sys.prefix}", "-w"]
+    return [f"--extra-arg={flag}" for flag in flags]
+
+
+def clang_tidy() -> bool:
+    # A file that passed is not checked again until it, a header or the checks change.
+    passed = ROOT / "build" / "tidy"
+    passed.mkdir(exist_ok=True)
+    common = b"".join(path.read_bytes() for path in [ROOT / ".clang-tidy", *cpp_files("*.hpp")])
+    command = ["clang-tidy", "--quiet", "-p", str(ROOT / "build"), *gcc_headers()]
+
+    def check(path: Path) -> bool:
+        stamp = passed / hashlib.sha256(common + path.read_bytes()).hexdigest()
+        if not stamp.exists():
+            result = subprocess.run([*command, path], capture_output=True, text=True)
+            if result.returncode != 0:
+                print(result.stdout or result.stderr, flush=True)
+                return False
+            stamp.touch()
+        return True
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        results = list(pool.map(check, cpp_files("*.cpp")))
+    return all(results)
+
+
+def ruff() -> bool:
+    return passes("ruff", "check", "--quiet") & passes("ruff", "format", "--check", "--quiet")
+
+
+def mypy() -> bool:
+    return passes("mypy", "--no-error-summary")
+
+
+CHECKERS: dict[str, Callable[[], bool]] = {
+    "clang-format": clang_format,
+    "ruff": ruff,
+    "mypy": mypy,
+    "clang-tidy": clang_tidy,
+}
+
+
+def main(names: list[str]) -> int:
+    if set(names) - set(CHECKERS):
+        print(f"usage: ./dev lint [{'] ['.join(CHECKERS)}]", file=sys.stderr)
+        return 2
+    failed = False
+    for name in names or CHECKERS:
+        clean = CHECKERS[name]()
+        print(f"{name}: {'clean' if clean else 'FAILED'}", flush=True)
+        failed |= not clean
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
