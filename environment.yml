@@ -9,7 +9,8 @@ dependencies:
   - ninja
   - ccache
   - patchelf
-  - clang-tools>=20
+  - clang-tools=22
+  - clang-22
   # Libraries
   - glslang>=15
   - libvulkan-headers
