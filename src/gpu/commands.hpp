@@ -1,0 +1,64 @@
+#pragma once
+
+#include <array>
+#include <span>
+#include <vector>
+
+#include "gpu/resources.hpp"
+
+namespace pumice::gpu {
+
+/// A range of a buffer, or an image.
+struct Descriptor {
+  const Buffer* buffer = nullptr;
+  int64_t offset = 0;
+  int64_t bytes = 0;
+  const Image* image = nullptr;
+};
+
+using Grid = std::array<uint32_t, 3>;
+
+/// Work for the queue: recorded once, then run any number of times, by one thread at a time.
+/// It does not own what it refers to, and must not run once any of that is gone.
+class Commands {
+ public:
+  /// Starts recording, with room for so many calls of `timestamp`.
+  explicit Commands(const std::shared_ptr<Context>& context, int timestamps = 0);
+  Commands(Commands&&) = default;
+  Commands& operator=(Commands&&) = default;
+
+  /// Brings a new image into the general layout, where it stays.
+  void initialize(const Image& image);
+  void copy(const Buffer& from, int64_t from_offset, const Buffer& to, int64_t to_offset,
+            int64_t bytes);
+  /// Sets every bit.
+  void poison(const Buffer& buffer);
+  void poison(const Image& image);
+
+  void bind(const Pipeline& pipeline, std::span<const Descriptor> descriptors,
+            std::span<const int32_t> push_constants);
+  void dispatch(Grid grid);
+  /// Reads a Grid from the buffer at each run.
+  void dispatch(const Buffer& grids, int64_t offset);
+
+  /// What follows waits for all that went before, and sees its writes.
+  void barrier();
+  /// The same between dispatches alone, which may cost less.
+  void compute_barrier();
+  /// What follows goes into a submission of its own, so that no watchdog takes it for a hang.
+  void split();
+  /// Notes the time at which all that went before is complete.
+  void timestamp();
+
+  /// Ends recording if it has not ended, submits, and returns when the host can see the results.
+  void run();
+  /// The timestamps of the last run, in microseconds after the first.
+  std::vector<double> times() const;
+
+  struct Impl;
+
+ private:
+  Handle<Impl> impl_;
+};
+
+}  // namespace pumice::gpu

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ir/target.hpp"
+#include "pumice/device.hpp"
+
+// Vulkan behind plain types. Every failure in this folder is a DeviceError.
+namespace pumice::gpu {
+
+/// The devices with Vulkan 1.1 and a compute queue. Throws if there is none.
+std::vector<Device> list_devices();
+
+/// Takes this vkGetInstanceProcAddr instead of the system's. It must come before any other use.
+void use_entry_point(void* get_instance_proc_addr);
+
+struct Capabilities {
+  Device device;
+  Target target;
+  /// The host and the device share memory, so copies between them gain nothing.
+  bool unified = false;
+  /// The largest buffer.
+  int64_t allocation_bytes = 0;
+  /// Changes with the device, the driver and the features in use.
+  std::string identity;
+};
+
+/// A logical device with one queue and an allocator. Any thread may use it.
+class Context {
+ public:
+  Context(int index, Limits limits);
+  ~Context();
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+
+  const Capabilities& capabilities() const;
+  /// The device memory that could still be allocated.
+  int64_t available_bytes() const;
+  /// The device was lost or stopped answering. Nothing more can be submitted to it.
+  bool failed() const;
+
+  struct Impl;
+  Impl& impl() const { return *impl_; }
+
+ private:
+  std::unique_ptr<Impl> impl_;
+};
+
+/// Owns the Vulkan side of an object, and keeps its context alive. The Vulkan objects are left
+/// alone when destroying them is unsafe: during process exit, or while stuck work may use them.
+template <class Impl>
+using Handle = std::shared_ptr<Impl>;
+
+}  // namespace pumice::gpu

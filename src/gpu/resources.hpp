@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "gpu/context.hpp"
+#include "pumice/error.hpp"
+
+namespace pumice::gpu {
+
+enum class Memory {
+  /// Only the device touches it.
+  device,
+  /// The host writes it in sequence and never reads it. It is on the device where that is possible.
+  upload,
+  /// Host memory, cached where that is possible.
+  host,
+};
+
+/// Copies share the buffer.
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(const std::shared_ptr<Context>& context, int64_t bytes, Memory memory);
+
+  explicit operator bool() const { return impl_ != nullptr; }
+  int64_t size() const { return size_; }
+  /// No other buffer ever has it.
+  uint64_t id() const { return id_; }
+
+  // These are not for Memory::device.
+  std::byte* mapped() const { return mapped_; }
+  /// After the host writes.
+  void flush() const;
+  /// Before the host reads.
+  void invalidate() const;
+
+  struct Impl;
+  const Impl& impl() const { return *impl_; }
+
+ private:
+  Handle<Impl> impl_;
+  int64_t size_ = 0;
+  uint64_t id_ = 0;
+  std::byte* mapped_ = nullptr;
+};
+
+/// A 2D image of unsigned words, for storage and for fetching. `Commands::initialize` must see it
+/// before its first use. Copies share the image.
+class Image {
+ public:
+  Image() = default;
+  /// `texel_bytes` is 4, 8 or 16.
+  Image(const std::shared_ptr<Context>& context, int texel_bytes, int64_t width, int64_t height);
+
+  struct Impl;
+  const Impl& impl() const { return *impl_; }
+
+ private:
+  Handle<Impl> impl_;
+};
+
+enum class DescriptorType { storage_buffer, uniform_buffer, sampled_image, storage_image };
+
+/// The driver could not build a shader, though it may build a simpler one.
+class PipelineError : public DeviceError {
+ public:
+  using DeviceError::DeviceError;
+};
+
+struct PipelineSpec {
+  std::span<const uint32_t> spirv;
+  /// By binding number, in set 0.
+  std::vector<DescriptorType> bindings;
+  int push_constant_bytes = 0;
+  /// Full subgroups of `Target::subgroup_size`.
+  bool pin_subgroups = false;
+};
+
+class Pipeline {
+ public:
+  /// `cache` is what the driver left in it for this spec before, or empty. It is updated.
+  Pipeline(const std::shared_ptr<Context>& context, const PipelineSpec& spec,
+           std::vector<std::byte>& cache);
+
+  struct Impl;
+  const Impl& impl() const { return *impl_; }
+
+ private:
+  Handle<Impl> impl_;
+};
+
+}  // namespace pumice::gpu

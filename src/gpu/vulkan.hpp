@@ -1,0 +1,128 @@
+#pragma once
+
+// For this folder's .cpp files alone: it takes seconds to compile.
+#define VULKAN_HPP_ENABLE_DYNAMIC_LOADER_TOOL 0
+#define VULKAN_HPP_NO_CONSTRUCTORS
+#define VULKAN_HPP_NO_SETTERS
+#define VULKAN_HPP_NO_SMART_HANDLE
+#define VULKAN_HPP_NO_SPACESHIP_OPERATOR
+#define VULKAN_HPP_NO_DEFAULT_DISPATCHER
+#include "gpu/vma.hpp"
+
+#include <atomic>
+#include <mutex>
+#include <vulkan/vulkan_raii.hpp>
+
+#include "gpu/resources.hpp"
+#include "ir/fail.hpp"
+
+namespace pumice::gpu {
+
+/// Made on first use and never destroyed.
+struct Instance {
+  explicit Instance(Limits limits);
+
+  vk::raii::Context loader;
+  /// The highest version of Vulkan that may be used through it.
+  uint32_t version = 0;
+  vk::raii::Instance handle = nullptr;
+  vk::raii::DebugUtilsMessengerEXT messenger = nullptr;
+  /// The usable ones.
+  std::vector<vk::raii::PhysicalDevice> devices;
+};
+
+const Instance& instance(Limits limits);
+
+/// Throws unless `result` is success.
+void check(VkResult result, std::string_view doing);
+/// Throws what the validation layer has reported since it was last asked, if anything.
+void throw_validation_messages();
+
+/// What a physical device offers under some limits, and what to enable for it.
+struct Offer {
+  Capabilities capabilities;
+  uint32_t version = 0;
+  uint32_t queue_family = 0;
+  uint32_t timestamp_bits = 0;
+  double timestamp_nanoseconds = 0;
+  std::vector<const char*> extensions;
+  bool memory_budget = false;
+  /// The subgroup size can be asked for, rather than being the only one.
+  bool require_subgroup_size = false;
+};
+
+Offer survey(int index, Limits limits);
+
+struct Context::Impl {
+  Impl(int index, Limits limits);
+  ~Impl();
+
+  /// Marks the device as failed, with work that signals `fence` perhaps still running.
+  void abandon(vk::Fence fence);
+  bool may_destroy();
+
+  Offer offer;
+  vk::raii::Device device = nullptr;
+  vk::raii::Queue queue = nullptr;
+  VmaAllocator allocator = nullptr;
+
+  /// Guards the queue and the abandoned fences.
+  std::mutex mutex;
+  std::vector<vk::Fence> abandoned;
+  bool waited_for_abandoned = false;
+  std::atomic<bool> failed = false;
+};
+
+struct Buffer::Impl {
+  explicit Impl(Context::Impl& context) : allocator(context.allocator) {}
+  ~Impl() { vmaDestroyBuffer(allocator, buffer, allocation); }
+
+  VmaAllocator allocator;
+  VkBuffer buffer = VK_NULL_HANDLE;
+  VmaAllocation allocation = nullptr;
+};
+
+struct Image::Impl {
+  explicit Impl(Context::Impl& context) : allocator(context.allocator) {}
+  ~Impl() {
+    view.clear();
+    vmaDestroyImage(allocator, image, allocation);
+  }
+
+  VmaAllocator allocator;
+  VkImage image = VK_NULL_HANDLE;
+  VmaAllocation allocation = nullptr;
+  vk::raii::ImageView view = nullptr;
+};
+
+struct Pipeline::Impl {
+  explicit Impl(Context::Impl& /*context*/) {}
+
+  std::vector<vk::DescriptorType> types;
+  vk::raii::DescriptorSetLayout set_layout = nullptr;
+  vk::raii::PipelineLayout layout = nullptr;
+  vk::raii::Pipeline pipeline = nullptr;
+};
+
+constexpr vk::ImageSubresourceRange whole_image{vk::ImageAspectFlagBits::eColor, 0, 1, 0, 1};
+
+/// Runs `action`, turning what Vulkan reports into a DeviceError that says what was being done.
+template <class Action>
+void guarded(std::string_view doing, Action&& action) {
+  try {
+    action();
+  } catch (const vk::SystemError& error) {
+    check(VkResult(error.code().value()), doing);
+    throw DeviceError(error.what());
+  }
+  throw_validation_messages();
+}
+
+template <class Impl>
+Handle<Impl> make_handle(const std::shared_ptr<Context>& context) {
+  return Handle<Impl>(new Impl(context->impl()), [context](Impl* impl) {
+    if (context->impl().may_destroy()) delete impl;
+  });
+}
+
+}  // namespace pumice::gpu

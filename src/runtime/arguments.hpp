@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "ir/graph.hpp"
+#include "pumice/model.hpp"
+
+namespace pumice::runtime {
+
+struct OpenDevice;
+
+/// The inputs of a call, as the graph takes them.
+struct Arguments {
+  /// In the ports' dtypes, on the host or on the model's device.
+  std::vector<Tensor> inputs;
+  std::vector<int64_t> symbols;
+  /// Some input came resident, so the outputs will be.
+  bool resident = false;
+};
+
+/// Checks and converts inputs, and solves for the symbols. Throws InputError.
+Arguments read_arguments(const Graph& graph, const OpenDevice& device,
+                         const std::vector<Tensor>& inputs);
+
+/// Throws InputError unless these symbols meet `Graph::requirements`.
+void check_requirements(const Graph& graph, std::span<const int64_t> symbols);
+
+/// Puts named inputs in their places after the positional ones. Throws InputError.
+std::vector<Tensor> order_inputs(const Graph& graph, std::vector<Tensor> positional,
+                                 const std::map<std::string, Tensor>& named);
+
+std::vector<int64_t> typical_symbols(const Graph& graph);
+std::vector<int64_t> evaluate(const Shape& shape, std::span<const int64_t> symbols);
+std::vector<TensorInfo> describe_ports(const std::vector<Endpoint>& endpoints);
+
+}  // namespace pumice::runtime

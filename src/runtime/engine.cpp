@@ -1,0 +1,214 @@
+#include "runtime/engine.hpp"
+
+#include <algorithm>
+
+#include "ir/fail.hpp"
+#include "kernels/select.hpp"
+#include "passes/prepare.hpp"
+#include "platform/system.hpp"
+#include "runtime/constants.hpp"
+#include "runtime/describe.hpp"
+#include "runtime/warnings.hpp"
+
+namespace pumice::runtime {
+namespace {
+
+constexpr size_t kept_recordings = 16;
+
+int64_t port_bytes(const Graph& graph, const Plan& plan) {
+  int64_t bytes = 0;
+  for (const Endpoint& input : graph.inputs) bytes += plan.room(input.node);
+  for (const Endpoint& output : graph.outputs) bytes += plan.room(output.node);
+  return bytes;
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+}  // namespace
+
+void fall_back(const TierError& error, Target& target) {
+  target.tier = Tier(int(std::min(error.tier, target.tier)) - 1);
+  if (target.tier < Tier::baseline) throw DeviceError(error.what());
+  warn(fmt::format("{}; using tier {} instead", error.what(), name_of(target.tier)));
+}
+
+Engine::Engine(std::shared_ptr<OpenDevice> device, Graph lowered, const Options& options,
+               Target target)
+    : device_(std::move(device)),
+      options_(options),
+      target_(std::move(target)),
+      poison_(platform::environment_flag("PUMICE_POISON")),
+      graph_(passes::prepare(std::move(lowered), options_, target_)),
+      inputs_(describe_ports(graph_.inputs)),
+      outputs_(describe_ports(graph_.outputs)),
+      arena_(device_->context),
+      ports_(device_, graph_, poison_) {
+  ConstantBuilder builder(*device_, graph_, kernels::select_constants(graph_, target_));
+  plan_ = &plans_.emplace_back(*device_, graph_, options_, target_, typical_symbols(graph_));
+  note_shaders(builder.program());
+  note_shaders(plan_->program());
+
+  // The typical sizes of a dynamic model only choose its first kernels. Its calls size the memory.
+  const bool is_static = graph_.symbols.empty();
+  stats_.weight_bytes = builder.kept_bytes();
+  const int64_t call_bytes = is_static ? plan_->needs().bytes() + port_bytes(graph_, *plan_) : 0;
+  check_available(*device_->context, stats_.weight_bytes + call_bytes, "the model");
+  constants_ = builder.run(poison_);
+  // This lets go of the file.
+  for (Node& node : graph_.nodes) node.bytes = {};
+  if (is_static) {
+    set_symbols({});
+  } else {
+    plan_->reset();
+  }
+}
+
+void Engine::note_shaders(const Program& program) {
+  for (const Kernel& kernel : program.kernels) {
+    const Shader& shader = kernel.shader;
+    if (sources_.contains(shader.source)) continue;
+    shaders_.push_back({.name = shader.name, .source = shader.source, .tier = shader.tier});
+    sources_.insert(shaders_.back().source);
+  }
+}
+
+Plan& Engine::plan_for(const std::vector<int64_t>& symbols) {
+  for (Plan& plan : plans_) {
+    if (plan.serves(symbols)) return plan;
+  }
+  for (Target target = target_;;) {
+    try {
+      Plan& plan = plans_.emplace_back(*device_, graph_, options_, target, symbols);
+      note_shaders(plan.program());
+      return plan;
+    } catch (const TierError& error) {
+      fall_back(error, target);
+    }
+  }
+}
+
+void Engine::set_symbols(const std::vector<int64_t>& symbols) {
+  if (symbols_ == symbols) return;
+  check_requirements(graph_, symbols);
+  symbols_.reset();
+  plan_ = &plan_for(symbols);
+  if (plan_->reserve(symbols)) {
+    std::erase_if(recordings_, [&](const Recording& one) { return one.plan == plan_; });
+  }
+  if (!arena_.holds(plan_->needs())) {
+    recordings_.clear();
+    try {
+      arena_.grow(plan_->needs());
+    } catch (const DeviceError&) {
+      // Smaller sizes may still fit.
+      for (Plan& plan : plans_) plan.reset();
+      throw;
+    }
+  }
+  plan_->launcher().set_symbols(symbols);
+  symbols_ = symbols;
+}
+
+gpu::Commands Engine::record(bool timed) const {
+  Locations locations = plan_->locate(arena_);
+  for (size_t id = 0; id < constants_.size(); ++id) {
+    if (constants_[id]) locations[id] = {&constants_[id], 0, constants_[id].size()};
+  }
+  ports_.locate(locations);
+
+  gpu::Commands commands(device_->context, timed ? 2 * int(plan_->program().kernels.size()) : 0);
+  if (poison_) arena_.poison(commands);
+  ports_.record_entry(commands);
+  plan_->record(commands, locations, timed);
+  ports_.record_exit(commands);
+  return commands;
+}
+
+gpu::Commands& Engine::recording() {
+  key_.clear();
+  ports_.identify(key_);
+  const auto found = std::ranges::find_if(
+      recordings_, [&](const Recording& one) { return one.plan == plan_ && one.key == key_; });
+  if (found != recordings_.end()) {
+    recordings_.splice(recordings_.begin(), recordings_, found);
+  } else {
+    recordings_.push_front({plan_, key_, record(false)});
+    if (recordings_.size() > kept_recordings) recordings_.pop_back();
+    ++stats_.recordings;
+  }
+  return recordings_.front().commands;
+}
+
+std::vector<Tensor> Engine::run(const std::vector<Tensor>& inputs) {
+  const Arguments arguments = read_arguments(graph_, *device_, inputs);
+  const std::scoped_lock lock(mutex_);
+  set_symbols(arguments.symbols);
+  std::vector<Tensor> outputs;
+  try {
+    outputs = ports_.open(arguments, *plan_);
+    recording().run();
+  } catch (const DeviceError&) {
+    // The recording may be unfinished, and the room reserved for this call too much to allocate.
+    recordings_.clear();
+    symbols_.reset();
+    plan_->reset();
+    throw;
+  }
+  stats_.dispatches = plan_->launcher().dispatches();
+  plan_->launcher().check_faults(graph_.faults);
+  ports_.close(outputs);
+  return outputs;
+}
+
+std::vector<internal::KernelProfile> Engine::profile(const std::vector<Tensor>& inputs, int runs) {
+  if (runs < 1) fail<InputError>("a profile takes at least one run, not {}", runs);
+  const Arguments arguments = read_arguments(graph_, *device_, inputs);
+  const std::scoped_lock lock(mutex_);
+  set_symbols(arguments.symbols);
+  const std::vector<Tensor> outputs = ports_.open(arguments, *plan_);
+  gpu::Commands commands = record(true);
+  // The first run warms caches and clocks.
+  commands.run();
+  std::vector<std::vector<double>> samples(plan_->program().kernels.size());
+  for (int run = 0; run < runs; ++run) {
+    commands.run();
+    const std::vector<double> times = commands.times();
+    for (size_t i = 0; i < samples.size(); ++i) {
+      samples[i].push_back(times[2 * i + 1] - times[2 * i]);
+    }
+  }
+  plan_->launcher().check_faults(graph_.faults);
+
+  std::vector<internal::KernelProfile> rows = list_kernels(graph_, *plan_, arguments.symbols);
+  for (size_t i = 0; i < rows.size(); ++i) rows[i].microseconds = median(samples[i]);
+  return rows;
+}
+
+Stats Engine::stats_unlocked() const {
+  Stats stats = stats_;
+  stats.pipelines = std::ssize(shaders_);
+  for (const Plan& plan : plans_) stats.uniform_bytes += plan.launcher().uniform_bytes();
+  // Before its first call, a dynamic model reports what typical sizes would take.
+  stats.arena_bytes = std::max(arena_.bytes(), plan_->needs().bytes());
+  return stats;
+}
+
+Stats Engine::stats() const {
+  const std::scoped_lock lock(mutex_);
+  return stats_unlocked();
+}
+
+std::string Engine::describe() const {
+  const std::scoped_lock lock(mutex_);
+  return describe_as_json(graph_, *plan_, device(), stats_unlocked());
+}
+
+std::vector<Shader> Engine::shaders() const {
+  const std::scoped_lock lock(mutex_);
+  return {shaders_.begin(), shaders_.end()};
+}
+
+}  // namespace pumice::runtime

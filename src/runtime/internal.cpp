@@ -1,0 +1,86 @@
+#include "runtime/internal.hpp"
+
+#include <random>
+
+#include "formats/model.hpp"
+#include "formats/npy.hpp"
+#include "ir/fail.hpp"
+#include "ops/lower.hpp"
+#include "platform/file.hpp"
+#include "platform/system.hpp"
+#include "runtime/convert.hpp"
+#include "runtime/engine.hpp"
+#include "shader/cache.hpp"
+
+namespace pumice::internal {
+
+std::string_view version() { return PUMICE_VERSION; }
+
+bool supports(std::string_view op) { return ops::supports(op); }
+
+std::vector<std::string> operator_names() { return ops::operator_names(); }
+
+std::vector<std::string> unsupported_operators(const std::filesystem::path& model) {
+  return ops::unsupported(formats::read_model(model));
+}
+
+std::vector<NamedTensor> read_tensors(const std::filesystem::path& path) {
+  std::vector<NamedTensor> tensors;
+  for (const auto& [name, dtype, shape, bytes] : formats::read_arrays(path)) {
+    tensors.push_back({name, Tensor::borrow(dtype, shape, bytes.span.data(), bytes.owner)});
+  }
+  return tensors;
+}
+
+void write_tensors(const std::filesystem::path& path, const std::vector<NamedTensor>& tensors) {
+  std::vector<formats::Array> arrays;
+  for (const auto& [name, tensor] : tensors) {
+    const auto host = std::make_shared<const Tensor>(tensor.to_host());
+    const Bytes bytes{{static_cast<const std::byte*>(host->data()), host->bytes()}, host};
+    arrays.push_back({name, tensor.dtype(), tensor.shape(), bytes});
+  }
+  formats::write_npz(path, arrays);
+}
+
+void write_file(const std::filesystem::path& path, std::string_view contents) {
+  platform::write_file(path, std::as_bytes(std::span(contents)));
+}
+
+std::vector<Tensor> typical_inputs(const Model& model, uint64_t seed) {
+  const Graph& graph = ModelAccess::engine(model).graph();
+  const std::vector<int64_t> symbols = runtime::typical_symbols(graph);
+  std::mt19937_64 random(seed);
+  std::normal_distribution<double> normal;
+  std::vector<Tensor> inputs;
+  for (const auto& [port, node] : graph.inputs) {
+    Tensor& input = inputs.emplace_back(port.dtype, runtime::evaluate(port.shape, symbols));
+    void* data = input.mutable_data();
+    const int64_t integer = port.value ? port.value->evaluate(symbols) : 1;
+    for (int64_t i = 0; i < input.elements(); ++i) {
+      if (is_float(port.dtype)) {
+        runtime::write_float(data, port.dtype, i, normal(random));
+      } else {
+        runtime::write_integer(data, port.dtype, i, integer);
+      }
+    }
+  }
+  return inputs;
+}
+
+std::vector<KernelProfile> profile(const Model& model, const std::vector<Tensor>& inputs,
+                                   int runs) {
+  return ModelAccess::engine(model).profile(inputs, runs);
+}
+
+std::vector<ShaderDump> shaders(const Model& model) {
+  shader::Cache cache(platform::cache_folder());
+  std::map<std::string, int> counts;
+  std::vector<ShaderDump> dumps;
+  for (const Shader& one : ModelAccess::engine(model).shaders()) {
+    dumps.push_back({fmt::format("{}_{}", one.name, counts[one.name]++), one.tier, one.source,
+                     shader::compile(one.source, one.tier, cache)});
+  }
+  return dumps;
+}
+
+}  // namespace pumice::internal

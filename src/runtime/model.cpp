@@ -1,0 +1,48 @@
+#include "pumice/model.hpp"
+
+#include "formats/model.hpp"
+#include "ops/lower.hpp"
+#include "runtime/engine.hpp"
+#include "runtime/warnings.hpp"
+
+namespace pumice {
+
+Model::Model(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
+
+Model Model::load(const std::filesystem::path& path, const Options& options) {
+  // The file comes first, so that its faults are told even where there is no device.
+  const Graph graph = ops::lower(formats::read_model(path));
+  const auto device =
+      runtime::OpenDevice::get(Device::select(options.device).index, options.limits);
+  Target target = device->capabilities().target;
+  if (options.tier != Tier::automatic) target.tier = std::min(target.tier, options.tier);
+
+  std::shared_ptr<Impl> impl;
+  while (!impl) {
+    try {
+      impl = std::make_shared<Impl>(device, graph, options, target);
+    } catch (const runtime::TierError& error) {
+      runtime::fall_back(error, target);
+    }
+  }
+  for (const std::string& warning : impl->graph().warnings) runtime::warn(warning);
+  return Model(std::move(impl));
+}
+
+const std::vector<TensorInfo>& Model::inputs() const { return impl_->inputs(); }
+const std::vector<TensorInfo>& Model::outputs() const { return impl_->outputs(); }
+const Device& Model::device() const { return impl_->device(); }
+
+std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs) const {
+  return impl_->run(inputs);
+}
+
+std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs,
+                               const std::map<std::string, Tensor>& named) const {
+  return impl_->run(runtime::order_inputs(impl_->graph(), inputs, named));
+}
+
+Stats Model::stats() const { return impl_->stats(); }
+std::string Model::describe() const { return impl_->describe(); }
+
+}  // namespace pumice

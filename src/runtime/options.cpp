@@ -1,0 +1,64 @@
+#include "pumice/options.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+
+#include "ir/fail.hpp"
+
+namespace pumice {
+namespace {
+
+using namespace std::string_view_literals;
+
+// In the order of the enumerators.
+constexpr std::array precisions{"model"sv, "fp16"sv};
+constexpr std::array storages{"auto"sv, "buffer"sv, "texture"sv};
+constexpr std::array packings{"auto"sv, "width"sv, "height"sv, "channels"sv};
+constexpr std::array tiers{"auto"sv, "baseline"sv, "subgroup"sv, "matrix"sv, "matrix2"sv};
+constexpr std::array limit_sets{"device"sv, "minimum"sv};
+constexpr std::array switches{"off"sv, "on"sv};
+
+template <class Value, size_t count>
+void parse(Value& option, std::string_view name, std::string_view value,
+           const std::array<std::string_view, count>& values) {
+  const auto found = std::ranges::find(values, value);
+  if (found == values.end()) {
+    fail<InputError>("option '{}': '{}' is not one of {}", name, value, fmt::join(values, ", "));
+  }
+  option = static_cast<Value>(found - values.begin());
+}
+
+}  // namespace
+
+void Options::set(std::string_view name, std::string_view value) {
+  if (name == "device") {
+    device = value;
+  } else if (name == "precision") {
+    parse(precision, name, value, precisions);
+  } else if (name == "storage") {
+    parse(storage, name, value, storages);
+  } else if (name == "packing") {
+    parse(packing, name, value, packings);
+  } else if (name == "tier") {
+    parse(tier, name, value, tiers);
+  } else if (name == "limits") {
+    parse(limits, name, value, limit_sets);
+  } else if (name == "fuse") {
+    parse(fuse, name, value, switches);
+  } else {
+    fail<InputError>(
+        "unknown option '{}': the options are device, precision, storage, packing, tier, limits "
+        "and fuse",
+        name);
+  }
+}
+
+std::string_view name_of(Precision precision) { return precisions.at(size_t(precision)); }
+std::string_view name_of(Storage storage) { return storages.at(size_t(storage)); }
+std::string_view name_of(Packing packing) { return packings.at(size_t(packing)); }
+std::string_view name_of(Tier tier) { return tiers.at(size_t(tier)); }
+std::string_view name_of(Limits limits) { return limit_sets.at(size_t(limits)); }
+
+}  // namespace pumice

@@ -1,0 +1,142 @@
+#include "shader/cache.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <chrono>
+#include <cstring>
+#include <fstream>
+
+#include "ir/fail.hpp"
+#include "platform/file.hpp"
+
+namespace pumice::shader {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The number is the format's version. Only files with this extension are ever removed.
+constexpr std::string_view extension = ".pumice1";
+
+using Digest = std::array<uint64_t, 2>;
+
+uint64_t mix(uint64_t x) {
+  x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
+  x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
+  return x ^ (x >> 31);
+}
+
+/// 128 bits that guard against accidents, not against an attacker.
+Digest digest(std::span<const std::byte> bytes, Digest state = {1, 2}) {
+  const auto absorb = [&](uint64_t word) {
+    state[0] = mix(state[0] ^ word) + std::rotl(state[1], 23);
+    state[1] = mix(state[1] + word) ^ state[0];
+  };
+  for (size_t at = 0; at < bytes.size(); at += 8) {
+    uint64_t word = 0;
+    std::memcpy(&word, &bytes[at], std::min<size_t>(8, bytes.size() - at));
+    absorb(word);
+  }
+  absorb(bytes.size());
+  return state;
+}
+
+Digest digest(std::string_view text) { return digest(std::as_bytes(std::span(text))); }
+
+fs::path file_for(const fs::path& folder, Digest key) {
+  return folder / fmt::format("{:016x}{:016x}{}", key[0], key[1], extension);
+}
+
+/// Marks a use for `trim`, though no more than once an hour, as it is a write.
+void touch(const fs::path& path) {
+  std::error_code error;
+  const auto now = fs::file_time_type::clock::now();
+  const auto last = fs::last_write_time(path, error);
+  if (!error && last < now - std::chrono::hours(1)) fs::last_write_time(path, now, error);
+}
+
+}  // namespace
+
+Cache::Cache(std::optional<fs::path> folder, int64_t capacity)
+    : folder_(std::move(folder)), capacity_(capacity) {}
+
+// An entry is its value followed by a checksum. The key seeds that, so a renamed entry fails too.
+std::optional<std::vector<std::byte>> Cache::find(std::string_view key) const {
+  if (!folder_) return std::nullopt;
+  const Digest name = digest(key);
+  const fs::path path = file_for(*folder_, name);
+  std::error_code error;
+  const uintmax_t size = fs::file_size(path, error);
+  if (error || size < sizeof(Digest) || size > uintmax_t(capacity_)) return std::nullopt;
+
+  std::vector<std::byte> value(size - sizeof(Digest));
+  Digest checksum{};
+  std::ifstream file(path, std::ios::binary);
+  file.read(reinterpret_cast<char*>(value.data()), std::streamsize(value.size()));
+  file.read(reinterpret_cast<char*>(checksum.data()), sizeof(checksum));
+  if (!file || checksum != digest(value, name)) return std::nullopt;
+  touch(path);
+  return value;
+}
+
+void Cache::store(std::string_view key, std::span<const std::byte> value) {
+  if (!folder_) return;
+  const Digest name = digest(key);
+  const Digest checksum = digest(value, name);
+  std::vector<std::byte> entry(value.size() + sizeof(checksum));
+  std::ranges::copy(value, entry.begin());
+  std::memcpy(&entry[value.size()], checksum.data(), sizeof(checksum));
+  std::error_code error;
+  fs::create_directories(*folder_, error);
+  try {
+    platform::write_file(file_for(*folder_, name), entry);
+    stored_ = true;
+  } catch (const FormatError&) {
+    // A read-only or full disk only makes the next load slower.
+    return;
+  }
+}
+
+void Cache::trim() {
+  if (!folder_ || !stored_.exchange(false)) return;
+  struct Entry {
+    fs::file_time_type used;
+    int64_t bytes;
+    fs::path path;
+  };
+  std::vector<Entry> entries;
+  int64_t total = 0;
+  std::error_code error;
+  for (fs::directory_iterator it(*folder_, error), end; !error && it != end; it.increment(error)) {
+    if (it->path().extension() != extension) continue;
+    // Another process may remove the file meanwhile.
+    std::error_code gone;
+    const uintmax_t bytes = it->file_size(gone);
+    if (gone) continue;
+    entries.push_back({{}, int64_t(bytes), it->path()});
+    total += int64_t(bytes);
+  }
+  if (total <= capacity_) return;
+  for (Entry& entry : entries) entry.used = fs::last_write_time(entry.path, error);
+  std::ranges::sort(entries, {}, &Entry::used);
+  for (const Entry& entry : entries) {
+    // Going well under the capacity spares the next loads this work.
+    if (total <= capacity_ / 4 * 3) break;
+    fs::remove(entry.path, error);
+    total -= entry.bytes;
+  }
+}
+
+Spirv compile(std::string_view source, Tier tier, Cache& cache) {
+  const std::string key = fmt::format("{} {}\n{}", compiler_version(), int(tier), source);
+  if (const auto bytes = cache.find(key); bytes && !bytes->empty() && bytes->size() % 4 == 0) {
+    Spirv spirv(bytes->size() / 4);
+    std::memcpy(spirv.data(), bytes->data(), bytes->size());
+    return spirv;
+  }
+  Spirv spirv = compile(source, tier);
+  cache.store(key, std::as_bytes(std::span(spirv)));
+  return spirv;
+}
+
+}  // namespace pumice::shader
