@@ -82,6 +82,9 @@ void check(const Request& request) {
   rows.push_back({"arena", byte_size(stats.arena_bytes)});
   rows.push_back({"kernels", kernel_summary(description.at("kernels"))});
   rows.push_back({"operators", "all supported"});
+  for (const Json& tensor : description.at("fallbacks")) {
+    rows.push_back({"other layout", tensor.get<std::string>()});
+  }
   print_table(rows, "<<");
 }
 

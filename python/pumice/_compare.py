@@ -54,10 +54,10 @@ class _Recorder(Interpreter):
 class _EveryResult(torch.nn.Module):
     def __init__(self, graph: GraphModule) -> None:
         super().__init__()
-        self.graph = graph
+        self.traced = graph
 
     def record(self, inputs: Sequence[Any]) -> _Recorder:
-        recorder = _Recorder(self.graph)
+        recorder = _Recorder(self.traced)
         recorder.run(*inputs, enable_io_processing=False)
         return recorder
 

@@ -72,7 +72,7 @@ class _Frozen(torch.nn.Module):
 
     def __init__(self, graph: GraphModule, arguments: _Arguments, values: Sequence[Any]) -> None:
         super().__init__()
-        self.graph = graph
+        self.traced = graph
         self.arguments = arguments
         self.numbers = [None if isinstance(x, torch.Tensor) else x for x in values]
         for index in arguments.floats:
@@ -88,14 +88,14 @@ class _Frozen(torch.nn.Module):
             values[index] = value
         for index, (owner, dimension) in self.arguments.sizes.items():
             values[index] = values[owner].shape[dimension]  # type: ignore[union-attr]
-        return self.graph(*values)
+        return self.traced(*values)
 
 
 class _Runner:
     """Runs one Dynamo graph, which serves every instance of a module, whatever its weights."""
 
     def __init__(self, graph: GraphModule, examples: Sequence[Any], options: Mapping[str, Any]):
-        self.graph = graph
+        self.traced = graph
         self.arguments = _Arguments(graph, examples)
         self.options = options
         # By the identity of the weights: their state when loaded, and the model.
@@ -116,7 +116,7 @@ class _Runner:
         return [torch.as_tensor(x) if hasattr(x, "shape") else x for x in loaded[1](*inputs)]
 
     def _load(self, values: Sequence[Any], inputs: tuple[Any, ...]) -> pumice.Model:
-        module = _Frozen(self.graph, self.arguments, values)
+        module = _Frozen(self.traced, self.arguments, values)
         shapes = (tuple(self.arguments.inputs.values()),) if inputs else None
         return pumice.compile(module, inputs, shapes, **self.options)
 

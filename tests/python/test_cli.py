@@ -6,10 +6,10 @@ import subprocess
 import numpy as np
 import pytest
 import torch
-from harness import export_file
 from torch.export import Dim
 
 import pumice
+from harness import export_file
 
 COMMANDS = ["devices", "check", "run", "bench", "profile", "shaders"]
 

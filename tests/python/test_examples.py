@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+
 from harness import export_file, relative_error
 from pretrained import photo, picture, skip_unless_downloaded
 

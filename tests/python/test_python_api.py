@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from harness import export_file
 from torch.export import Dim
 
 import pumice
+from harness import export_file
 from pumice._core import supports
 
 

@@ -4,12 +4,12 @@ from functools import cache
 
 import pytest
 import torch
-from harness import export_file, relative_error
-from pretrained import photo, resnet18
 
 import pumice
 from bench.models import Workload
 from bench.reference import Reference
+from harness import export_file, relative_error
+from pretrained import photo, resnet18
 
 MODELS = ["resnet18", "resnet50", "mobilenet_v2"]
 # Small and odd for the quick suite: the same layers, with partial tiles everywhere.
