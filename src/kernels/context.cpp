@@ -1,0 +1,67 @@
+#include "kernels/context.hpp"
+
+#include <algorithm>
+
+#include "ir/fail.hpp"
+
+namespace pumice::kernels {
+namespace {
+
+void check_bindings(const std::string& name, const Shader& shader, const Target& target) {
+  const auto buffers = std::ranges::count_if(shader.bindings, [](const Binding& binding) {
+    return binding.kind == Binding::Kind::buffer || binding.kind == Binding::Kind::faults;
+  });
+  if (buffers <= target.storage_buffers) return;
+  fail<UnsupportedError>(
+      "a {} kernel needs {} buffer bindings for its tensors, but the device has {} of {} MiB each",
+      name, buffers, target.storage_buffers, target.binding_bytes >> 20);
+}
+
+// Each tensor once, which is the least that a kernel that uses all of it can move.
+Expr bytes_bound(const Shader& shader, const Program& program) {
+  Expr bytes = 0;
+  for (const Binding& binding : shader.bindings) {
+    if (binding.tensor >= 0 && binding.piece <= 0) bytes = bytes + program.tensors[binding.tensor].bytes();
+  }
+  return bytes;
+}
+
+}  // namespace
+
+Builder Context::shader(std::string_view name, Tier tier) const {
+  return {shader::find_template(name), {target, program.tensors, shapes}, tier};
+}
+
+Tier Context::team_tier() const {
+  const bool fits = group_size() % target.subgroup_size == 0;
+  return fits ? std::min(target.tier, Tier::subgroup) : Tier::baseline;
+}
+
+int Context::group_size() const { return target.max_invocations >= 256 ? 256 : 128; }
+
+TensorId Context::scratch(const Shape& shape, const Layout& layout) const {
+  program.tensors.push_back({shape, layout});
+  return static_cast<TensorId>(program.tensors.size()) - 1;
+}
+
+void Context::add(std::string name, Shader shader, const Expr& groups, const Expr& flops) const {
+  check_bindings(name, shader, target);
+  const Expr bytes = bytes_bound(shader, program);
+  program.kernels.push_back({std::move(name), std::move(shader), groups, current, flops, bytes});
+}
+
+std::vector<double> Context::strides(const Term& term, size_t count) const {
+  std::vector<double> result(count);
+  const std::vector<Term> loads = loads_of(term);
+  auto size = [&](const Term& load) { return estimate(numel(program.tensors[load.node()].shape)); };
+  const auto largest = std::ranges::max_element(loads, {}, size);
+  if (largest == loads.end()) return result;
+  const TensorPlan& source = program.tensors[largest->node()];
+  const Shape steps = source.layout.strides(source.shape);
+  for (size_t id = 0; id < count; ++id) {
+    result[id] = stride_along(*largest, static_cast<int>(id), steps, symbols);
+  }
+  return result;
+}
+
+}  // namespace pumice::kernels

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "ir/access.hpp"
+#include "ir/program.hpp"
+#include "shader/builder.hpp"
+
+namespace pumice::kernels {
+
+using shader::argument;
+using shader::Builder;
+using shader::lane;
+
+/// What a family of kernels works with, and the program that it adds to.
+struct Context {
+  const Target& target;
+  const std::vector<Symbol>& symbols;
+  ShapeClass& shapes;
+  Program& program;
+  /// The node of the graph that the kernels now being added belong to.
+  NodeId current = 0;
+
+  Builder shader(std::string_view name, Tier tier = Tier::baseline) const;
+  /// The subgroup tier where there is one.
+  Tier team_tier() const;
+  /// The size of workgroup to use where nothing speaks for another.
+  int group_size() const;
+
+  TensorPlan tensor(TensorId id) const { return program.tensors[id]; }
+  TensorId scratch(const Shape& shape, const Layout& layout) const;
+  void add(std::string name, Shader shader, const Expr& groups, const Expr& flops = 0) const;
+
+  int64_t estimate(const Expr& expr) const { return pumice::estimate(expr, symbols); }
+  /// How far in memory the term's largest tensor moves per step of each of the first `count`
+  /// index variables. All zero without a load.
+  std::vector<double> strides(const Term& term, size_t count) const;
+};
+
+/// Adds the kernels that compute `node`, which need not be in the graph, into tensor `out`.
+void add_node(const Context& context, const Node& node, TensorId out);
+
+void add_map(const Context& context, const Node& node, TensorId out);
+void add_reduce(const Context& context, const Node& node, TensorId out);
+void add_matmul(const Context& context, const Node& node, TensorId out);
+void add_row(const Context& context, const Node& node, TensorId out);
+void add_attention(const Context& context, const Node& node, TensorId out);
+
+/// Computes a reduction or product in two steps: partial results over `chunk` of its flattened
+/// inner dimensions each, then their fold.
+void add_in_parts(const Context& context, const Node& node, TensorId out, int64_t chunk);
+
+}  // namespace pumice::kernels

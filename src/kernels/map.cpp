@@ -1,0 +1,134 @@
+// Maps, and the transfers among them.
+#include <algorithm>
+#include <bit>
+
+#include "kernels/axis.hpp"
+#include "kernels/context.hpp"
+
+namespace pumice::kernels {
+namespace {
+
+DType bits_type(DType stored) {
+  return size_of(stored) == 8 ? DType::int64 : DType::int32;
+}
+
+Term constant_bits(const Term& value, DType stored) {
+  const auto single = static_cast<float>(value.real());
+  switch (stored) {
+    case DType::float16:
+      return int{float_to_half(single)};
+    case DType::bfloat16:
+      return int{float_to_bfloat(single)};
+    case DType::float32:
+      return std::bit_cast<int32_t>(single);
+    case DType::float64:
+      return std::bit_cast<int64_t>(value.real());
+    default:
+      return Term::constant(value.integer(), bits_type(stored));
+  }
+}
+
+// The same movement on raw bits, if no conversion is involved. It keeps NaN payloads and subnormals.
+std::optional<Term> as_bits(const Context& context, const Term& term, DType stored) {
+  if (term.op() == Op::constant) return constant_bits(term, stored);
+  if (term.op() == Op::load && context.tensor(term.node()).layout.dtype == stored) {
+    return Term::load(term.node(), bits_type(stored), term.exprs());
+  }
+  if (term.op() != Op::guard) return std::nullopt;
+  const auto chosen = as_bits(context, term.args()[0], stored);
+  const auto other = as_bits(context, term.args()[1], stored);
+  if (!chosen || !other) return std::nullopt;
+  return guard(term.exprs()[0], *chosen, *other);
+}
+
+struct Crossing {
+  Axis x;
+  Axis y;
+};
+
+// Finds the axis along which the input is contiguous, if the output is contiguous along another.
+std::optional<Crossing> find_crossing(const Context& context, const Term& body,
+                                      const TensorPlan& out) {
+  const std::vector<int>& order = out.layout.order;
+  const std::vector<double> strides = context.strides(body, order.size());
+  const auto unit = std::ranges::find_if(order, [&](int dim) { return strides[dim] == 1; });
+  if (unit == order.end()) return std::nullopt;
+  std::vector<int> outer(order.begin(), unit + 1);
+  sort_by_stride(outer, strides);
+  const Crossing crossing{Axis::of(outer, out.shape),
+                          Axis::of({unit + 1, order.end()}, out.shape, out.layout.padded)};
+  // With few lines on either side, the cache holds them all and a plain map is as fast.
+  auto wide = [&](const Expr& extent) { return context.estimate(extent) >= 16; };
+  const bool apart = std::ranges::all_of(crossing.y.dims, [&](int dim) {
+    return out.shape[dim] == 1 || strides[dim] >= 8;
+  });
+  const bool by_word = out.layout.storage == Storage::buffer && size_of(out.layout.dtype) == 4;
+  const bool storable = by_word || crossing.y.extent() % 4 == 0;
+  const bool worthwhile = apart && wide(crossing.x.extent()) && wide(crossing.y.extent());
+  return storable && worthwhile ? std::optional(crossing) : std::nullopt;
+}
+
+void add_transpose(const Context& context, const Term& body, TensorId out, const Crossing& axes) {
+  const TensorPlan tensor = context.tensor(out);
+  const int tile = context.target.shared_bytes >= 32768 ? 64 : 32;
+  const Expr x_extent = axes.x.extent();
+  const Expr y_extent = axes.y.extent();
+  const Expr tiles = ceil_div(x_extent, tile) * ceil_div(y_extent, tile);
+  const bool floats = body.type() == DType::float32;
+
+  Builder shader = context.shader("transpose");
+  shader.constant("TILE", tile);
+  shader.param("x_extent", x_extent);
+  shader.param("y_extent", y_extent);
+  shader.param("y_tiles", ceil_div(y_extent, tile));
+  shader.param("tile_count", tiles);
+
+  Index index(tensor.shape.size());
+  const Expr in_x = axes.x.place(4 * argument(0, ceil_div(x_extent, 4)) + lane(), index);
+  const Expr in_y = axes.y.place(argument(1, y_extent), index);
+  const Term value = masked(body, index, both(in_x, in_y));
+  shader.read("load", floats ? bitcast(value) : value);
+
+  // The y axis is the tail of the output's order, so it is contiguous as it stands.
+  Index line(tensor.shape.size());
+  axes.x.place(argument(0, x_extent), line);
+  const Expr y = 4 * argument(1, ceil_div(y_extent, 4)) + lane();
+  const Term bits = Term::result(DType::int32);
+  shader.write("store", out, offset_in(tensor, line) + y, floats ? bitcast(bits) : bits,
+               less(y, y_extent));
+  context.add("transpose", shader.finish(context.group_size()), tiles);
+}
+
+// Memory only runs at full speed with some 64 bytes in flight per thread, but small tensors are
+// better spread over many threads.
+int quads_per_thread(const Context& context, const Term& body, const Quad& quad) {
+  const int64_t threads_to_fill = int64_t{context.target.compute_units} * 2048;
+  const bool large = !quad.count.constant() || quad.count.offset() >= 4 * threads_to_fill;
+  if (!large || context.target.software) return 1;
+  return loads_of(body).size() <= 2 ? 4 : 2;
+}
+
+}  // namespace
+
+void add_map(const Context& context, const Node& node, TensorId out) {
+  const TensorPlan tensor = context.tensor(out);
+  const Term body = as_bits(context, node.body, tensor.layout.dtype).value_or(node.body);
+  if (body.type() == DType::float32 || body.type() == DType::int32) {
+    if (const auto crossing = find_crossing(context, body, tensor)) {
+      add_transpose(context, body, out, *crossing);
+      return;
+    }
+  }
+  const Quad quad(tensor);
+  const int per_thread = quads_per_thread(context, body, quad);
+  Builder shader = context.shader("map");
+  shader.constant("QUADS_PER_THREAD", per_thread);
+  shader.type("Value", body.type());
+  shader.param("quad_count", quad.count);
+  shader.read("compute", masked(body, quad.index, quad.active));
+  shader.write("store", out, quad.offset, Term::result(body.type()));
+  context.add(only_moves(node.body) ? "transfer" : "map", shader.finish(context.group_size()),
+              ceil_div(quad.count, context.group_size() * per_thread));
+}
+
+}  // namespace pumice::kernels

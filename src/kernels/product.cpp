@@ -1,0 +1,113 @@
+// Matrix products and convolutions: which dimensions are which, and which kernel takes them.
+#include "kernels/product.hpp"
+
+#include <algorithm>
+
+#include "ir/polynomial.hpp"
+
+namespace pumice::kernels {
+namespace {
+
+// lavapipe cuts very long loops short.
+constexpr int64_t most_depth = 65536;
+
+// A dynamic extent falls into one of few classes, so that new sizes seldom need new shaders.
+int64_t class_size(const Context& context, const Expr& extent) {
+  if (extent.constant()) return extent.offset();
+  if (context.shapes.holds(less_equal(extent, 1))) return 1;
+  return context.shapes.holds(less_equal(extent, 512)) ? 128 : 4096;
+}
+
+bool slides_window(const Node& node) {
+  return node.inner.size() > 1 && node.shape.size() > node.inner.size();
+}
+
+}  // namespace
+
+std::optional<Product> Product::of(const Context& context, const Node& node, TensorId out) {
+  const std::vector<int> order = context.tensor(out).layout.order;
+  Term left = node.operands[0];
+  Term right = node.operands[1];
+  if (order.empty() || (depends_on(left, order.back()) && depends_on(right, order.back()))) return {};
+  if (depends_on(left, order.back())) std::swap(left, right);
+
+  std::vector<int> batch;
+  std::vector<int> rows;
+  std::vector<int> columns;
+  for (int dim : order) {
+    const bool in_right = depends_on(right, dim) || dim == order.back();
+    (!in_right ? rows : depends_on(left, dim) ? batch : columns).push_back(dim);
+  }
+  const Shape domain = domain_of(node);
+  return Product{node,
+                 out,
+                 left,
+                 right,
+                 Axis::of(batch, domain),
+                 Axis::of(rows, domain),
+                 Axis::of(columns, domain, true),
+                 Axis::of(sequence(order.size(), domain.size()), domain, true)};
+}
+
+void Product::define(const Context& context, Builder& shader, int width, int depth_step) const {
+  const Expr pieces = round_up(depth.extent(), depth_step) / width;
+  auto operand = [&](const Term& term, const Axis& side) {
+    Index index(node.shape.size() + node.inner.size());
+    batch.place(argument(0, batch.extent()), index);
+    const Expr in_side = side.place(argument(1, side.extent()), index);
+    const Expr in_depth = depth.place(width * argument(2, pieces) + lane(width), index);
+    return masked(term, index, both(in_side, in_depth));
+  };
+  shader.param("row_count", rows.extent());
+  shader.param("column_count", columns.extent());
+  shader.param("depth_count", depth.extent());
+  shader.read("left", operand(left, rows));
+  shader.read("right", operand(right, columns));
+
+  Index index(node.shape.size());
+  batch.place(argument(0, batch.extent()), index);
+  rows.place(argument(1, rows.extent()), index);
+  const Expr active = columns.place(4 * argument(2, columns.extent() / 4) + lane(), index);
+  shader.write("store", out, offset_in(context.tensor(out), index), masked(node.body, index, active));
+}
+
+Expr Product::define_grid(Builder& shader, int tile_rows, int tile_columns) const {
+  // Columns vary fastest: neighbouring groups share rows, and the weights stay in the cache.
+  const Shape grid{batch.extent(), ceil_div(rows.extent(), tile_rows),
+                   ceil_div(columns.extent(), tile_columns)};
+  const Index tile = unflatten(argument(0, numel(grid)), grid);
+  auto in_lane = [](int which, const Expr& value, const Term& otherwise) {
+    return guard(equal(lane(), which), Term::index(value), otherwise);
+  };
+  shader.param("tile_count", numel(grid));
+  shader.read("tile_of", in_lane(0, tile[0], in_lane(1, tile[1] * tile_rows, Term::index(tile[2] * tile_columns))));
+  return numel(grid);
+}
+
+void Product::add(const Context& context, Shader shader, const Expr& groups) const {
+  context.add(slides_window(node) ? "conv" : "matmul", std::move(shader), groups,
+              2 * numel(domain_of(node)));
+}
+
+void add_matmul(const Context& context, const Node& node, TensorId out) {
+  const auto product = Product::of(context, node, out);
+  if (!product || numel(node.inner) == 0) {
+    add_reduce(context, node, out);
+    return;
+  }
+  if (!context.shapes.holds(less_equal(product->depth.extent(), most_depth))) {
+    add_in_parts(context, node, out, most_depth / 8);
+    return;
+  }
+  const ProductSize size{context.estimate(product->batch.extent()),
+                         class_size(context, product->rows.extent()),
+                         class_size(context, product->columns.extent()),
+                         context.estimate(product->depth.extent())};
+  if (size.rows == 1) {
+    add_vector_product(context, *product, size);
+  } else if (!node.half_operands || !add_matrix_product(context, *product, size)) {
+    add_tiled_product(context, *product, size);
+  }
+}
+
+}  // namespace pumice::kernels

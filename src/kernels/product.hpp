@@ -1,0 +1,46 @@
+#pragma once
+
+#include "kernels/axis.hpp"
+#include "kernels/context.hpp"
+
+namespace pumice::kernels {
+
+/// A matmul node as batches of left[rows, depth] times right[columns, depth]. The output is packed
+/// along columns; where it is packed along the first operand's side, the operands change places.
+struct Product {
+  const Node& node;
+  TensorId out;
+  Term left;
+  Term right;
+  Axis batch;
+  Axis rows;
+  Axis columns;
+  Axis depth;
+
+  /// Nothing where the output is packed along a dimension that both operands share.
+  static std::optional<Product> of(const Context& context, const Node& node, TensorId out);
+
+  /// Defines what product.glsl declares, and `left` and `right`, whose last argument counts
+  /// `width` elements of depth and may run on to a multiple of `depth_step`.
+  void define(const Context& context, Builder& shader, int width, int depth_step) const;
+  /// Defines the grid of product.glsl, and returns the number of groups.
+  Expr define_grid(Builder& shader, int tile_rows, int tile_columns) const;
+  void add(const Context& context, Shader shader, const Expr& groups) const;
+};
+
+/// The sizes to tune a product for.
+struct ProductSize {
+  int64_t batch;
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+};
+
+void add_tiled_product(const Context& context, const Product& product, const ProductSize& size);
+void add_vector_product(const Context& context, const Product& product, const ProductSize& size);
+/// The largest of the device's cooperative matrix shapes that the kernels can use.
+std::optional<MatrixShape> best_matrix_shape(const Target& target);
+/// False if the device's cooperative matrices do not suit.
+bool add_matrix_product(const Context& context, const Product& product, const ProductSize& size);
+
+}  // namespace pumice::kernels

@@ -1,0 +1,62 @@
+#include <algorithm>
+#include <bit>
+
+#include "kernels/axis.hpp"
+#include "kernels/context.hpp"
+
+namespace pumice::kernels {
+namespace {
+
+constexpr int64_t most_kept = 8;
+
+// The smallest team that holds the row in registers, and larger while the device has room.
+int team_size(const Context& context, int64_t rows, int64_t quads) {
+  const int64_t threads_to_fill = int64_t{context.target.compute_units} * 256;
+  int team = 1;
+  while (team < context.group_size() && team < quads &&
+         (team < 8 || team * most_kept < quads || rows * team < threads_to_fill)) {
+    team *= 2;
+  }
+  return team;
+}
+
+}  // namespace
+
+void add_row(const Context& context, const Node& node, TensorId out) {
+  const TensorPlan tensor = context.tensor(out);
+  std::vector<int> along;
+  std::vector<int> across;
+  for (int dim : tensor.layout.order) (std::ranges::count(node.axes, dim) > 0 ? along : across).push_back(dim);
+  const Axis line = Axis::of(along, node.shape, true);
+  const Axis rows = Axis::of(across, node.shape);
+  const Expr quads = ceil_div(line.extent(), 4);
+
+  const int64_t typical = std::max<int64_t>(context.estimate(quads), quads.constant() ? 1 : 32);
+  const int team = team_size(context, context.estimate(rows.extent()), typical);
+  const int64_t per_thread = ceil_div(quads, team).range().max;
+  const int64_t kept = per_thread <= most_kept ? per_thread : 0;
+
+  Builder shader = context.shader("row", context.team_tier());
+  shader.constant("NORM", static_cast<int>(node.norm));
+  shader.constant("TEAM", team);
+  shader.constant("KEPT", kept);
+  shader.param("row_count", rows.extent());
+  shader.param("quad_count", quads);
+
+  Index index(node.shape.size());
+  rows.place(argument(0, rows.extent()), index);
+  const Expr reach = kept > 0 ? Expr(kept * team) : quads;
+  const Expr present = line.place(4 * argument(1, reach) + lane(), index);
+  shader.read("load", masked(node.operands[0], index, present));
+  const Expr active = line.place(4 * argument(1, quads) + lane(), index);
+  shader.write("store", out, offset_in(tensor, index), masked(node.body, index, active));
+  shader.read("counts", Term::index(line.place(4 * argument(0, reach) + lane(), index), DType::boolean));
+  shader.read("reciprocal_length", Term::host_real(Real::of(1.0) / Real::of(numel(line.sizes))));
+  shader.read("epsilon", node.epsilon);
+
+  const bool softmax = node.norm == Norm::softmax || node.norm == Norm::log_softmax;
+  context.add(softmax ? "softmax" : "norm", shader.finish(context.group_size()),
+              ceil_div(rows.extent() * team, context.group_size()), 5 * numel(node.shape));
+}
+
+}  // namespace pumice::kernels

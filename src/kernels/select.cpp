@@ -1,0 +1,92 @@
+#include "kernels/select.hpp"
+
+#include "ir/fail.hpp"
+#include "kernels/context.hpp"
+
+namespace pumice::kernels {
+namespace {
+
+Program tensors_of(const Graph& graph) {
+  Program program;
+  for (const Node& node : graph.nodes) program.tensors.push_back({node.shape, node.layout});
+  return program;
+}
+
+void add_nodes(const Graph& graph, Context context, bool constants) {
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    const Node& node = graph.nodes[id];
+    context.current = id;
+    if (node.constant == constants) add_node(context, node, id);
+  }
+}
+
+std::string label(const Graph& graph, const Node& node) {
+  const std::string name = node.sources.empty() ? "a copy" : graph.sources[node.sources.back()].name;
+  return fmt::format("{} {}", name, to_string(node.shape));
+}
+
+// Moves what no texture can hold to a buffer, and notes each tensor that is not as it was asked for.
+void apply_limits(const Graph& graph, const Options& options, const Context& context) {
+  std::vector<bool> is_port(graph.nodes.size());
+  for (const Endpoint& input : graph.inputs) is_port[input.node] = true;
+  for (const Endpoint& output : graph.outputs) is_port[output.node] = true;
+  const int64_t side = context.target.texture_size;
+  for (size_t id = 0; id < graph.nodes.size(); ++id) {
+    const Node& node = graph.nodes[id];
+    if (node.constant || is_port[id]) continue;
+    Layout& layout = context.program.tensors[id].layout;
+    auto note = [&](const std::string& why) {
+      context.program.fallbacks.push_back(label(graph, node) + ": " + why);
+    };
+    const Expr texels = layout.bytes(node.shape) / texel_bytes(layout.dtype);
+    if (layout.storage == Storage::texture && !context.shapes.holds(less_equal(texels, side * side))) {
+      layout.storage = Storage::buffer;
+      note(fmt::format("in a buffer, as no texture of {0} by {0} holds it", side));
+    } else if (options.storage == Storage::texture && layout.storage != Storage::texture) {
+      note("in a buffer, as its kernel writes single elements");
+    }
+    if (options.packing != Packing::automatic && layout.packing() != options.packing) {
+      note(fmt::format("packed by {}, as it has no {} dimension that its kernel can pack",
+                       name_of(layout.packing()), name_of(options.packing)));
+    }
+  }
+}
+
+}  // namespace
+
+void add_node(const Context& context, const Node& node, TensorId out) {
+  if (numel(node.shape) == 0) return;
+  switch (node.kind) {
+    case Kind::input:
+    case Kind::weight:
+      return;
+    case Kind::map:
+      return add_map(context, node, out);
+    case Kind::reduce:
+      return add_reduce(context, node, out);
+    case Kind::matmul:
+      return add_matmul(context, node, out);
+    case Kind::row:
+      return add_row(context, node, out);
+    case Kind::attention:
+      return add_attention(context, node, out);
+  }
+}
+
+Program select_constants(const Graph& graph, const Target& target) {
+  Program program = tensors_of(graph);
+  ShapeClass no_symbols({});
+  add_nodes(graph, {target, graph.symbols, no_symbols, program}, true);
+  return program;
+}
+
+Program select(const Graph& graph, const Options& options, const Target& target,
+               ShapeClass& shapes) {
+  Program program = tensors_of(graph);
+  const Context context{target, graph.symbols, shapes, program};
+  apply_limits(graph, options, context);
+  add_nodes(graph, context, false);
+  return program;
+}
+
+}  // namespace pumice::kernels

@@ -1,0 +1,108 @@
+#include "shader/builder.hpp"
+
+#include <algorithm>
+
+#include "ir/fail.hpp"
+#include "shader/emitter.hpp"
+
+namespace pumice::shader {
+namespace {
+
+using Kind = Declaration::Kind;
+
+// Only the parts of the library that the code mentions, as each costs compile time.
+std::string library_for(const std::string& code) {
+  auto mentions = [&](const char* word) { return code.find(word) != std::string::npos; };
+  std::string library = find_template("quads").body;
+  if (mentions("op_")) library += find_template("arithmetic").body + find_template("functions").body;
+  if (mentions("long4") || mentions("Raw8") || mentions("int64")) {
+    library += find_template("int64").body;
+  }
+  return library;
+}
+
+}  // namespace
+
+Builder::Builder(const Template& source, const Environment& environment, Tier tier)
+    : template_(source), tier_(tier), resources_(environment) {}
+
+const Declaration& Builder::define(std::string_view name, std::initializer_list<Kind> kinds) {
+  const auto match = std::ranges::find(template_.declarations, name, &Declaration::name);
+  if (match == template_.declarations.end()) {
+    fail<Error>("{}.glsl: '{}' is not declared", template_.name, name);
+  }
+  if (std::ranges::count(kinds, match->kind) == 0 || !defined_.insert(match->name).second) {
+    fail<Error>("{}: '{}' is defined twice, or as something else", match->place, name);
+  }
+  return *match;
+}
+
+void Builder::constant(std::string_view name, int64_t value) {
+  constants_ += fmt::format("#define {} {}\n", define(name, {Kind::constant}).name, value);
+}
+
+void Builder::type(std::string_view name, DType dtype) {
+  constants_ += fmt::format("#define {} {}\n", define(name, {Kind::type}).name, value_type(dtype));
+}
+
+void Builder::param(std::string_view name, const Expr& value) {
+  const std::string& declared = define(name, {Kind::param}).name;
+  aliases_ += fmt::format("#define {} {}\n", declared, resources_.named(declared, value));
+}
+
+void Builder::buffer(std::string_view name, TensorId tensor, const std::string& element,
+                     bool written) {
+  aliases_ += fmt::format("#define {} {}\n", define(name, {Kind::buffer}).name,
+                          resources_.array(tensor, element, written));
+}
+
+void Builder::function(const std::string& type, const Declaration& declaration,
+                       const std::string& code) {
+  std::string arguments;
+  auto add = [&](const std::string& text) { arguments += (arguments.empty() ? "" : ", ") + text; };
+  for (const std::string& index : declaration.indices) add("int " + index);
+  for (const std::string& value : declaration.values) add(value);
+  functions_ += fmt::format("\n{} {}({}) {{\n{}}}\n", type, declaration.name, arguments, code);
+}
+
+void Builder::read(std::string_view name, const Term& value) {
+  const Declaration& declaration = define(name, {Kind::read, Kind::read_halves});
+  const bool halves = declaration.kind == Kind::read_halves;
+  Emitter emitter(resources_, declaration);
+  const std::string result = halves ? emitter.halves(value) : emitter.value(value);
+  function(halves ? "uvec4" : value_type(value.type()), declaration,
+           fmt::format("{}  return {};\n", emitter.code(), result));
+}
+
+void Builder::write(std::string_view name, TensorId tensor, const Expr& offset, const Term& value,
+                    const Expr& active) {
+  const Declaration& declaration = define(name, {Kind::write});
+  Emitter emitter(resources_, declaration);
+  emitter.store(tensor, offset, value, active);
+  function("void", declaration, emitter.code());
+}
+
+Shader Builder::finish(int group_size) {
+  for (const Declaration& declaration : template_.declarations) {
+    if (!defined_.contains(declaration.name)) {
+      fail<Error>("{}: '{}' was given no meaning", declaration.place, declaration.name);
+    }
+  }
+  const Target& target = resources_.environment().target;
+  Shader shader{.name = template_.name, .tier = tier_};
+  const std::string resources = resources_.finish(shader);
+  const std::string settings = fmt::format(
+      "#define GROUP_SIZE {}\n#define SUBGROUP_SIZE {}\n#define TEXTURE_SIZE {}\n"
+      "#define NATIVE_HALF {:d}\n#define EXACT_DIVISION {:d}\n",
+      group_size, tier_ == Tier::baseline ? 1 : target.subgroup_size, target.texture_size,
+      target.tier >= Tier::matrix, target.software);
+  const std::string code = fmt::format("#line 1 \"generated for {}.glsl\"\n", template_.name) +
+                           resources + functions_ + aliases_ + template_.body;
+  const Template& prologue = find_template("prologue");
+  shader.source = "#version 450\n#extension GL_GOOGLE_cpp_style_line_directive : require\n" +
+                  prologue.extensions + template_.extensions + settings + constants_ + prologue.body +
+                  library_for(constants_ + code) + code;
+  return shader;
+}
+
+}  // namespace pumice::shader

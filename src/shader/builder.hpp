@@ -1,0 +1,48 @@
+#pragma once
+
+#include "shader/resources.hpp"
+#include "shader/template.hpp"
+
+namespace pumice::shader {
+
+/// The lane of a four-wide function, or of an eight-wide one.
+inline Expr lane(int width = 4) { return Expr::index(0, width); }
+
+/// The int argument in place `place` (from 0) of a declared function. The template must pass
+/// values below `extent`.
+inline Expr argument(int place, const Expr& extent) { return Expr::index(place + 1, extent); }
+
+/// Gives each of a template's declarations its meaning, and makes the shader. A name that the
+/// template lacks, or one left without a meaning, is an Error that says where.
+class Builder {
+ public:
+  Builder(const Template& source, const Environment& environment, Tier tier = Tier::baseline);
+
+  void constant(std::string_view name, int64_t value);
+  /// Four lanes of what `dtype` is computed in.
+  void type(std::string_view name, DType dtype);
+  void param(std::string_view name, const Expr& value);
+  /// For @read and @read_halves: a term of `lane`, `argument`s and `Term::result`s.
+  void read(std::string_view name, const Term& value);
+  /// Stores `value` at element `offset` of the tensor's memory, in the lanes where `active` holds.
+  void write(std::string_view name, TensorId tensor, const Expr& offset, const Term& value,
+             const Expr& active = 1);
+  /// A whole buffer as an array of the GLSL type `element`, for what accessors cannot do.
+  void buffer(std::string_view name, TensorId tensor, const std::string& element, bool written);
+
+  Shader finish(int group_size);
+
+ private:
+  const Declaration& define(std::string_view name, std::initializer_list<Declaration::Kind> kinds);
+  void function(const std::string& type, const Declaration& declaration, const std::string& code);
+
+  const Template& template_;
+  Tier tier_;
+  Resources resources_;
+  std::set<std::string_view> defined_;
+  std::string constants_;
+  std::string aliases_;
+  std::string functions_;
+};
+
+}  // namespace pumice::shader

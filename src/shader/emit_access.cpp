@@ -1,0 +1,178 @@
+// Loads and stores, each as wide as the indices of its lanes allow.
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "ir/fail.hpp"
+#include "shader/emitter.hpp"
+
+namespace pumice::shader {
+namespace {
+
+// A tensor that is accessed as integers gives its bits, which keeps pure movement exact.
+std::string_view coding(DType stored, DType type) {
+  if (compute_type(stored) == type || is_integer(stored)) return name_of(stored);
+  if (stored == DType::boolean) return "uint8";
+  return size_of(stored) == 2 ? "int16" : size_of(stored) == 4 ? "int32" : "int64";
+}
+
+bool is_zero(const Term& term) {
+  return term.op() == Op::constant && term == Term::constant(0, term.type());
+}
+
+// Whether the lanes are the elements of one aligned unit of `width`, in order.
+bool fills_unit(const Expr& offset, int width) {
+  const Expr first = substitute(offset, {0});
+  for (int lane = 1; lane < width; ++lane) {
+    if (substitute(offset, {lane}) != first + lane) return false;
+  }
+  return first % width == 0;
+}
+
+}  // namespace
+
+Expr Emitter::offset_of(TensorId tensor, const Index& index) const {
+  const TensorPlan& plan = resources_.tensor(tensor);
+  return dot(index, plan.layout.strides(plan.shape));
+}
+
+// Gives zero bits where masked. Nothing waits for the value inside the branch, so drivers turn it
+// into a predicated load.
+std::string Emitter::fetch(TensorId tensor, Unit unit, const Expr& position, const Expr& mask) {
+  const DType dtype = resources_.tensor(tensor).layout.dtype;
+  const std::string type = unit_type(unit, dtype);
+  const std::string zero = type == "Raw8" ? "Raw8(uvec4(0), uvec4(0))" : type + "(0)";
+  if (mask == 0) return zero;
+  const std::string read = resources_.reader(tensor, unit);
+  const std::string call = fmt::format("{}({})", read, integer(position, mask));
+  if (mask == 1) return block_.let(type, call);
+  const std::string test = condition(mask);
+  return block_.let(type, fmt::format("{} ? {} : {}", test, call, zero));
+}
+
+std::string Emitter::element(TensorId tensor, const Expr& offset, const Expr& mask) {
+  const Layout& layout = resources_.tensor(tensor).layout;
+  const auto size = static_cast<int64_t>(size_of(layout.dtype));
+  const bool whole_quad = layout.storage == Storage::texture || size != 4;
+  if (!whole_quad) return fetch(tensor, Unit::word, offset, mask);
+  // A quad of bytes is one word, and a word of two halves is the least that can be read.
+  const bool by_word = layout.storage == Storage::buffer && size == 2;
+  const int64_t per_unit = by_word ? 2 : 4;
+  const std::string bits = fetch(tensor, by_word ? Unit::word : Unit::quad, offset / per_unit, mask);
+  return fmt::format("pick{}({}, {})", size, bits, integer(offset % per_unit, mask));
+}
+
+std::string Emitter::load(const Term& term, const Expr& mask) {
+  const TensorId tensor = term.node();
+  const DType stored = resources_.tensor(tensor).layout.dtype;
+  const Expr offset = offset_of(tensor, term.exprs());
+  const Lanes offsets = lanes_of(offset);
+  const Lanes masks = lanes_of(mask);
+  const bool one_mask = same_in_all_lanes(mask);
+  // An access that lanes share is safe as soon as any of them may make it.
+  auto shared_mask = [&](size_t lane, int64_t unit) {
+    Expr any = masks.at(lane);
+    if (one_mask) return any;
+    for (size_t other = 0; other < 4; ++other) {
+      if (other != lane && offsets.at(other) / unit == offsets.at(lane) / unit) {
+        any = any + masks.at(other);
+      }
+    }
+    return less(0, any);
+  };
+
+  std::string bits;
+  if (fills_unit(offset, 4)) {
+    bits = fetch(tensor, Unit::quad, offsets[0] / 4, shared_mask(0, 4));
+  } else {
+    std::array<std::string, 4> parts;
+    for (size_t lane = 0; lane < 4; ++lane) {
+      const Expr& at = offsets.at(lane);
+      const auto place = (at % 4).constant();
+      auto neighbour = [&](const Expr& other) { return other != at && other / 4 == at / 4; };
+      parts.at(lane) = place && std::ranges::any_of(offsets, neighbour)
+                           ? fmt::format("pick{}({}, {})", size_of(stored),
+                                         fetch(tensor, Unit::quad, at / 4, shared_mask(lane, 4)), *place)
+                           : element(tensor, at, shared_mask(lane, 1));
+    }
+    bits = fmt::format("gather{}({})", size_of(stored), fmt::join(parts, ", "));
+  }
+  return fmt::format("decode_{}({})", coding(stored, term.type()), bits);
+}
+
+std::string Emitter::halves(const Term& term) {
+  const bool masked = term.op() == Op::guard && is_zero(term.args()[1]);
+  const Term& source = masked ? term.args()[0] : term;
+  const Expr mask = masked ? term.exprs()[0] : 1;
+  if (source.op() == Op::load && substitute(mask, {0}) == substitute(mask, {7}) &&
+      same_in_all_lanes(mask)) {
+    const Layout& layout = resources_.tensor(source.node()).layout;
+    const Expr offset = offset_of(source.node(), source.exprs());
+    if (layout.storage == Storage::buffer && layout.dtype == DType::float16 &&
+        fills_unit(offset, 8)) {
+      return fetch(source.node(), Unit::octet, substitute(offset, {0}) / 8, substitute(mask, {0}));
+    }
+  }
+  const Expr lane = Expr::index(0, 4);
+  const std::string low = value(substitute(term, {lane}));
+  const std::string high = value(substitute(term, {lane + 4}));
+  return fmt::format("uvec4(encode_float16({}), encode_float16({}))", low, high);
+}
+
+void Emitter::store(TensorId tensor, const Expr& offset, const Term& term, const Expr& active) {
+  const Layout& layout = resources_.tensor(tensor).layout;
+  const Lanes offsets = lanes_of(offset);
+  const Lanes masks = lanes_of(active);
+  auto encoded = [&](const Expr& mask) {
+    return fmt::format("encode_{}({})", coding(layout.dtype, term.type()), value(term, mask));
+  };
+  if (fills_unit(offset, 4)) {
+    block_.open(fmt::format("if ({})", condition(masks[0])));
+    const std::string bits = encoded(same_in_all_lanes(active) ? 1 : active);
+    const std::string at = integer(offsets[0] / 4, 1);
+    block_.statement(fmt::format("{}({}, {});", resources_.writer(tensor, Unit::quad), at, bits));
+    block_.close();
+    return;
+  }
+  if (layout.storage != Storage::buffer || size_of(layout.dtype) != 4) {
+    fail<Error>("{}: the lanes of {} do not fill a quad", function_.place, offset.to_string());
+  }
+  const std::string bits = block_.let("uvec4", encoded(active));
+  const std::string write = resources_.writer(tensor, Unit::word);
+  for (size_t lane = 0; lane < 4; ++lane) {
+    const std::string test = condition(masks.at(lane));
+    const std::string at = integer(offsets.at(lane), masks.at(lane));
+    block_.statement(fmt::format("if ({}) {}({}, {}[{}]);", test, write, at, bits, lane));
+  }
+}
+
+std::string Emitter::guarded(const Term& term, const Expr& mask) {
+  const Expr& test = term.exprs()[0];
+  const Term& chosen = term.args()[0];
+  const Term& other = term.args()[1];
+  const bool uniform = same_in_all_lanes(test) && (!has_data(test) || same_in_all_lanes(mask));
+  if (!uniform) {
+    const std::string tests = conditions(test, mask);
+    const std::string first = value(chosen, both(mask, test));
+    return fmt::format("choose({}, {}, {})", tests, first, value(other, both(mask, less(test, 1))));
+  }
+  const Expr first_lane = substitute(test, {0});
+  if (first_lane.constant()) return value(first_lane == 0 ? other : chosen, mask);
+  if (other.op() == Op::constant) {
+    const std::string inside = value(chosen, both(mask, first_lane));
+    if (chosen.op() == Op::load && is_zero(other)) return inside;
+    const std::string tests = conditions(first_lane, mask);
+    return fmt::format("choose({}, {}, {})", tests, inside, value(other));
+  }
+  // A branch, so that a concatenation reads only the one input that it needs.
+  const std::string branch = condition(first_lane, substitute(mask, {0}));
+  std::string result = block_.variable(value_type(term.type()), "");
+  for (const bool taken : {true, false}) {
+    block_.open(taken ? fmt::format("if ({})", branch) : "else");
+    block_.statement(fmt::format("{} = {};", result, value(taken ? chosen : other, mask)));
+    block_.close();
+  }
+  return result;
+}
+
+}  // namespace pumice::shader

@@ -1,0 +1,95 @@
+// Elementwise arithmetic, as calls into the GLSL library.
+#include <bit>
+#include <cmath>
+
+#include "ir/fail.hpp"
+#include "shader/emitter.hpp"
+
+namespace pumice::shader {
+namespace {
+
+std::string constant(const Term& term) {
+  const auto bits = static_cast<uint64_t>(term.integer());
+  switch (term.type()) {
+    case DType::boolean:
+      return bits != 0 ? "bvec4(true)" : "bvec4(false)";
+    case DType::int32:
+      return fmt::format("ivec4({:#x}u)", static_cast<uint32_t>(bits));
+    case DType::int64:
+      return fmt::format("long4(uvec4({:#x}u), ivec4({:#x}u))", bits & 0xffffffff, bits >> 32);
+    default: {
+      const auto single = static_cast<float>(term.real());
+      if (std::isnormal(single)) return fmt::format("vec4({:.8e})", single);
+      return fmt::format("vec4(uintBitsToFloat({:#x}u))", std::bit_cast<uint32_t>(single));
+    }
+  }
+}
+
+std::string converted(const std::string& value, const Term& term) {
+  const std::string wide = fmt::format("to_{}({})", name_of(term.type()), value);
+  if (term.target() == term.type()) return wide;
+  return fmt::format("narrow_{}({})", name_of(term.target()), wide);
+}
+
+}  // namespace
+
+const char* value_type(DType type) {
+  switch (compute_type(type)) {
+    case DType::boolean:
+      return "bvec4";
+    case DType::int32:
+      return "ivec4";
+    case DType::int64:
+      return "long4";
+    default:
+      return "vec4";
+  }
+}
+
+std::string Emitter::checked(const Term& term, const Expr& mask) {
+  std::string number = value(term.args()[0], mask);
+  const std::string active = conditions(mask);
+  const std::string low = integer(term.exprs()[0], mask);
+  const std::string high = integer(term.exprs()[1], mask);
+  const std::string fault = resources_.shared(term.slot() + 1);
+  block_.statement(fmt::format("if (any_outside(to_index({}), {}, {}, {})) atomicMax({}, {});",
+                               number, low, high, active, resources_.faults(), fault));
+  return number;
+}
+
+std::string Emitter::compute(const Term& term, const Expr& mask) {
+  switch (term.op()) {
+    case Op::constant:
+      return constant(term);
+    case Op::index:
+    case Op::host_real:
+      return index_value(term, mask);
+    case Op::load:
+      return load(term, mask);
+    case Op::result: {
+      const std::string& declared = function_.values.at(term.slot());
+      return declared.substr(declared.rfind(' ') + 1);
+    }
+    case Op::guard:
+      return guarded(term, mask);
+    case Op::check:
+      return checked(term, mask);
+    case Op::cast:
+      return converted(value(term.args()[0], mask), term);
+    default:
+      break;
+  }
+  std::string args;
+  for (const Term& arg : term.args()) args += (args.empty() ? "" : ", ") + value(arg, mask);
+  if (term.op() == Op::select) return fmt::format("choose({})", args);
+  if (term.op() == Op::bitcast) return fmt::format("reinterpret({})", args);
+  return fmt::format("op_{}({})", name_of(term.op()), args);
+}
+
+std::string Emitter::value(const Term& term, const Expr& mask) {
+  const std::string key = fmt::format("@{} {}", term.hash(), mask.hash());
+  if (const std::string* known = block_.recall(key)) return *known;
+  return block_.remember(key, block_.let(value_type(term.type()), compute(term, mask)));
+}
+
+}  // namespace pumice::shader

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <array>
+
+#include "ir/polynomial.hpp"
+#include "shader/block.hpp"
+#include "shader/resources.hpp"
+#include "shader/template.hpp"
+
+namespace pumice::shader {
+
+/// Writes the body of one declared function. Terms are computed four lanes at a time, with index
+/// variable 0 as the lane. Indices are simplified lane by lane, which shows where one wide access
+/// serves several lanes. A `mask` is the condition under which a lane may touch memory.
+class Emitter {
+ public:
+  Emitter(Resources& resources, const Declaration& function)
+      : resources_(resources), function_(function) {}
+
+  std::string value(const Term& term, const Expr& mask = 1);
+  /// Eight lanes as packed halves.
+  std::string halves(const Term& term);
+  /// Lanes must fill one quad, or be whole words of a buffer. In a quad, `active` may only turn
+  /// false after lane 0.
+  void store(TensorId tensor, const Expr& offset, const Term& term, const Expr& active);
+
+  const std::string& code() const { return block_.code(); }
+
+ private:
+  using Lanes = std::array<Expr, 4>;
+
+  // emit_index.cpp
+  std::string integer(const Expr& expr, const Expr& mask);
+  std::string atom(const Atom& atom, const Expr& mask);
+  std::string quotient(const std::string& dividend, const Expr& divisor);
+  std::string condition(const Expr& expr, const Expr& mask = 1);
+  std::string conditions(const Expr& expr, const Expr& mask = 1);
+  std::string index_value(const Term& term, const Expr& mask);
+
+  // emit_access.cpp
+  Expr offset_of(TensorId tensor, const Index& index) const;
+  std::string fetch(TensorId tensor, Unit unit, const Expr& position, const Expr& mask);
+  std::string element(TensorId tensor, const Expr& offset, const Expr& mask);
+  std::string load(const Term& term, const Expr& mask);
+  std::string guarded(const Term& term, const Expr& mask);
+
+  // emit_term.cpp
+  std::string compute(const Term& term, const Expr& mask);
+  std::string checked(const Term& term, const Expr& mask);
+
+  static Lanes lanes_of(const Expr& expr);
+  static bool same_in_all_lanes(const Expr& expr);
+
+  Resources& resources_;
+  const Declaration& function_;
+  Block block_;
+};
+
+/// The GLSL type of four lanes of a compute type.
+const char* value_type(DType type);
+
+}  // namespace pumice::shader

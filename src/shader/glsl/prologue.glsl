@@ -1,0 +1,28 @@
+// What every shader starts with. The generator defines GROUP_SIZE, SUBGROUP_SIZE (1 at the baseline
+// tier), TEXTURE_SIZE, NATIVE_HALF and EXACT_DIVISION.
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_samplerless_texture_functions : require
+#if NATIVE_HALF
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#endif
+#if SUBGROUP_SIZE > 1
+#extension GL_KHR_shader_subgroup_basic : require
+#extension GL_KHR_shader_subgroup_shuffle : require
+#endif
+
+layout(local_size_x = GROUP_SIZE) in;
+
+// Grids fold across axes to stay within the device's limits, and may then have groups to spare.
+int group_index() {
+  uvec3 id = gl_WorkGroupID;
+  return int(id.x + gl_NumWorkGroups.x * (id.y + gl_NumWorkGroups.y * id.z));
+}
+
+// Consecutive threads share a subgroup, which Vulkan does not promise of local indices.
+int thread_index() {
+#if SUBGROUP_SIZE > 1
+  return int(gl_SubgroupID * SUBGROUP_SIZE + gl_SubgroupInvocationID);
+#else
+  return int(gl_LocalInvocationIndex);
+#endif
+}

@@ -1,0 +1,180 @@
+#include "shader/resources.hpp"
+
+#include <algorithm>
+
+#include "ir/fail.hpp"
+
+namespace pumice::shader {
+namespace {
+
+// Literals up to this size spare parameters, at little cost in pipelines that cannot be shared.
+constexpr int64_t small_literal = 8;
+
+std::string literal(int64_t value) {
+  const auto low = static_cast<int32_t>(value);
+  return low == INT32_MIN ? "int(0x80000000u)" : fmt::format("{}", low);
+}
+
+const char* raw_type(DType dtype) {
+  const size_t size = size_of(dtype);
+  return size == 1 ? "uint" : size == 2 ? "uvec2" : size == 4 ? "uvec4" : "Raw8";
+}
+
+int64_t unit_bytes(Unit unit, DType dtype) {
+  return unit == Unit::word ? 4 : unit == Unit::octet ? 16 : 4 * int64_t(size_of(dtype));
+}
+
+}  // namespace
+
+int pieces_of(const TensorPlan& tensor, const Target& target, ShapeClass& shapes) {
+  const Expr bytes = round_up(tensor.bytes(), 32);
+  if (tensor.layout.storage == Storage::texture) return 1;
+  if (shapes.holds(less_equal(bytes, target.binding_bytes))) return 1;
+  int pieces = 2;
+  while (pieces < 1024 && !shapes.holds(less_equal(bytes, pieces * target.piece_bytes()))) ++pieces;
+  return pieces;
+}
+
+const char* unit_type(Unit unit, DType dtype) {
+  return unit == Unit::word ? "uint" : unit == Unit::octet ? "uvec4" : raw_type(dtype);
+}
+
+std::string Resources::parameter(const Expr& value) {
+  if (value.constant() && value.offset() >= -small_literal && value.offset() <= small_literal) {
+    return literal(value.offset());
+  }
+  return shared(value);
+}
+
+std::string Resources::shared(const Expr& value) {
+  const auto known = parameters_.find(value.hash());
+  if (known != parameters_.end()) return known->second;
+  return parameters_[value.hash()] = named(fmt::format("p{}", parameters_.size()), value);
+}
+
+std::string Resources::named(const std::string& name, const Expr& value) {
+  if (!value.constant()) {
+    uniforms_.push_back(value);
+    uniform_members_ += fmt::format("  int {};\n", name);
+    return "uniforms." + name;
+  }
+  if (std::ssize(push_constants_) * 4 >= environment_.target.push_constant_bytes) {
+    return literal(value.offset());
+  }
+  push_constants_.push_back(static_cast<int32_t>(value.offset()));
+  push_members_ += fmt::format("  int {};\n", name);
+  return "push." + name;
+}
+
+Resources::Bound Resources::bind(TensorId id, bool written) {
+  if (const auto known = bound_.find({id, written}); known != bound_.end()) return known->second;
+  const Bound bound{static_cast<int>(bindings_.size()),
+                    pieces_of(tensor(id), environment_.target, environment_.shapes)};
+  const auto image = written ? Binding::Kind::storage_image : Binding::Kind::sampled_image;
+  const auto kind = tensor(id).layout.storage == Storage::texture ? image : Binding::Kind::buffer;
+  for (int piece = 0; piece < bound.pieces; ++piece) {
+    bindings_.push_back({kind, id, written, bound.pieces == 1 ? -1 : piece});
+  }
+  return bound_[{id, written}] = bound;
+}
+
+std::string Resources::declare_array(int binding, const std::string& element,
+                                     const char* qualifiers) {
+  const std::string name = fmt::format("buffer{}_{}", binding, element);
+  if (declared_.insert(name).second) {
+    declarations_ +=
+        fmt::format("layout(binding = {0}, std430) {1}buffer Block_{2} {{ {3} data[]; }} {2};\n",
+                    binding, qualifiers, name, element);
+  }
+  return name + ".data";
+}
+
+std::string Resources::buffer_access(Bound bound, DType dtype, Unit unit, bool written) {
+  const int64_t per_piece = environment_.target.piece_bytes() / unit_bytes(unit, dtype);
+  std::string code;
+  for (int piece = 0; piece < bound.pieces; ++piece) {
+    const std::string data = declare_array(bound.first + piece, unit_type(unit, dtype),
+                                           written ? "restrict writeonly " : "readonly ");
+    const std::string place = piece == 0 ? fmt::format("{}[uint(at)]", data)
+                                         : fmt::format("{}[uint(at) - {}u]", data, piece * per_piece);
+    if (piece + 1 < bound.pieces) code += fmt::format("if (uint(at) < {}u) ", (piece + 1) * per_piece);
+    code += written ? fmt::format("{} = bits; ", place) : fmt::format("return {}; ", place);
+    if (written && piece + 1 < bound.pieces) code += "else ";
+  }
+  return code;
+}
+
+std::string Resources::texture_access(int binding, DType dtype, bool written) {
+  const int bytes = texel_bytes(dtype);
+  const bool two_texels = size_of(dtype) == 8;
+  if (!written) {
+    declarations_ += fmt::format("layout(binding = {0}) uniform utexture2D image{0};\n", binding);
+    auto fetch = [&](const char* at) {
+      return fmt::format("texelFetch(image{}, texel_at({}), 0)", binding, at);
+    };
+    if (two_texels) return fmt::format("return Raw8({}, {}); ", fetch("2 * at"), fetch("2 * at + 1"));
+    return fmt::format("return {}({}); ", raw_type(dtype), fetch("at"));
+  }
+  const char* format = bytes == 4 ? "r32ui" : bytes == 8 ? "rg32ui" : "rgba32ui";
+  declarations_ += fmt::format(
+      "layout(binding = {0}, {1}) uniform restrict writeonly uimage2D image{0};\n", binding, format);
+  auto store = [&](const char* at, const char* bits) {
+    return fmt::format("imageStore(image{}, texel_at({}), {}); ", binding, at, bits);
+  };
+  if (two_texels) return store("2 * at", "bits.xy") + store("2 * at + 1", "bits.zw");
+  return store("at", bytes == 8 ? "uvec4(bits, 0, 0)" : "uvec4(bits)");
+}
+
+std::string Resources::accessor(TensorId id, Unit unit, bool written) {
+  const Bound bound = bind(id, written);
+  const Layout& layout = tensor(id).layout;
+  const char* unit_name = unit == Unit::word ? "word" : unit == Unit::quad ? "quad" : "octet";
+  const std::string name = fmt::format("{}{}_{}", written ? "put" : "get", bound.first, unit_name);
+  if (!declared_.insert(name).second) return name;
+  const std::string code = layout.storage == Storage::texture
+                               ? texture_access(bound.first, layout.dtype, written)
+                               : buffer_access(bound, layout.dtype, unit, written);
+  const char* type = unit_type(unit, layout.dtype);
+  declarations_ += written ? fmt::format("void {}(int at, {} bits) {{ {}}}\n", name, type, code)
+                           : fmt::format("{} {}(int at) {{ {}}}\n", type, name, code);
+  return name;
+}
+
+std::string Resources::reader(TensorId id, Unit unit) { return accessor(id, unit, false); }
+
+std::string Resources::writer(TensorId id, Unit unit) { return accessor(id, unit, true); }
+
+std::string Resources::array(TensorId id, const std::string& element, bool written) {
+  const Bound bound = bind(id, written);
+  if (bound.pieces > 1) {
+    fail<UnsupportedError>("a tensor of shape {} is too large for this operator on this device",
+                           to_string(tensor(id).shape));
+  }
+  return declare_array(bound.first, element, written ? "coherent " : "readonly ");
+}
+
+std::string Resources::faults() {
+  auto binding = std::ranges::find(bindings_, Binding::Kind::faults, &Binding::kind);
+  if (binding == bindings_.end()) {
+    binding = bindings_.insert(binding, {.kind = Binding::Kind::faults, .written = true});
+  }
+  return declare_array(static_cast<int>(binding - bindings_.begin()), "int", "") + "[0]";
+}
+
+std::string Resources::finish(Shader& shader) {
+  std::string blocks;
+  if (!push_constants_.empty()) {
+    blocks += fmt::format("layout(push_constant) uniform Push {{\n{}}} push;\n", push_members_);
+  }
+  if (!uniforms_.empty()) {
+    blocks += fmt::format("layout(binding = {}, std140) uniform Uniforms {{\n{}}} uniforms;\n",
+                          bindings_.size(), uniform_members_);
+    bindings_.push_back({.kind = Binding::Kind::uniforms});
+  }
+  shader.bindings = std::move(bindings_);
+  shader.push_constants = std::move(push_constants_);
+  shader.uniforms = std::move(uniforms_);
+  return blocks + declarations_;
+}
+
+}  // namespace pumice::shader

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+
+#include "ir/program.hpp"
+
+namespace pumice::shader {
+
+/// The tensors that a shader may bind, and the device and sizes that it is for.
+struct Environment {
+  const Target& target;
+  const std::vector<TensorPlan>& tensors;
+  ShapeClass& shapes;
+};
+
+/// The unit in which an accessor reaches a tensor.
+enum class Unit {
+  /// 32 bits, of a buffer.
+  word,
+  quad,
+  /// Eight halves, of a buffer.
+  octet,
+};
+
+/// One shader's parameters and bindings. Asking for one declares it in GLSL and enters it in the
+/// host's layout at once, so the two cannot disagree.
+class Resources {
+ public:
+  explicit Resources(const Environment& environment) : environment_(environment) {}
+
+  const Environment& environment() const { return environment_; }
+  const TensorPlan& tensor(TensorId id) const { return environment_.tensors[id]; }
+
+  /// GLSL for a host-known int. A static one is a push constant, or a literal when it is small or
+  /// there is no room. A dynamic one is a uniform.
+  std::string parameter(const Expr& value);
+  /// The same, but never a literal merely for being small.
+  std::string shared(const Expr& value);
+  /// As `shared`, under a name of its own.
+  std::string named(const std::string& name, const Expr& value);
+
+  /// The name of a function from a position, in `unit`s, to the raw bits there.
+  std::string reader(TensorId id, Unit unit);
+  /// The name of a function that takes a position and the raw bits to put there.
+  std::string writer(TensorId id, Unit unit);
+  /// Binds a whole buffer as an array of `element`, and returns GLSL for that array.
+  std::string array(TensorId id, const std::string& element, bool written);
+  /// GLSL for the int that failed checks raise.
+  std::string faults();
+
+  /// Moves the layout into `shader`, and returns the GLSL that declares it.
+  std::string finish(Shader& shader);
+
+ private:
+  struct Bound {
+    int first = 0;
+    int pieces = 1;
+  };
+
+  Bound bind(TensorId id, bool written);
+  std::string accessor(TensorId id, Unit unit, bool written);
+  std::string declare_array(int binding, const std::string& element, const char* qualifiers);
+  std::string buffer_access(Bound bound, DType dtype, Unit unit, bool written);
+  std::string texture_access(int binding, DType dtype, bool written);
+
+  Environment environment_;
+  std::vector<Binding> bindings_;
+  std::map<std::pair<TensorId, bool>, Bound> bound_;
+  std::set<std::string> declared_;
+  std::string declarations_;
+
+  std::map<uint64_t, std::string> parameters_;
+  std::vector<int32_t> push_constants_;
+  std::vector<Expr> uniforms_;
+  std::string push_members_;
+  std::string uniform_members_;
+};
+
+/// How many bindings the tensor takes.
+int pieces_of(const TensorPlan& tensor, const Target& target, ShapeClass& shapes);
+
+/// The GLSL type that holds the bits of one unit.
+const char* unit_type(Unit unit, DType dtype);
+
+}  // namespace pumice::shader
