@@ -5,18 +5,6 @@
 #include "ir/polynomial.hpp"
 
 namespace pumice {
-namespace {
-
-bool has_symbols(const Expr& expr) {
-  for (const Monomial& monomial : expr.monomials()) {
-    for (const auto& atom : monomial.factors) {
-      if (atom->on_host() || std::ranges::any_of(atom->args, has_symbols)) return true;
-    }
-  }
-  return false;
-}
-
-}  // namespace
 
 std::vector<Term> Node::terms() const {
   if (kind == Kind::input || kind == Kind::weight) return {};

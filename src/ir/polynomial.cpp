@@ -227,6 +227,15 @@ bool has_data(const Expr& expr) {
   });
 }
 
+bool has_symbols(const Expr& expr) {
+  for (const Monomial& monomial : expr.monomials()) {
+    for (const auto& atom : monomial.factors) {
+      if (atom->on_host() || std::ranges::any_of(atom->args, has_symbols)) return true;
+    }
+  }
+  return false;
+}
+
 int64_t weight(const Expr& expr) {
   int64_t total = 0;
   for (const Monomial& monomial : expr.monomials()) {

@@ -54,6 +54,7 @@ const Atom* as_atom(const Expr& expr);
 /// A total order that looks at structure before numbers, so like layers get like shaders.
 int compare(const Expr& a, const Expr& b);
 bool has_data(const Expr& expr);
+bool has_symbols(const Expr& expr);
 /// The size of the expression as a tree.
 int64_t weight(const Expr& expr);
 /// The greatest common divisor of the monomials' coefficients.

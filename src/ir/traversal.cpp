@@ -44,13 +44,9 @@ class Rewriter {
     std::vector<Expr> exprs;
     for (const Term& arg : term.args()) args.push_back((*this)(arg));
     for (const Expr& expr : term.exprs()) exprs.push_back((*this)(expr));
-    const bool same_kind = args == term.args() && exprs == term.exprs();
     Term rebuilt = term.with(std::move(args), std::move(exprs));
     // Simplification may leave an operand in the term's place, and that has had its turn.
-    if (change_ != nullptr && (same_kind || !changed_.contains(rebuilt.hash()))) {
-      rebuilt = (*change_)(rebuilt);
-      changed_.insert(rebuilt.hash());
-    }
+    if (change_ != nullptr && rebuilt.op() == term.op()) rebuilt = (*change_)(rebuilt);
     return terms_.emplace(term.hash(), rebuilt).first->second;
   }
 
@@ -70,7 +66,6 @@ class Rewriter {
   std::span<const Expr> index_;
   std::unordered_map<uint64_t, Term> terms_;
   std::unordered_map<uint64_t, Expr> exprs_;
-  std::unordered_set<uint64_t> changed_;
 };
 
 }  // namespace

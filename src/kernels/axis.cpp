@@ -53,7 +53,8 @@ Quad::Quad(const TensorPlan& tensor)
     : count(tensor.layout.quads(tensor.shape)),
       offset(4 * shader::argument(0, count) + shader::lane()),
       index(tensor.shape.size()),
-      active(Axis::of(tensor.layout.order, tensor.shape, tensor.layout.padded).place(offset, index)) {}
+      active(
+          Axis::of(tensor.layout.order, tensor.shape, tensor.layout.padded).place(offset, index)) {}
 
 Term masked(const Term& term, const Index& index, const Expr& active, const Term& otherwise) {
   return guard(active, substitute(term, index), otherwise);

@@ -21,7 +21,8 @@ void check_bindings(const std::string& name, const Shader& shader, const Target&
 Expr bytes_bound(const Shader& shader, const Program& program) {
   Expr bytes = 0;
   for (const Binding& binding : shader.bindings) {
-    if (binding.tensor >= 0 && binding.piece <= 0) bytes = bytes + program.tensors[binding.tensor].bytes();
+    if (binding.tensor >= 0 && binding.piece <= 0)
+      bytes = bytes + program.tensors[binding.tensor].bytes();
   }
   return bytes;
 }

@@ -8,9 +8,7 @@
 namespace pumice::kernels {
 namespace {
 
-DType bits_type(DType stored) {
-  return size_of(stored) == 8 ? DType::int64 : DType::int32;
-}
+DType bits_type(DType stored) { return size_of(stored) == 8 ? DType::int64 : DType::int32; }
 
 Term constant_bits(const Term& value, DType stored) {
   const auto single = static_cast<float>(value.real());
@@ -28,7 +26,8 @@ Term constant_bits(const Term& value, DType stored) {
   }
 }
 
-// The same movement on raw bits, if no conversion is involved. It keeps NaN payloads and subnormals.
+// The same movement on raw bits, if no conversion is involved. It keeps NaN payloads and
+// subnormals.
 std::optional<Term> as_bits(const Context& context, const Term& term, DType stored) {
   if (term.op() == Op::constant) return constant_bits(term, stored);
   if (term.op() == Op::load && context.tensor(term.node()).layout.dtype == stored) {
@@ -59,9 +58,8 @@ std::optional<Crossing> find_crossing(const Context& context, const Term& body,
                           Axis::of({unit + 1, order.end()}, out.shape, out.layout.padded)};
   // With few lines on either side, the cache holds them all and a plain map is as fast.
   auto wide = [&](const Expr& extent) { return context.estimate(extent) >= 16; };
-  const bool apart = std::ranges::all_of(crossing.y.dims, [&](int dim) {
-    return out.shape[dim] == 1 || strides[dim] >= 8;
-  });
+  const bool apart = std::ranges::all_of(
+      crossing.y.dims, [&](int dim) { return out.shape[dim] == 1 || strides[dim] >= 8; });
   const bool by_word = out.layout.storage == Storage::buffer && size_of(out.layout.dtype) == 4;
   const bool storable = by_word || crossing.y.extent() % 4 == 0;
   const bool worthwhile = apart && wide(crossing.x.extent()) && wide(crossing.y.extent());

@@ -39,7 +39,9 @@ struct Tile {
   int rows() const { return tiling.subgroups_m * tiling.block_m * matrix.m; }
   int columns() const { return tiling.subgroups_n * tiling.block_n * matrix.n; }
   int depth() const { return tiling.steps * matrix.k; }
-  int threads() const { return tiling.subgroups_m * tiling.subgroups_n * tiling.slices * subgroup_size; }
+  int threads() const {
+    return tiling.subgroups_m * tiling.subgroups_n * tiling.slices * subgroup_size;
+  }
   int shared_bytes() const {
     const int strips = tiling.slices * tiling.subgroups_m * matrix.m * (columns() / 4 + 1);
     return 16 * std::max(2 * (rows() + columns()) * (depth() / 8 + 1), strips);
@@ -60,7 +62,8 @@ double cost(const Tile& tile, const ProductSize& size, const Target& target) {
   const double waiting = 600.0 / tile.tiling.ahead;
   const double busy = std::max(moving, multiplying);
   const double finishing = tile.rows() * tile.columns() * tile.tiling.slices / 16.0;
-  return tiles(size.depth, tile.depth()) * std::max(per_unit * busy, waiting * std::ceil(per_unit / 3)) +
+  return tiles(size.depth, tile.depth()) *
+             std::max(per_unit * busy, waiting * std::ceil(per_unit / 3)) +
          per_unit * finishing;
 }
 
@@ -68,12 +71,15 @@ std::optional<Tile> choose_tile(const ProductSize& size, const Target& target) {
   const auto matrix = best_matrix_shape(target);
   if (!matrix) return std::nullopt;
   if (auto o = forced("PM")) {
-    return Tile{{(*o)[0], (*o)[1], (*o)[2], (*o)[3], (*o)[4], (*o)[5], (*o)[6]}, *matrix, target.subgroup_size};
+    return Tile{{(*o)[0], (*o)[1], (*o)[2], (*o)[3], (*o)[4], (*o)[5], (*o)[6]},
+                *matrix,
+                target.subgroup_size};
   }
   std::optional<Tile> best;
   for (const Tiling& tiling : tilings) {
     const Tile tile{tiling, *matrix, target.subgroup_size};
-    if (tile.fits(target) && (!best || cost(tile, size, target) < cost(*best, size, target))) best = tile;
+    if (tile.fits(target) && (!best || cost(tile, size, target) < cost(*best, size, target)))
+      best = tile;
   }
   return best;
 }

@@ -28,7 +28,8 @@ std::optional<Product> Product::of(const Context& context, const Node& node, Ten
   const std::vector<int> order = context.tensor(out).layout.order;
   Term left = node.operands[0];
   Term right = node.operands[1];
-  if (order.empty() || (depends_on(left, order.back()) && depends_on(right, order.back()))) return {};
+  if (order.empty() || (depends_on(left, order.back()) && depends_on(right, order.back())))
+    return {};
   if (depends_on(left, order.back())) std::swap(left, right);
 
   std::vector<int> batch;
@@ -68,7 +69,8 @@ void Product::define(const Context& context, Builder& shader, int width, int dep
   batch.place(argument(0, batch.extent()), index);
   rows.place(argument(1, rows.extent()), index);
   const Expr active = columns.place(4 * argument(2, columns.extent() / 4) + lane(), index);
-  shader.write("store", out, offset_in(context.tensor(out), index), masked(node.body, index, active));
+  shader.write("store", out, offset_in(context.tensor(out), index),
+               masked(node.body, index, active));
 }
 
 Expr Product::define_grid(Builder& shader, int tile_rows, int tile_columns) const {
@@ -80,7 +82,9 @@ Expr Product::define_grid(Builder& shader, int tile_rows, int tile_columns) cons
     return guard(equal(lane(), which), Term::index(value), otherwise);
   };
   shader.param("tile_count", numel(grid));
-  shader.read("tile_of", in_lane(0, tile[0], in_lane(1, tile[1] * tile_rows, Term::index(tile[2] * tile_columns))));
+  shader.read(
+      "tile_of",
+      in_lane(0, tile[0], in_lane(1, tile[1] * tile_rows, Term::index(tile[2] * tile_columns))));
   return numel(grid);
 }
 
@@ -99,10 +103,9 @@ void add_matmul(const Context& context, const Node& node, TensorId out) {
     add_in_parts(context, node, out, most_depth / 8);
     return;
   }
-  const ProductSize size{context.estimate(product->batch.extent()),
-                         class_size(context, product->rows.extent()),
-                         class_size(context, product->columns.extent()),
-                         context.estimate(product->depth.extent())};
+  const ProductSize size{
+      context.estimate(product->batch.extent()), class_size(context, product->rows.extent()),
+      class_size(context, product->columns.extent()), context.estimate(product->depth.extent())};
   if (size.rows == 1) {
     add_vector_product(context, *product, size);
   } else if (!node.half_operands || !add_matrix_product(context, *product, size)) {

@@ -34,7 +34,9 @@ Shares share_out(const Context& context, int64_t quads, int64_t length, bool con
 const char* kernel_name(const Node& node) {
   if (node.kind == Kind::matmul) return "matmul";
   const uint64_t inner = ~uint64_t{0} << node.shape.size();
-  auto slides = [&](const Expr& at) { return (at.indices() & inner) != 0 && (at.indices() & ~inner) != 0; };
+  auto slides = [&](const Expr& at) {
+    return (at.indices() & inner) != 0 && (at.indices() & ~inner) != 0;
+  };
   const std::vector<Term> loads = loads_of(node.operands[0]);
   const bool windowed = std::ranges::any_of(
       loads, [&](const Term& load) { return std::ranges::any_of(load.exprs(), slides); });
@@ -44,7 +46,8 @@ const char* kernel_name(const Node& node) {
 }  // namespace
 
 void add_reduce(const Context& context, const Node& node, TensorId out) {
-  const Term operand = node.kind == Kind::matmul ? node.operands[0] * node.operands[1] : node.operands[0];
+  const Term operand =
+      node.kind == Kind::matmul ? node.operands[0] * node.operands[1] : node.operands[0];
   const Shape domain = domain_of(node);
   const std::vector<double> strides = context.strides(operand, domain.size());
   std::vector<int> inner = sequence(node.shape.size(), domain.size());
@@ -58,7 +61,8 @@ void add_reduce(const Context& context, const Node& node, TensorId out) {
   const int64_t typical = std::max<int64_t>(context.estimate(length), length.constant() ? 0 : 256);
   const bool packed_is_unit = !node.shape.empty() && strides[tensor.layout.order.back()] == 1;
   const bool contiguous = !inner.empty() && strides[inner.back()] == 1 && !packed_is_unit;
-  const bool unrolled = length.constant() && typical <= most_unrolled && (typical <= 25 || quads >= 4096);
+  const bool unrolled =
+      length.constant() && typical <= most_unrolled && (typical <= 25 || quads >= 4096);
   const Shares shares = unrolled ? Shares{} : share_out(context, quads, typical, contiguous);
 
   const int64_t groups = (quads * shares.split + context.group_size() - 1) / context.group_size();
@@ -83,7 +87,8 @@ void add_reduce(const Context& context, const Node& node, TensorId out) {
   shader.param("step_count", length);
   shader.read("element", masked(operand, index, quad.active));
   shader.read("identity", identity);
-  shader.read("combine", cast(apply(node.fold, {Term::result(type, 0), Term::result(type, 1)}), type));
+  shader.read("combine",
+              cast(apply(node.fold, {Term::result(type, 0), Term::result(type, 1)}), type));
   shader.write("store", out, quad.offset, masked(node.body, quad.index, quad.active));
   const int64_t operations = operand.op() == Op::mul ? 2 : 1;
   context.add(kernel_name(node), shader.finish(context.group_size()),
@@ -109,7 +114,8 @@ void add_in_parts(const Context& context, const Node& node, TensorId out, int64_
   Index index = variables(node.shape);
   index.resize(domain.size());
   const Expr part = Expr::index(static_cast<int>(rank), parts);
-  const Expr active = run.place(part * chunk + Expr::index(static_cast<int>(rank) + 1, chunk), index);
+  const Expr active =
+      run.place(part * chunk + Expr::index(static_cast<int>(rank) + 1, chunk), index);
   for (Term& operand : first.operands) {
     operand = masked(operand, index, active, identity_of(node.fold, type));
   }

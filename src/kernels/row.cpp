@@ -26,7 +26,8 @@ void add_row(const Context& context, const Node& node, TensorId out) {
   const TensorPlan tensor = context.tensor(out);
   std::vector<int> along;
   std::vector<int> across;
-  for (int dim : tensor.layout.order) (std::ranges::count(node.axes, dim) > 0 ? along : across).push_back(dim);
+  for (int dim : tensor.layout.order)
+    (std::ranges::count(node.axes, dim) > 0 ? along : across).push_back(dim);
   const Axis line = Axis::of(along, node.shape, true);
   const Axis rows = Axis::of(across, node.shape);
   const Expr quads = ceil_div(line.extent(), 4);
@@ -50,7 +51,8 @@ void add_row(const Context& context, const Node& node, TensorId out) {
   shader.read("load", masked(node.operands[0], index, present));
   const Expr active = line.place(4 * argument(1, quads) + lane(), index);
   shader.write("store", out, offset_in(tensor, index), masked(node.body, index, active));
-  shader.read("counts", Term::index(line.place(4 * argument(0, reach) + lane(), index), DType::boolean));
+  shader.read("counts",
+              Term::index(line.place(4 * argument(0, reach) + lane(), index), DType::boolean));
   shader.read("reciprocal_length", Term::host_real(Real::of(1.0) / Real::of(numel(line.sizes))));
   shader.read("epsilon", node.epsilon);
 

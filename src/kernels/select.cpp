@@ -21,11 +21,13 @@ void add_nodes(const Graph& graph, Context context, bool constants) {
 }
 
 std::string label(const Graph& graph, const Node& node) {
-  const std::string name = node.sources.empty() ? "a copy" : graph.sources[node.sources.back()].name;
+  const std::string name =
+      node.sources.empty() ? "a copy" : graph.sources[node.sources.back()].name;
   return fmt::format("{} {}", name, to_string(node.shape));
 }
 
-// Moves what no texture can hold to a buffer, and notes each tensor that is not as it was asked for.
+// Moves what no texture can hold to a buffer, and notes each tensor that is not as it was asked
+// for.
 void apply_limits(const Graph& graph, const Options& options, const Context& context) {
   std::vector<bool> is_port(graph.nodes.size());
   for (const Endpoint& input : graph.inputs) is_port[input.node] = true;
@@ -39,7 +41,8 @@ void apply_limits(const Graph& graph, const Options& options, const Context& con
       context.program.fallbacks.push_back(label(graph, node) + ": " + why);
     };
     const Expr texels = layout.bytes(node.shape) / texel_bytes(layout.dtype);
-    if (layout.storage == Storage::texture && !context.shapes.holds(less_equal(texels, side * side))) {
+    if (layout.storage == Storage::texture &&
+        !context.shapes.holds(less_equal(texels, side * side))) {
       layout.storage = Storage::buffer;
       note(fmt::format("in a buffer, as no texture of {0} by {0} holds it", side));
     } else if (options.storage == Storage::texture && layout.storage != Storage::texture) {

@@ -48,14 +48,16 @@ double cost(const Tiling& tiling, const ProductSize& size, const Target& target)
   const double reads_per_product = 1.0 / tiling.block_m + 0.25 / tiling.block_n;
   const double busy = products / 128 * (1 + 2.5 * reads_per_product);
   const double waiting = 500;
-  return tiles(size.depth, tiling.depth) * std::max(per_unit * busy, busy + waiting * std::ceil(per_unit / 3));
+  return tiles(size.depth, tiling.depth) *
+         std::max(per_unit * busy, busy + waiting * std::ceil(per_unit / 3));
 }
 
 Tiling choose_tiling(const ProductSize& size, const Target& target) {
   if (target.software) return cpu_tiling;
   if (auto o = forced("PT")) return {(*o)[0], (*o)[1], (*o)[2], (*o)[3], (*o)[4], (*o)[5]};
   return *std::ranges::min_element(gpu_tilings, {}, [&](const Tiling& tiling) {
-    const bool fits = tiling.threads() <= target.max_invocations && tiling.shared_bytes() <= target.shared_bytes;
+    const bool fits =
+        tiling.threads() <= target.max_invocations && tiling.shared_bytes() <= target.shared_bytes;
     return fits ? cost(tiling, size, target) : INFINITY;
   });
 }

@@ -9,7 +9,9 @@
 namespace pumice::kernels {
 
 /// How many tiles cover `extent`.
-inline double tiles(int64_t extent, int tile) { return static_cast<double>((extent + tile - 1) / tile); }
+inline double tiles(int64_t extent, int tile) {
+  return static_cast<double>((extent + tile - 1) / tile);
+}
 
 /// The numbers in an environment variable, by which a benchmark tries tilings.
 inline std::optional<std::vector<int>> forced(const char* name) {

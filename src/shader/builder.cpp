@@ -14,7 +14,8 @@ using Kind = Declaration::Kind;
 std::string library_for(const std::string& code) {
   auto mentions = [&](const char* word) { return code.find(word) != std::string::npos; };
   std::string library = find_template("quads").body;
-  if (mentions("op_")) library += find_template("arithmetic").body + find_template("functions").body;
+  if (mentions("op_"))
+    library += find_template("arithmetic").body + find_template("functions").body;
   if (mentions("long4") || mentions("Raw8") || mentions("int64")) {
     library += find_template("int64").body;
   }
@@ -100,8 +101,8 @@ Shader Builder::finish(int group_size) {
                            resources + functions_ + aliases_ + template_.body;
   const Template& prologue = find_template("prologue");
   shader.source = "#version 450\n#extension GL_GOOGLE_cpp_style_line_directive : require\n" +
-                  prologue.extensions + template_.extensions + settings + constants_ + prologue.body +
-                  library_for(constants_ + code) + code;
+                  prologue.extensions + template_.extensions + settings + constants_ +
+                  prologue.body + library_for(constants_ + code) + code;
   return shader;
 }
 

@@ -58,7 +58,8 @@ std::string Emitter::element(TensorId tensor, const Expr& offset, const Expr& ma
   // A quad of bytes is one word, and a word of two halves is the least that can be read.
   const bool by_word = layout.storage == Storage::buffer && size == 2;
   const int64_t per_unit = by_word ? 2 : 4;
-  const std::string bits = fetch(tensor, by_word ? Unit::word : Unit::quad, offset / per_unit, mask);
+  const std::string bits =
+      fetch(tensor, by_word ? Unit::word : Unit::quad, offset / per_unit, mask);
   return fmt::format("pick{}({}, {})", size, bits, integer(offset % per_unit, mask));
 }
 
@@ -90,10 +91,11 @@ std::string Emitter::load(const Term& term, const Expr& mask) {
       const Expr& at = offsets.at(lane);
       const auto place = (at % 4).constant();
       auto neighbour = [&](const Expr& other) { return other != at && other / 4 == at / 4; };
-      parts.at(lane) = place && std::ranges::any_of(offsets, neighbour)
-                           ? fmt::format("pick{}({}, {})", size_of(stored),
-                                         fetch(tensor, Unit::quad, at / 4, shared_mask(lane, 4)), *place)
-                           : element(tensor, at, shared_mask(lane, 1));
+      parts.at(lane) =
+          place && std::ranges::any_of(offsets, neighbour)
+              ? fmt::format("pick{}({}, {})", size_of(stored),
+                            fetch(tensor, Unit::quad, at / 4, shared_mask(lane, 4)), *place)
+              : element(tensor, at, shared_mask(lane, 1));
     }
     bits = fmt::format("gather{}({})", size_of(stored), fmt::join(parts, ", "));
   }

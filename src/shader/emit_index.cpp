@@ -123,7 +123,8 @@ std::string Emitter::conditions(const Expr& expr, const Expr& mask) {
   const Lanes lanes = lanes_of(expr);
   const Lanes masks = lanes_of(mask);
   std::array<std::string, 4> tests;
-  for (size_t lane = 0; lane < 4; ++lane) tests.at(lane) = condition(lanes.at(lane), masks.at(lane));
+  for (size_t lane = 0; lane < 4; ++lane)
+    tests.at(lane) = condition(lanes.at(lane), masks.at(lane));
   return block_.let("bvec4", fmt::format("bvec4({})", fmt::join(tests, ", ")));
 }
 

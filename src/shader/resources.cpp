@@ -95,9 +95,11 @@ std::string Resources::buffer_access(Bound bound, DType dtype, Unit unit, bool w
   for (int piece = 0; piece < bound.pieces; ++piece) {
     const std::string data = declare_array(bound.first + piece, unit_type(unit, dtype),
                                            written ? "restrict writeonly " : "readonly ");
-    const std::string place = piece == 0 ? fmt::format("{}[uint(at)]", data)
-                                         : fmt::format("{}[uint(at) - {}u]", data, piece * per_piece);
-    if (piece + 1 < bound.pieces) code += fmt::format("if (uint(at) < {}u) ", (piece + 1) * per_piece);
+    const std::string place = piece == 0
+                                  ? fmt::format("{}[uint(at)]", data)
+                                  : fmt::format("{}[uint(at) - {}u]", data, piece * per_piece);
+    if (piece + 1 < bound.pieces)
+      code += fmt::format("if (uint(at) < {}u) ", (piece + 1) * per_piece);
     code += written ? fmt::format("{} = bits; ", place) : fmt::format("return {}; ", place);
     if (written && piece + 1 < bound.pieces) code += "else ";
   }
@@ -112,12 +114,14 @@ std::string Resources::texture_access(int binding, DType dtype, bool written) {
     auto fetch = [&](const char* at) {
       return fmt::format("texelFetch(image{}, texel_at({}), 0)", binding, at);
     };
-    if (two_texels) return fmt::format("return Raw8({}, {}); ", fetch("2 * at"), fetch("2 * at + 1"));
+    if (two_texels)
+      return fmt::format("return Raw8({}, {}); ", fetch("2 * at"), fetch("2 * at + 1"));
     return fmt::format("return {}({}); ", raw_type(dtype), fetch("at"));
   }
   const char* format = bytes == 4 ? "r32ui" : bytes == 8 ? "rg32ui" : "rgba32ui";
-  declarations_ += fmt::format(
-      "layout(binding = {0}, {1}) uniform restrict writeonly uimage2D image{0};\n", binding, format);
+  declarations_ +=
+      fmt::format("layout(binding = {0}, {1}) uniform restrict writeonly uimage2D image{0};\n",
+                  binding, format);
   auto store = [&](const char* at, const char* bits) {
     return fmt::format("imageStore(image{}, texel_at({}), {}); ", binding, at, bits);
   };

@@ -74,7 +74,9 @@ void parse_declaration(Template& result, std::string_view keyword, std::string_v
 }
 
 void parse_file(Template& result, std::string_view file_name, std::string_view text) {
-  auto resume_at = [&](int line) { result.body += fmt::format("#line {} \"{}\"\n", line, file_name); };
+  auto resume_at = [&](int line) {
+    result.body += fmt::format("#line {} \"{}\"\n", line, file_name);
+  };
   resume_at(1);
   int conditions = 0;
   for (int number = 1; !text.empty(); ++number) {

@@ -1,0 +1,88 @@
+#include <algorithm>
+#include <bit>
+#include <unordered_map>
+#include <utility>
+
+#include "ir/hash.hpp"
+#include "passes/passes.hpp"
+
+namespace pumice::passes {
+namespace {
+
+uint64_t fingerprint(const Node& node) {
+  uint64_t hash = 0;
+  auto mix = [&](auto value) { hash = hash_combine(hash, static_cast<uint64_t>(value)); };
+  mix(node.kind);
+  mix(node.dtype);
+  mix(node.fold);
+  mix(node.norm);
+  mix(std::bit_cast<uint64_t>(node.epsilon));
+  mix(node.shape.size());
+  for (const Expr& size : node.shape) mix(size.hash());
+  for (const Expr& size : node.inner) mix(size.hash());
+  for (const Term& term : node.terms()) mix(term.hash());
+  for (int axis : node.axes) mix(axis);
+  mix(node.layout.storage);
+  mix(node.layout.dtype);
+  mix(node.layout.padded);
+  for (int dim : node.layout.order) mix(dim);
+  return hash;
+}
+
+Term renumber(const Term& term, const std::vector<NodeId>& renamed) {
+  return rewrite(term, [&](const Term& part) {
+    if (part.op() != Op::load) return part;
+    return Term::load(renamed[part.node()], part.target(), part.exprs());
+  });
+}
+
+// Depth first, without recursion, as a model may be tens of thousands of nodes deep.
+std::vector<NodeId> dependency_order(const Graph& graph) {
+  std::vector<std::pair<NodeId, bool>> stack;
+  auto push_all = [&](std::vector<NodeId> ids) {
+    std::ranges::sort(ids, std::greater{});
+    for (NodeId id : ids) stack.emplace_back(id, false);
+  };
+  std::vector<NodeId> roots;
+  for (const Endpoint& input : graph.inputs) roots.push_back(input.node);
+  for (const Endpoint& output : graph.outputs) roots.push_back(output.node);
+  push_all(roots);
+
+  std::vector<NodeId> order;
+  std::vector<bool> seen(graph.nodes.size());
+  while (!stack.empty()) {
+    const auto [id, ready] = stack.back();
+    stack.pop_back();
+    if (ready) order.push_back(id);
+    if (seen[id]) continue;
+    seen[id] = true;
+    stack.emplace_back(id, true);
+    push_all(graph.nodes[id].inputs());
+  }
+  return order;
+}
+
+}  // namespace
+
+void compact(Graph& graph) {
+  const std::vector<NodeId> order = dependency_order(graph);
+  const std::vector<bool> is_output = mark_outputs(graph);
+  std::vector<Node> old = std::exchange(graph.nodes, {});
+  std::vector<NodeId> renamed(old.size());
+  std::unordered_map<uint64_t, NodeId> computed;
+  for (NodeId id : order) {
+    Node& node = old[id];
+    node.transform([&](const Term& term) { return renumber(term, renamed); });
+    if (node.kind != Kind::input && node.kind != Kind::weight && !is_output[id]) {
+      const auto [twin, is_new] = computed.emplace(fingerprint(node), graph.nodes.size());
+      renamed[id] = twin->second;
+      if (!is_new) continue;
+    }
+    renamed[id] = graph.add(std::move(node));
+    if (is_output[id]) graph.nodes.back().constant = false;
+  }
+  for (Endpoint& input : graph.inputs) input.node = renamed[input.node];
+  for (Endpoint& output : graph.outputs) output.node = renamed[output.node];
+}
+
+}  // namespace pumice::passes

@@ -1,0 +1,157 @@
+// Small questions and edits that several passes share.
+#include <algorithm>
+
+#include "ir/polynomial.hpp"
+#include "passes/passes.hpp"
+
+namespace pumice::passes {
+namespace {
+
+// Past this, a driver's compile time outgrows what fusion saves.
+constexpr int most_terms = 300;
+constexpr int64_t most_index_weight = 400;
+
+}  // namespace
+
+Budget::Budget(const Target& target, const Options& options)
+    : target(target),
+      inputs(std::min(target.storage_buffers - 1, options.storage == Storage::texture
+                                                      ? std::min(target.sampled_images, 32)
+                                                      : 32)) {}
+
+int Budget::used_by(const Graph& graph, const Node& node) const {
+  auto pieces = [&](const Node& tensor) {
+    const int64_t bytes = (numel(tensor.shape).range().min + 8) * int64_t(size_of(tensor.dtype));
+    return bytes <= target.binding_bytes ? 1 : static_cast<int>(bytes / target.piece_bytes()) + 1;
+  };
+  bool checks = false;
+  for (const Term& term : node.terms()) {
+    visit(term, [&](const Term& part) { checks |= part.op() == Op::check; });
+  }
+  int count = pieces(node) - 1 + int{checks};
+  for (NodeId input : node.inputs()) count += pieces(graph.nodes[input]);
+  return count;
+}
+
+bool Budget::admits(const Graph& graph, const Node& node) const {
+  int terms = 0;
+  int64_t heaviest = 0;
+  for (const Term& term : node.terms()) {
+    visit(term, [&](const Term& part) {
+      ++terms;
+      for (const Expr& expr : part.exprs()) {
+        if (!expr.on_host()) heaviest = std::max(heaviest, weight(expr));
+      }
+    });
+  }
+  return terms <= most_terms && heaviest <= most_index_weight && used_by(graph, node) <= inputs;
+}
+
+std::vector<int> count_readers(const Graph& graph) {
+  std::vector<int> readers(graph.nodes.size());
+  for (const Node& node : graph.nodes) {
+    for (NodeId input : node.inputs()) ++readers[input];
+  }
+  for (const Endpoint& output : graph.outputs) ++readers[output.node];
+  return readers;
+}
+
+std::vector<bool> mark_outputs(const Graph& graph) {
+  std::vector<bool> marks(graph.nodes.size());
+  for (const Endpoint& output : graph.outputs) marks[output.node] = true;
+  return marks;
+}
+
+NodeId add_map(Graph& graph, Shape shape, DType dtype, Term body, const Node& origin) {
+  const size_t rank = shape.size();
+  return graph.add({.shape = std::move(shape),
+                    .dtype = dtype,
+                    .body = std::move(body),
+                    .sources = origin.sources,
+                    .layout = Layout::dense(dtype, rank)});
+}
+
+NodeId add_copy(Graph& graph, NodeId source) {
+  const Node& node = graph.nodes[source];
+  return add_map(graph, node.shape, node.dtype, graph.load(source, variables(node.shape)), {});
+}
+
+void replace_loads(Node& node, NodeId source,
+                   const std::function<Term(const Index&)>& replacement) {
+  node.transform([&](const Term& term) {
+    return rewrite(term, [&](const Term& part) {
+      return part.op() == Op::load && part.node() == source ? replacement(part.exprs()) : part;
+    });
+  });
+}
+
+void add_sources(Node& node, const Node& other) {
+  node.sources.insert(node.sources.end(), other.sources.begin(), other.sources.end());
+  std::ranges::sort(node.sources);
+  node.sources.erase(std::unique(node.sources.begin(), node.sources.end()), node.sources.end());
+}
+
+bool is_constant(const Graph& graph, const Term& term) {
+  bool loads = false;
+  bool known = true;
+  visit(term, [&](const Term& part) {
+    loads |= part.op() == Op::load;
+    known &= part.op() == Op::load ? graph.nodes[part.node()].constant : part.op() != Op::result;
+    known &= std::ranges::none_of(part.exprs(), has_symbols);
+  });
+  return loads && known;
+}
+
+bool unpacks_weights(const Graph& graph, const Term& term) {
+  return std::ranges::any_of(loads_of(term), [&](const Term& load) {
+    const Node& source = graph.nodes[load.node()];
+    const bool bytes = source.dtype == DType::int8 || source.dtype == DType::uint8;
+    return source.kind == Kind::weight && bytes && source.shape.size() >= 2;
+  });
+}
+
+Term hoist(Graph& graph, const Node& node, const Term& term, const std::vector<int>& order) {
+  Shape domain = node.shape;
+  domain.insert(domain.end(), node.inner.begin(), node.inner.end());
+  Shape shape;
+  Index outside;
+  Index inside(domain.size());
+  for (int id : order) {
+    if (!depends_on(term, id)) continue;
+    inside[id] = Expr::index(static_cast<int>(shape.size()), domain[id]);
+    outside.push_back(Expr::index(id, domain[id]));
+    shape.push_back(domain[id]);
+  }
+  return graph.load(add_map(graph, shape, term.type(), substitute(term, inside), node), outside);
+}
+
+Layout packed_along(const Node& node, int packed, bool padded) {
+  Layout layout = Layout::dense(node.layout.dtype, node.shape.size());
+  if (node.shape.empty()) return layout;
+  std::rotate(layout.order.begin() + packed, layout.order.begin() + packed + 1, layout.order.end());
+  layout.padded = padded && node.shape[packed] % 4 != 0;
+  return layout;
+}
+
+bool can_pack(const Node& node, int dim) {
+  switch (node.kind) {
+    case Kind::matmul:
+      return !depends_on(node.operands[0], dim) || !depends_on(node.operands[1], dim);
+    case Kind::row:
+      return std::ranges::count(node.axes, dim) > 0;
+    case Kind::attention:
+      return dim + 1 == std::ssize(node.shape);
+    default:
+      return true;
+  }
+}
+
+int last_long_dim(const Shape& shape) {
+  const int last = static_cast<int>(shape.size()) - 1;
+  for (int dim = last; dim >= 0; --dim) {
+    if (shape[dim] != 1) return dim;
+  }
+  return last;
+}
+
+}  // namespace pumice::passes

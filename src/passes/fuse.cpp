@@ -1,0 +1,184 @@
+// Fewer, larger kernels: each dispatch costs microseconds, and each tensor a trip through memory.
+#include <algorithm>
+#include <set>
+
+#include "ir/polynomial.hpp"
+#include "passes/passes.hpp"
+
+namespace pumice::passes {
+namespace {
+
+bool is_product(const Node& node) {
+  return node.kind == Kind::matmul || node.kind == Kind::attention;
+}
+
+bool reads(const Term& term, NodeId source) {
+  return std::ranges::count(loads_of(term), source, &Term::node) > 0;
+}
+
+/// What one element of a map costs.
+struct Work {
+  int loads = 0;
+  int arithmetic = 0;
+  bool gathers = false;
+};
+
+Work work_of(const Term& body) {
+  Work work;
+  visit(body, [&](const Term& part) {
+    const Op op = part.op();
+    work.loads += int{op == Op::load};
+    work.arithmetic +=
+        op >= Op::exp && op <= Op::erfc ? 8 : int{op >= Op::select && op != Op::cast};
+    work.gathers |= std::ranges::any_of(part.exprs(), has_data);
+  });
+  return work;
+}
+
+// As cheap to compute again as to load.
+bool is_view(const Graph& graph, const Node& node) {
+  if (node.kind != Kind::map) return false;
+  if (node.constant && unpacks_weights(graph, node.body)) return true;
+  const Work work = work_of(node.body);
+  return !work.gathers &&
+         (work.loads == 0 ? work.arithmetic <= 6 : work.loads == 1 && work.arithmetic == 0);
+}
+
+// Computes the map `source` inside `node`, if the result is within the budget.
+bool try_inline(const Graph& graph, Node& node, NodeId source, const Budget& budget) {
+  const Node& map = graph.nodes[source];
+  Node fused = node;
+  replace_loads(fused, source, [&](const Index& index) { return substitute(map.body, index); });
+  if (!budget.admits(graph, fused)) return false;
+  add_sources(fused, map);
+  node = std::move(fused);
+  return true;
+}
+
+// Where a load meets each element of `source` exactly once, in some order of the dimensions of
+// `shape`: the index into `shape` that belongs to each element of the source.
+std::optional<Index> inverse_of(const Term& load, const Shape& shape, const Shape& source) {
+  if (shape == source && load.exprs() == variables(shape)) return load.exprs();
+  if (numel(shape) != numel(source)) return std::nullopt;
+  const Index forward = variables(shape);
+  const Expr position = flatten(variables(source), source);
+  Expr rest = flatten(load.exprs(), source);
+  Index inverse(shape.size());
+  Expr stride = 1;
+  while (rest != 0) {
+    const auto next = std::ranges::find_if(forward, [&](const Expr& variable) {
+      return (rest.indices() & variable.indices()) != 0 &&
+             ((rest - variable * stride).indices() & variable.indices()) == 0;
+    });
+    if (next == forward.end()) return std::nullopt;
+    const size_t dim = next - forward.begin();
+    rest = rest - *next * stride;
+    inverse[dim] = rest == 0 ? position / stride : position / stride % shape[dim];
+    stride = stride * shape[dim];
+  }
+  return stride == numel(source) ? std::optional(inverse) : std::nullopt;
+}
+
+// Makes the map `id` the end of its producer's body, and leaves a view of that in its place.
+bool try_epilogue(Graph& graph, NodeId id, NodeId producer, const Budget& budget) {
+  const Node map = graph.nodes[id];
+  std::vector<Term> loads = loads_of(map.body);
+  std::erase_if(loads, [&](const Term& load) { return load.node() != producer; });
+  if (loads.size() != 1) return false;
+  Node fused = graph.nodes[producer];
+  const auto inverse = inverse_of(loads[0], map.shape, fused.shape);
+  if (!inverse) return false;
+
+  // A marker holds the producer's place while the map moves to the producer's index variables.
+  const Term marker = Term::result(fused.dtype, 1);
+  auto swap = [](const Term& term, const Term& from, const Term& to) {
+    return rewrite(term, [&](const Term& part) { return part == from ? to : part; });
+  };
+  fused.body = swap(substitute(swap(map.body, loads[0], marker), *inverse), marker, fused.body);
+  fused.dtype = map.dtype;
+  add_sources(fused, map);
+  fold_scale(graph, fused);
+  if (!budget.admits(graph, fused)) return false;
+  graph.nodes[producer] = std::move(fused);
+  graph.nodes[id].body = graph.load(producer, loads[0].exprs());
+  graph.nodes[id].sources.clear();
+  return true;
+}
+
+// Whether computing `source` at each of the node's loads from it would repeat much work.
+bool repeats_work(const Graph& graph, const Node& node, NodeId source) {
+  const Node& map = graph.nodes[source];
+  int64_t reads = 0;
+  for (const Term& term : node.terms()) {
+    const bool in_loop = node.kind != Kind::map && term != node.body;
+    const int64_t times = estimate(in_loop ? numel(node.inner) : 1, graph.symbols);
+    reads += times * std::ranges::count(loads_of(term), source, &Term::node);
+  }
+  const int64_t size = estimate(numel(map.shape), graph.symbols);
+  const int64_t computed = reads * estimate(numel(node.shape), graph.symbols);
+  const Work work = work_of(map.body);
+  // Concatenation has a load per input, but makes only one.
+  const bool cheap = only_moves(map.body) || (work.loads <= 2 && work.arithmetic <= 4);
+  const bool chooses = node.kind == Kind::map && reads == 1 && node.body.op() == Op::guard;
+  return computed > size && !chooses && !(cheap && reads <= 2);
+}
+
+bool belongs_inside(const Graph& graph, const Node& node, NodeId source) {
+  const Node& map = graph.nodes[source];
+  if (map.kind != Kind::map || (map.constant && !node.constant)) return false;
+  // A product reads each element of its operands many times, at full speed only if plainly.
+  auto in_operand = [&](const Term& operand) { return reads(operand, source); };
+  if (is_product(node) && std::ranges::any_of(node.operands, in_operand)) return false;
+  return !repeats_work(graph, node, source);
+}
+
+}  // namespace
+
+void fuse_forward(Graph& graph, const Budget& budget) {
+  // First views alone, so that what remains as a reader really is one.
+  auto read_through_views = [&](NodeId id) {
+    for (NodeId input : graph.nodes[id].inputs()) {
+      if (is_view(graph, graph.nodes[input])) try_inline(graph, graph.nodes[id], input, budget);
+    }
+  };
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) read_through_views(id);
+  compact(graph);
+
+  std::vector<int> readers = count_readers(graph);
+  for (NodeId id = 0; id < std::ssize(readers); ++id) {
+    read_through_views(id);
+    const Node& node = graph.nodes[id];
+    if (node.kind != Kind::map || node.constant || node.body.op() == Op::load) continue;
+    std::vector<NodeId> producers = node.inputs();
+    std::erase_if(producers, [&](NodeId input) {
+      const Node& producer = graph.nodes[input];
+      return producer.operands.empty() || producer.constant || readers[input] != 1;
+    });
+    // The latest, as the others' results are then ready and add no wait.
+    std::ranges::sort(producers, std::greater{});
+    for (NodeId producer : producers) {
+      if (!try_epilogue(graph, id, producer, budget)) continue;
+      readers[producer] = readers[id];
+      break;
+    }
+  }
+  compact(graph);
+}
+
+void fuse_maps(Graph& graph, const Budget& budget) {
+  // Backwards, so that the branches of a diamond have joined by the time their source comes up.
+  std::vector<std::set<NodeId>> readers(graph.nodes.size());
+  const std::vector<bool> is_output = mark_outputs(graph);
+  for (auto id = static_cast<NodeId>(graph.nodes.size()); id-- > 0;) {
+    NodeId home = id;
+    if (!is_output[id] && readers[id].size() == 1) {
+      const NodeId reader = *readers[id].begin();
+      Node& node = graph.nodes[reader];
+      if (belongs_inside(graph, node, id) && try_inline(graph, node, id, budget)) home = reader;
+    }
+    for (NodeId input : graph.nodes[id].inputs()) readers[input].insert(home);
+  }
+  compact(graph);
+}
+
+}  // namespace pumice::passes

@@ -1,0 +1,181 @@
+// A layout is mostly one choice: the packed dimension. Products and rows want their operands packed
+// along what they sum over, and other nodes follow their largest input.
+#include <algorithm>
+
+#include "ir/polynomial.hpp"
+#include "passes/passes.hpp"
+
+namespace pumice::passes {
+namespace {
+
+constexpr int no_wish = -1;
+
+// Padding a shorter dimension would waste more memory than aligned quads save time.
+constexpr int64_t shortest_padded = 16;
+
+// The dimension of a load's tensor that index variable `id` steps through one by one.
+int dim_walked_by(const Term& load, int id) {
+  for (auto dim = static_cast<int>(load.exprs().size()); dim-- > 0;) {
+    for (const Monomial& monomial : load.exprs()[dim].monomials()) {
+      const Atom& atom = *monomial.factors.front();
+      const bool steps = monomial.coefficient == 1 && monomial.factors.size() == 1;
+      // The remainder of a long run through a reshaped dimension steps too, for a while.
+      const bool wraps = atom.kind == Atom::Kind::mod && atom.indices == uint64_t{1} << id &&
+                         atom.args[1].range().min >= 8 && atom.args[1] % 4 == 0;
+      if (steps && (wraps || (atom.kind == Atom::Kind::index && atom.id == id))) return dim;
+    }
+  }
+  return no_wish;
+}
+
+// The index variable along which the node's kernel reads quads of operand `which`.
+int quad_variable(const Node& node, size_t which) {
+  const auto rank = static_cast<int>(node.shape.size());
+  switch (node.kind) {
+    case Kind::matmul:
+      return rank + last_long_dim(node.inner);
+    case Kind::row:
+      return node.axes.size() == 1 ? node.axes[0] : no_wish;
+    case Kind::attention:
+      return which < 2 ? rank + 1 : which == 2 ? rank - 1 : rank;
+    default:
+      return no_wish;
+  }
+}
+
+std::vector<int> gather_wishes(const Graph& graph) {
+  std::vector<int> wishes(graph.nodes.size(), no_wish);
+  for (const Node& node : graph.nodes) {
+    for (size_t which = 0; which < node.operands.size(); ++which) {
+      const int id = quad_variable(node, which);
+      if (id == no_wish) continue;
+      for (const Term& load : loads_of(node.operands[which])) {
+        if (wishes[load.node()] == no_wish) wishes[load.node()] = dim_walked_by(load, id);
+      }
+    }
+  }
+  return wishes;
+}
+
+// By index variable, how far the largest activation in the term moves.
+std::vector<double> strides_in(const Graph& graph, const Term& term, size_t count) {
+  std::vector<double> strides(count);
+  const std::vector<Term> loads = loads_of(term);
+  const auto largest = std::ranges::max_element(loads, {}, [&](const Term& load) {
+    const Node& source = graph.nodes[load.node()];
+    return std::pair(!source.constant, estimate(numel(source.shape), graph.symbols));
+  });
+  if (largest == loads.end()) return strides;
+  const Node& source = graph.nodes[largest->node()];
+  const Shape steps = source.layout.strides(source.shape);
+  for (size_t id = 0; id < count; ++id) {
+    strides[id] = stride_along(*largest, static_cast<int>(id), steps, graph.symbols);
+  }
+  return strides;
+}
+
+int natural_dim(const Graph& graph, const Node& node) {
+  const auto rank = static_cast<int>(node.shape.size());
+  if (node.kind == Kind::matmul) {
+    for (int dim = rank; dim-- > 0;) {
+      if (depends_on(node.operands[1], dim) && can_pack(node, dim)) return dim;
+    }
+  }
+  const std::vector<double> strides = strides_in(graph, node.terms().front(), rank);
+  int best = no_wish;
+  auto reach = [&](int dim) {
+    return std::pair(node.shape[dim] == 1, strides[dim] == 0 ? 1e30 : strides[dim]);
+  };
+  for (int dim = rank; dim-- > 0;) {
+    if (can_pack(node, dim) && (best == no_wish || reach(dim) < reach(best))) best = dim;
+  }
+  return best == no_wish ? rank - 1 : best;
+}
+
+int forced_dim(const Node& node, Packing packing) {
+  const int from_end = packing == Packing::width ? 1 : packing == Packing::height ? 2 : 3;
+  const int dim = static_cast<int>(node.shape.size()) - from_end;
+  return packing != Packing::automatic && dim >= 0 && can_pack(node, dim) ? dim : no_wish;
+}
+
+Layout layout_for(const Graph& graph, const Node& node, int wish, const Options& options) {
+  if (node.shape.empty()) return node.layout;
+  if (const int dim = forced_dim(node, options.packing); dim != no_wish)
+    return packed_along(node, dim, true);
+  const bool granted = wish != no_wish && can_pack(node, wish);
+  const int dim = granted ? wish : natural_dim(graph, node);
+  const bool may_be_dense = node.kind == Kind::map || node.kind == Kind::reduce;
+  return packed_along(node, dim,
+                      granted || !may_be_dense || node.shape[dim].range().max >= shortest_padded);
+}
+
+// Sums over the inner dimension that is contiguous in memory last, as in a patch embedding of a
+// planar image. Returns whether there is one.
+bool sum_contiguously(const Graph& graph, Node& node) {
+  const size_t rank = node.shape.size();
+  const size_t last = rank + node.inner.size() - 1;
+  const std::vector<double> strides = strides_in(graph, node.operands[0], last + 1);
+  if (strides[rank + last_long_dim(node.inner)] == 1) return true;
+  const auto unit = std::ranges::find(strides.begin() + rank, strides.end(), 1.0);
+  if (unit == strides.end() || node.inner[unit - strides.begin() - rank] % 8 != 0) return false;
+  const size_t moved = unit - strides.begin();
+  std::rotate(node.inner.begin() + (moved - rank), node.inner.begin() + (moved - rank) + 1,
+              node.inner.end());
+  Index index = variables(node.shape);
+  for (size_t id = rank; id <= last; ++id) {
+    const size_t now = id < moved ? id : id == moved ? last : id - 1;
+    index.push_back(Expr::index(static_cast<int>(now), node.inner[now - rank]));
+  }
+  node.transform([&](const Term& term) { return substitute(term, index); });
+  return true;
+}
+
+// A convolution reads each element many times, so a copy in the right order soon pays. With as few
+// channels as an image has, it would not.
+void repack_input(Graph& graph, NodeId id) {
+  const Node& node = graph.nodes[id];
+  const std::vector<Term> loads = loads_of(node.operands[0]);
+  const bool worthwhile = node.inner.size() > 1 && node.inner.back().range().min > 4;
+  if (!worthwhile || loads.size() != 1 || graph.nodes[loads[0].node()].constant) return;
+  const int dim = dim_walked_by(loads[0], quad_variable(node, 0));
+  if (dim == no_wish) return;
+  const NodeId source = loads[0].node();
+  const DType dtype = node.half_operands ? DType::float16 : graph.nodes[source].layout.dtype;
+  const NodeId copy = add_copy(graph, source);
+  graph.nodes[copy].layout.dtype = dtype;
+  graph.nodes[copy].layout = packed_along(graph.nodes[copy], dim, true);
+  Term& operand = graph.nodes[id].operands[0];
+  operand = rewrite(operand, [&](const Term& part) {
+    return part == loads[0] ? graph.load(copy, part.exprs()) : part;
+  });
+}
+
+// A last inner dimension of 1 would be padded to a quad, three quarters of it zeros.
+void drop_unit_inner(Node& node) {
+  while (node.inner.size() > 1 && node.inner.back() == 1) node.inner.pop_back();
+}
+
+}  // namespace
+
+void choose_layouts(Graph& graph, const Options& options) {
+  const std::vector<int> wishes = gather_wishes(graph);
+  const std::vector<bool> is_output = mark_outputs(graph);
+  const bool forced = options.packing != Packing::automatic || options.storage == Storage::texture;
+  for (NodeId id = 0; id < std::ssize(wishes); ++id) {
+    if (graph.nodes[id].kind == Kind::matmul) {
+      drop_unit_inner(graph.nodes[id]);
+      if (!sum_contiguously(graph, graph.nodes[id]) && !forced) repack_input(graph, id);
+    }
+    Node& node = graph.nodes[id];
+    if (node.terms().empty() || (node.constant && node.kind == Kind::map)) continue;
+    if (is_output[id]) {
+      node.layout = packed_along(node, last_long_dim(node.shape), false);
+      continue;
+    }
+    node.layout = layout_for(graph, node, wishes[id], node.constant ? Options{} : options);
+    if (options.storage == Storage::texture && !node.constant)
+      node.layout.storage = Storage::texture;
+  }
+}
+
+}  // namespace pumice::passes

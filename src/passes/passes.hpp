@@ -1,0 +1,78 @@
+#pragma once
+
+#include "ir/access.hpp"
+#include "ir/graph.hpp"
+
+// The steps of `prepare`. A step may append nodes out of order and leave dead ones: `compact`
+// follows.
+namespace pumice::passes {
+
+/// Drops dead nodes, merges equal ones and restores dependency order. Outputs are never merged,
+/// and never constant, as each call must write them.
+void compact(Graph& graph);
+
+/// How many tensors one kernel may read.
+struct Budget {
+  const Target& target;
+  int inputs;
+
+  Budget(const Target& target, const Options& options);
+  /// The bindings that the node needs beyond one for its output.
+  int used_by(const Graph& graph, const Node& node) const;
+  /// Whether the node is within this budget, and small enough to compile quickly.
+  bool admits(const Graph& graph, const Node& node) const;
+};
+
+/// Consumers read through views, and a map that alone reads a primitive's result joins its body.
+void fuse_forward(Graph& graph, const Budget& budget);
+/// A map with one consumer is computed inside it.
+void fuse_maps(Graph& graph, const Budget& budget);
+/// Moves a constant scale from the body of a product into its weights, and sums up constant shifts.
+/// This is what folds batch norm.
+void fold_scale(Graph& graph, Node& node);
+
+/// Gives each output a copy of its own, so that other steps need no special cases for them.
+void copy_outputs(Graph& graph);
+/// Undoes each such copy whose source can be written straight into the output.
+void write_outputs_in_place(Graph& graph);
+void copy_inputs(Graph& graph);
+
+/// Splits the rows that are too long for one workgroup into reductions and a map.
+void split_long_rows(Graph& graph, const Target& target);
+/// Sets each node's stored dtype and `half_operands`.
+void choose_precision(Graph& graph, Precision precision);
+/// Sets each node's storage and order.
+void choose_layouts(Graph& graph, const Options& options);
+/// Lays out constant operands, once, in the order and type that their kernels read.
+void pack_weights(Graph& graph);
+/// Makes one step of a constant map and its only copy, so that folded weights are written once.
+void join_constant_copies(Graph& graph);
+/// Joins inputs into one tensor until each node is within the budget.
+void fit_bindings(Graph& graph, const Budget& budget);
+
+// Shared by the steps.
+
+/// How many nodes and outputs read each node.
+std::vector<int> count_readers(const Graph& graph);
+std::vector<bool> mark_outputs(const Graph& graph);
+/// Appends a map, stored densely, that comes from the same operators as `origin`.
+NodeId add_map(Graph& graph, Shape shape, DType dtype, Term body, const Node& origin);
+NodeId add_copy(Graph& graph, NodeId source);
+/// Replaces each load from `source` by what `replacement` makes of its index.
+void replace_loads(Node& node, NodeId source, const std::function<Term(const Index&)>& replacement);
+void add_sources(Node& node, const Node& other);
+/// Whether the term loads, and only what is known at load.
+bool is_constant(const Graph& graph, const Term& term);
+/// Whether the term widens integer weights, which must then stay as small as they are.
+bool unpacks_weights(const Graph& graph, const Term& term);
+/// Makes a constant node of the term, over those of the index variables `order` that it depends
+/// on, and returns the load that replaces the term.
+Term hoist(Graph& graph, const Node& node, const Term& term, const std::vector<int>& order);
+/// Row-major, but for `packed`, which goes last.
+Layout packed_along(const Node& node, int packed, bool padded);
+/// Whether the node's kernel can write quads along this dimension.
+bool can_pack(const Node& node, int dim);
+/// The last dimension that is longer than 1, or else the last.
+int last_long_dim(const Shape& shape);
+
+}  // namespace pumice::passes

@@ -1,0 +1,51 @@
+// The edges of a model, where tensors are dense buffers of their declared dtype.
+#include "passes/passes.hpp"
+
+namespace pumice::passes {
+namespace {
+
+bool can_be_dense(const Node& node) {
+  if (node.kind == Kind::map || node.kind == Kind::reduce) return true;
+  if (node.operands.empty() || node.shape.empty()) return false;
+  const int dim = last_long_dim(node.shape);
+  return can_pack(node, dim) && node.shape[dim] % 4 == 0;
+}
+
+}  // namespace
+
+void copy_outputs(Graph& graph) {
+  for (Endpoint& output : graph.outputs) output.node = add_copy(graph, output.node);
+}
+
+void write_outputs_in_place(Graph& graph) {
+  std::vector<bool> taken = mark_outputs(graph);
+  for (Endpoint& output : graph.outputs) {
+    const Node& copy = graph.nodes[output.node];
+    if (copy.kind != Kind::map || copy.body.op() != Op::load) continue;
+    const NodeId id = copy.body.node();
+    Node& source = graph.nodes[id];
+    if (taken[id] || source.constant || source.dtype != copy.dtype || !can_be_dense(source))
+      continue;
+    if (numel(source.shape) != numel(copy.shape)) continue;
+    if (flatten(copy.body.exprs(), source.shape) != flatten(variables(copy.shape), copy.shape))
+      continue;
+    add_sources(source, copy);
+    output.node = id;
+    taken[id] = true;
+  }
+}
+
+void copy_inputs(Graph& graph) {
+  const auto count = static_cast<NodeId>(graph.nodes.size());
+  std::vector<NodeId> copies(count, -1);
+  for (const Endpoint& input : graph.inputs) copies[input.node] = add_copy(graph, input.node);
+  for (NodeId id = 0; id < count; ++id) {
+    for (NodeId input : graph.nodes[id].inputs()) {
+      if (copies[input] < 0) continue;
+      replace_loads(graph.nodes[id], input,
+                    [&](const Index& index) { return graph.load(copies[input], index); });
+    }
+  }
+}
+
+}  // namespace pumice::passes

@@ -1,0 +1,36 @@
+#include "passes/prepare.hpp"
+
+#include "passes/passes.hpp"
+
+namespace pumice::passes {
+
+Graph prepare(Graph graph, const Options& options, const Target& target) {
+  const Budget budget(target, options);
+  copy_outputs(graph);
+  split_long_rows(graph, target);
+  compact(graph);
+  if (options.fuse) {
+    fuse_forward(graph, budget);
+    fuse_maps(graph, budget);
+    // Chains that branch and join again are single maps now, and may be epilogues too.
+    fuse_forward(graph, budget);
+  }
+  write_outputs_in_place(graph);
+  if (options.storage == Storage::texture || options.packing != Packing::automatic) {
+    copy_inputs(graph);
+    copy_outputs(graph);
+  }
+  compact(graph);
+
+  choose_precision(graph, options.precision);
+  compact(graph);
+  choose_layouts(graph, options);
+  pack_weights(graph);
+  compact(graph);
+  join_constant_copies(graph);
+  fit_bindings(graph, budget);
+  compact(graph);
+  return graph;
+}
+
+}  // namespace pumice::passes
