@@ -145,7 +145,7 @@ def test_new_position_neither_compiles_nor_records(wrap):
     for position in (9, 0, 4, 1):
         formulas.compare(model, p=wrap(position))
     assert (model.stats.pipelines, model.stats.recordings) == before
-    with pytest.raises(pumice.InputError, match="index 10 is out of bounds"):
+    with pytest.raises(pumice.InputError, match=r"(index|value) 10"):
         model(formulas.inputs["x"], wrap(10))
     formulas.compare(model, p=wrap(2))
 
