@@ -16,7 +16,7 @@ void add_refusal(Table& table) {
       "aten.fft_rfftn aten.fft_irfft aten.fft_irfft2 aten.fft_irfftn",
       "it needs complex numbers");
   table.refuse(
-      "aten.nonzero aten.nonzero_numpy aten.argwhere aten.masked_select aten.bincount aten._unique "
+      "aten.nonzero aten.nonzero_numpy aten.argwhere aten.bincount aten._unique "
       "aten._unique2 aten.unique_dim aten.unique_consecutive aten.unique_dim_consecutive "
       "aten._pack_padded_sequence",
       "its size depends on the data");

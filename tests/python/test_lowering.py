@@ -1,0 +1,169 @@
+"""What lowering does around the operators: aliases, weights, sizes, and refusals."""
+
+import pytest
+import torch
+from torch.export import Dim
+
+import pumice
+from formulas import Formulas, normal
+from harness import check, export_file
+
+
+def test_writes_reach_the_base_and_its_other_views():
+    def writes(x):
+        y = x + 1
+        row, columns, before = y[1], y.t()[::2], y.clone()
+        y[:, 1:3] *= 2
+        row.relu_()
+        columns[0] = 7
+        y.view(-1)[5:9].add_(x[0])
+        y.diagonal().neg_()
+        y.split(2, 1)[1].masked_fill_(x[:, :2] > 0, -3)
+        y.unsqueeze_(0)
+        return y, row, columns, before
+
+    check(writes, normal(3, 4))
+
+
+def test_reshapes_alias_only_where_pytorch_does():
+    def writes(x):
+        y = x * 2
+        shared = [
+            y.reshape(6, 4),
+            y.transpose(0, 1).reshape(3, 2, 2, 2),
+            y[:, 1].flatten(1),
+            y.float(),
+        ]
+        copied = [y.transpose(0, 1).flatten(), y.mT.contiguous(), y[:, :2].reshape(-1), y.half()]
+        for step, tensor in enumerate(shared + copied):
+            tensor += step
+        return y, *shared, *copied
+
+    check(writes, normal(2, 3, 4))
+
+
+def test_writes_with_dynamic_sizes():
+    def writes(x):
+        y = torch.zeros_like(x)
+        y[1:, -1] = x[:-1, 0]
+        y.reshape(-1).mul_(3)
+        return y
+
+    check(writes, normal(4, 3), dynamic_shapes=[{0: Dim.AUTO, 1: Dim.AUTO}], more=[(normal(7, 5),)])
+
+
+def test_an_alias_that_depends_on_unknown_strides_is_refused():
+    def writes(x):
+        y = x.t() + 1
+        y.flatten().zero_()
+        return y
+
+    with pytest.raises(pumice.UnsupportedError, match="may share its memory"):
+        pumice.load(export_file(writes, normal(3, 4)))
+
+
+def test_in_place_and_out_forms_keep_the_dtype():
+    def forms(x, i):
+        total = torch.empty(3, dtype=torch.float16)
+        torch.add(x, i, out=total)
+        mask = i > 1
+        mask &= x > 0
+        return total, x.half().mul_(x), i.char().add_(i.long() * 100), mask, x.abs().pow_(x)
+
+    check(forms, normal(3), torch.tensor([1, 2, 3], dtype=torch.uint8))
+
+
+class Counter(torch.nn.Module):
+    def __init__(self, observed):
+        super().__init__()
+        self.observed = observed
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, x):
+        self.calls += 1
+        return x * self.calls if self.observed else x * 2
+
+
+def test_a_buffer_that_no_output_depends_on_may_change():
+    check(Counter(observed=False), normal(3), more=[(normal(3),)])
+    check(torch.nn.BatchNorm1d(3).train(), normal(4, 3), more=[(normal(4, 3) + 5,)])
+
+
+def test_a_write_to_an_input_is_refused():
+    with pytest.raises(pumice.UnsupportedError, match="writes to its input 'inputs_0'"):
+        pumice.load(export_file(lambda x, y: (x[0].zero_(), y + 1)[1], normal(2, 3), normal(3)))
+
+
+def test_tied_shared_and_strided_weights():
+    class Tied(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table = torch.nn.Embedding(11, 6)
+            self.head = torch.nn.Linear(6, 11, bias=False)
+            self.head.weight = self.table.weight
+            storage = normal(8, 11)
+            self.register_buffer("columns", storage.t()[:, 1::3])
+            self.register_buffer("row", storage[2, :3], persistent=False)
+            self.repeated = normal(3).expand(2, 3)
+
+        def forward(self, ids):
+            return self.head(self.table(ids)) @ self.columns + self.row * self.repeated
+
+    check(Tied(), torch.tensor([10, 0]))
+
+
+def test_outputs_may_be_inputs_constants_and_numbers():
+    def outputs(x):
+        n = x.shape[0]
+        return x, x, torch.ones(2), n, 2 * n + 1, 7
+
+    check(outputs, normal(3), dynamic_shapes=[{0: Dim.AUTO}], more=[(normal(6),)])
+
+
+def test_arithmetic_on_sizes():
+    text = """
+        x + len_(x) // 2, x * (len_(x) % 3), x - (-len_(x)) // 4
+        x + len_(x) // -2, x + len_(x) ** 2
+        x * len_(x) ** -0.5, x / (len_(x) / 3), x + torch.sym_max(len_(x), 6), x + x.numel()
+        x.new_ones(torch.sym_int(len_(x) * 1.5)), x + torch.sym_sqrt(len_(x))
+    """.replace("len_(x)", "x.shape[0]")
+    Formulas(text, {"x": [0]}, x=normal(5, 2)).check({"x": normal(11, 2)}, exact=False)
+
+
+def test_item_of_an_input_is_a_size():
+    def sized(x, n):
+        count = (n.int()[0] + 1).item()
+        torch._check(count >= 2)
+        torch._check(count <= 6)
+        return x[:count] * count
+
+    x = normal(6)
+    model = check(sized, x, torch.tensor([3]), more=[(x, torch.tensor([5]))])
+    with pytest.raises(pumice.InputError):
+        model(x, torch.tensor([6]))
+
+
+def test_a_size_from_the_gpu_is_refused():
+    path = export_file(lambda x: torch.ones(x.sum().item()), torch.tensor([1, 2]))
+    with pytest.raises(pumice.UnsupportedError, match=r"aten\.item.*computed on the GPU"):
+        pumice.load(path)
+
+
+def test_every_missing_operator_is_named_with_its_reason():
+    def missing(x):
+        torch.linalg.det(x)
+        return torch.rand_like(x), x.nonzero(), torch.fft.rfft(x).abs()
+
+    with pytest.raises(pumice.UnsupportedError) as caught:
+        pumice.load(export_file(missing, normal(3, 3)))
+    message = str(caught.value)
+    assert "aten.rand_like.default (it draws random numbers)" in message
+    assert "aten.nonzero.default (its size depends on the data)" in message
+    assert "aten.fft_rfft.default (it needs complex numbers)" in message
+    assert "det" not in message
+
+
+def test_dropout_in_training_mode_is_refused():
+    model = torch.nn.Sequential(torch.nn.Dropout(0.5))
+    with pytest.raises(pumice.UnsupportedError, match=r"in 0 of float32\[2, 3\].*eval\(\)"):
+        pumice.load(export_file(model, normal(2, 3)))
