@@ -36,7 +36,8 @@ std::string kernel_summary(const Json& kernels) {
 
 // Before loading, so that the answer needs no device.
 void refuse_unsupported(const Request& request) {
-  const std::vector<std::string> missing = internal::unsupported_operators(request.model);
+  const std::vector<std::string> missing =
+      internal::unsupported_operators(request.model, request.options.method);
   if (missing.empty()) return;
   if (request.json) print_json({{"unsupported", missing}});
   fail<UnsupportedError>(

@@ -37,6 +37,7 @@ CLI::Option* add_model(CLI::App& parser, Request& request) {
   add("packing", "auto|width|height|channels", "The dimension in a texel, or innermost");
   add("tier", "auto|baseline|subgroup|matrix|matrix2", "The highest family of kernels to use");
   add("limits", "device|minimum", "minimum acts as the weakest Vulkan 1.1 device");
+  add("method", "forward|NAME", "Which method of a .pte file to run");
   parser.add_flag("--fuse,!--no-fuse", request.options.fuse, "Merge operators into one kernel")
       ->group("Model options (the first value is the default)");
   return parser.add_option("MODEL", request.model, "A .pt2 or .pte file")->type_name("");

@@ -57,7 +57,10 @@ install_pip_packages() {
   # Held at the CPU build that is installed: PyPI's would bring gigabytes of CUDA.
   "$prefix/bin/python" -m pip list --format=freeze | grep -E '^torch(vision)?==' >"$state/torch.txt"
   "${pip[@]}" --constraint "$state/torch.txt" -r "$root/requirements-dev.txt"
+  # ExecuTorch installs a flatc of its own, too old for the FlatBuffers headers.
+  cp "$prefix/bin/flatc" "$state/flatc"
   "${pip[@]}" --no-deps -r "$root/requirements-no-deps.txt"
+  mv "$state/flatc" "$prefix/bin/flatc"
 }
 
 set_up_environment() {

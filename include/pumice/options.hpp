@@ -30,6 +30,8 @@ struct PUMICE_API Options {
   Tier tier = Tier::automatic;
   Limits limits = Limits::device;
   bool fuse = true;
+  /// Which of a .pte's methods to load. Empty picks "forward", or the only one.
+  std::string method;
 
   /// Sets an option from text, as in `set("storage", "auto")` or `set("fuse", "off")`.
   /// Throws InputError for an unknown name or value.

@@ -12,7 +12,8 @@ namespace pumice::formats {
 /// Throws FormatError for a damaged file or one of another kind.
 aten::Graph read_model(const std::filesystem::path& path, std::string_view method = {});
 
-/// The same for a file that is already in memory.
-aten::Graph parse_model(const Bytes& file, std::string_view method = {});
+/// The same for a file that is already in memory. `path` is only used to find .ptd files.
+aten::Graph parse_model(const Bytes& file, std::string_view method = {},
+                        const std::filesystem::path& path = {});
 
 }  // namespace pumice::formats

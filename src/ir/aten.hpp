@@ -10,7 +10,8 @@
 // A model as its file has it: calls of ATen operators, neither decomposed nor functional.
 namespace pumice::aten {
 
-/// Numbers the values of a graph from 0: tensors, and integers, floats and bools computed from sizes.
+/// Numbers the values of a graph from 0: tensors, and integers, floats and bools computed from
+/// sizes.
 using ValueId = int;
 
 struct Ref {
@@ -79,6 +80,9 @@ struct Graph {
   std::vector<Output> outputs;
   std::vector<Mutation> mutations;
   int value_count = 0;
+  /// The file does not say which sizes of an input are dynamic, so each has a symbol of its own,
+  /// whose typical value is the recorded size.
+  bool sizes_are_guessed = false;
 };
 
 }  // namespace pumice::aten

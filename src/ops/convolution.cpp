@@ -1,4 +1,5 @@
 #include "ops/movement.hpp"
+#include "ops/product.hpp"
 #include "ops/window.hpp"
 
 namespace pumice::ops {
@@ -22,11 +23,12 @@ struct Slide {
 
 class Convolution {
  public:
-  Convolution(Call& c, const Value& x, const Value& weight, bool transposed)
+  Convolution(Call& c, const Value& x, const Value& weight, std::optional<Value> bias,
+              bool transposed)
       : call_(c),
         x_(x),
         weight_(weight),
-        bias_(c.optional_tensor("bias")),
+        bias_(std::move(bias)),
         transposed_(transposed),
         groups_(c.integer("groups", 1)) {
     if (groups_ < 1 || groups_ > INT32_MAX) fail<FormatError>("there cannot be {} groups", groups_);
@@ -152,18 +154,22 @@ class Convolution {
 
 Operator convolution(bool transposed) {
   return [transposed](Call& c) {
-    const Value x = c.tensor("input");
-    const Value weight = c.tensor("weight");
-    Call::require_rank(weight, 3, 5);
-    Call::require_rank(x, weight.rank() - 1, weight.rank());
-    const bool batched = x.rank() == weight.rank();
-    const Value batch = batched ? x : read(unsqueeze_view(x.shape(), 0), x);
-    const Value y = Convolution(c, batch, weight, c.flag("transposed", transposed)).run();
-    return batched ? y : read(select_view(y.shape(), 0, 0), y);
+    return convolve(c, c.tensor("input"), c.tensor("weight"), c.optional_tensor("bias"),
+                    c.flag("transposed", transposed));
   };
 }
 
 }  // namespace
+
+Value convolve(Call& call, const Value& x, const Value& weight, const std::optional<Value>& bias,
+               bool transposed) {
+  Call::require_rank(weight, 3, 5);
+  Call::require_rank(x, weight.rank() - 1, weight.rank());
+  const bool batched = x.rank() == weight.rank();
+  const Value batch = batched ? x : read(unsqueeze_view(x.shape(), 0), x);
+  const Value y = Convolution(call, batch, weight, bias, transposed).run();
+  return batched ? y : read(select_view(y.shape(), 0, 0), y);
+}
 
 void add_convolution(Table& table) {
   table.add(

@@ -12,6 +12,8 @@ namespace pumice::ops {
   /* Data movement. */     \
   X(reshape) X(slice) X(strided) X(rearrange) X(concat) X(pad) X(patches) \
   X(resample) X(antialias) X(grid) X(gather) X(bag) \
+  /* ExecuTorch and quantisation. */ \
+  X(executorch) X(quantize) X(quantized_layers) \
   /* End. */
 // clang-format on
 

@@ -46,7 +46,9 @@ std::vector<ValueId> targets(const aten::Node& node, const std::optional<Table::
   } else if (match->form == Table::Form::in_place) {
     ids = {subject(node)};
   } else {
-    ids = {reference(node, "out")};
+    for (const char* name : {"out", "cache", "key_cache", "value_cache"}) {
+      ids.push_back(reference(node, name));
+    }
   }
   std::erase(ids, -1);
   return ids;

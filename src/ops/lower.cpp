@@ -7,6 +7,7 @@
 
 #include "ops/dispatch.hpp"
 #include "ops/liveness.hpp"
+#include "ops/settle.hpp"
 
 namespace pumice::ops {
 namespace {
@@ -172,6 +173,7 @@ void refuse_missing(const std::vector<std::string>& ops) {
 }  // namespace
 
 Graph lower(const aten::Graph& source) {
+  if (source.sizes_are_guessed) return lower(settle_sizes(source));
   const std::vector<bool> live = live_calls(source);
   refuse_missing(missing(source, live));
 

@@ -15,6 +15,9 @@ Value contract(Call& call, const Shape& shape, DType dtype, const Shape& inner,
 Value matmul(Call& call, const Value& a, const Value& b, const Epilogue& epilogue = {});
 /// torch.nn.functional.linear
 Value linear(Call& call, const Value& x, const Value& weight, const std::optional<Value>& bias);
+/// torch.convolution, with the stride, padding, dilation and groups of the call's arguments.
+Value convolve(Call& call, const Value& x, const Value& weight, const std::optional<Value>& bias,
+               bool transposed);
 
 /// Swaps the last two dimensions.
 Value transposed(const Value& x);

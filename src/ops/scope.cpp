@@ -46,6 +46,11 @@ void Scope::bind(aten::ValueId id, Slot value) {
   slots_[id] = std::move(value);
 }
 
+aten::ValueId Scope::temporary(TensorRef tensor) {
+  slots_.emplace_back(tensor);
+  return static_cast<aten::ValueId>(slots_.size()) - 1;
+}
+
 TensorRef Scope::root(NodeId node, bool contiguous, std::string name) {
   const auto tensor = static_cast<TensorRef>(tensors_.size());
   const auto memory = static_cast<int>(memories_.size());

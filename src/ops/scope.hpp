@@ -42,6 +42,8 @@ class Scope {
   /// Empty for a value that is not defined.
   const Slot& slot(aten::ValueId id) const;
   void bind(aten::ValueId id, Slot slot);
+  /// A value that the file lacks, for one operator to hand to another.
+  aten::ValueId temporary(TensorRef tensor);
 
   /// A tensor with a memory of its own. `contiguous` says that PyTorch's would surely be so. Inputs
   /// and weights, which outlive the call, have a `name`.

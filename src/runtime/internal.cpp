@@ -20,8 +20,9 @@ bool supports(std::string_view op) { return ops::supports(op); }
 
 std::vector<std::string> operator_names() { return ops::operator_names(); }
 
-std::vector<std::string> unsupported_operators(const std::filesystem::path& model) {
-  return ops::unsupported(formats::read_model(model));
+std::vector<std::string> unsupported_operators(const std::filesystem::path& model,
+                                               std::string_view method) {
+  return ops::unsupported(formats::read_model(model, method));
 }
 
 std::vector<NamedTensor> read_tensors(const std::filesystem::path& path) {

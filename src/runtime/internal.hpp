@@ -23,7 +23,8 @@ PUMICE_API bool supports(std::string_view op);
 /// Every entry of the table, sorted.
 PUMICE_API std::vector<std::string> operator_names();
 /// The distinct operators of a model file that the table lacks, sorted. Needs no device.
-PUMICE_API std::vector<std::string> unsupported_operators(const std::filesystem::path& model);
+PUMICE_API std::vector<std::string> unsupported_operators(const std::filesystem::path& model,
+                                                          std::string_view method = {});
 
 struct NamedTensor {
   std::string name;

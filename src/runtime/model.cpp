@@ -11,7 +11,7 @@ Model::Model(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
 Model Model::load(const std::filesystem::path& path, const Options& options) {
   // The file comes first, so that its faults are told even where there is no device.
-  const Graph graph = ops::lower(formats::read_model(path));
+  const Graph graph = ops::lower(formats::read_model(path, options.method));
   const auto device =
       runtime::OpenDevice::get(Device::select(options.device).index, options.limits);
   Target target = device->capabilities().target;

@@ -45,12 +45,14 @@ void Options::set(std::string_view name, std::string_view value) {
     parse(tier, name, value, tiers);
   } else if (name == "limits") {
     parse(limits, name, value, limit_sets);
+  } else if (name == "method") {
+    method = value;
   } else if (name == "fuse") {
     parse(fuse, name, value, switches);
   } else {
     fail<InputError>(
-        "unknown option '{}': the options are device, precision, storage, packing, tier, limits "
-        "and fuse",
+        "unknown option '{}': the options are device, precision, storage, packing, tier, limits, "
+        "fuse and method",
         name);
   }
 }

@@ -221,11 +221,12 @@ std::optional<DType> Scope::float_dtype(const Json& argument) const {
 // They show in the dtype recorded for its result, whichever device's rules were in force.
 void Scope::apply_autocast(const Json& json, aten::Node& node) {
   const Json& outputs = json.at("outputs");
-  const std::optional<DType> result = outputs.empty() ? std::nullopt : float_dtype(outputs.at(0));
   const bool states_dtype = std::ranges::any_of(node.arguments, [](const auto& named) {
     return std::holds_alternative<DType>(named.argument.value);
   });
-  if (!result || states_dtype) return;
+  if (outputs.empty() || states_dtype) return;
+  const std::optional<DType> result = float_dtype(outputs.at(0));
+  if (!result) return;
 
   std::vector<std::pair<Argument*, DType>> operands;
   const auto consider = [&](const Json& source, Argument& operand) {

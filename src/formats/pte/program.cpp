@@ -1,0 +1,208 @@
+#include "formats/pte/program.hpp"
+
+#include "formats/pte/signatures.hpp"
+#include "formats/pte/values.hpp"
+#include "formats/pte/vulkan.hpp"
+
+namespace pumice::formats::pte {
+namespace {
+
+using aten::Argument;
+using aten::Ref;
+
+class MethodReader {
+ public:
+  MethodReader(const fb::Method& method, Data& data)
+      : method_(method), data_(data), values_(method, data, builder_) {}
+
+  aten::Graph read() {
+    refuse_foreign_delegates();
+    const std::vector<int64_t> inputs = add_inputs();
+    for (const fb::Chain* chain : items(method_.chains())) {
+      for (const fb::Instruction* instruction : items(chain->instructions())) add(*instruction);
+    }
+    const std::vector<int64_t> outputs = integers(method_.outputs());
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      builder_.graph.outputs.push_back(
+          {numbered_name("output", i, outputs.size()), values_.read(outputs[i])});
+    }
+    free_used_integers(inputs);
+    return std::move(builder_.graph);
+  }
+
+ private:
+  void refuse_foreign_delegates() const {
+    for (const fb::Delegate* delegate : items(method_.delegates())) {
+      if (text(delegate->backend()) == "VulkanBackend") continue;
+      fail<UnsupportedError>(
+          "it is compiled for ExecuTorch's {} delegate; export it again with only "
+          "VulkanPartitioner() or with no partitioner, or save it with torch.export.save",
+          printable(text(delegate->backend())));
+    }
+  }
+
+  /// The file only says that some sizes are dynamic, and each one's upper bound.
+  Shape input_shape(const fb::Tensor& tensor, const std::string& name) {
+    constexpr int8_t unbounded = 2;
+    const std::vector<int64_t> sizes = values_.sizes(tensor);
+    count_elements(sizes, name);
+    Shape shape;
+    for (const int64_t size : sizes) {
+      if (tensor.dynamism() == 0 || size <= 1) {
+        shape.emplace_back(size);
+        continue;
+      }
+      builder_.graph.sizes_are_guessed = true;
+      shape.push_back(add_symbol({0, tensor.dynamism() == unbounded ? INT64_MAX : size}, size));
+    }
+    return shape;
+  }
+
+  Expr add_symbol(Range range, int64_t typical) {
+    return builder_.add_symbol({fmt::format("s{}", builder_.graph.symbols.size()), range, typical});
+  }
+
+  /// Returns the value that each of the graph's inputs is.
+  std::vector<int64_t> add_inputs() {
+    std::vector<int64_t> ids = integers(method_.inputs());
+    builder_.count_arguments(ids.size());
+    std::erase_if(ids, [&](int64_t id) {
+      const fb::Value& v = values_.value(id);
+      return !v.content_as_Tensor() && !v.content_as_Integer() && !v.content_as_Flag();
+    });
+    for (size_t i = 0; i < ids.size(); ++i) {
+      const fb::Value& value = values_.value(ids[i]);
+      Port port{.name = numbered_name("input", i, ids.size()), .is_number = true};
+      if (const fb::Tensor* tensor = value.content_as_Tensor()) {
+        port = {port.name, dtype_of(tensor->scalar_type()), input_shape(*tensor, port.name)};
+      } else if (const fb::Integer* integer = value.content_as_Integer()) {
+        port.dtype = DType::int64;
+        port.value = integer->value();
+      } else {
+        port.dtype = DType::boolean;
+        port.value = int64_t{value.content_as_Flag()->value()};
+      }
+      builder_.graph.inputs.push_back({builder_.new_value(), std::move(port)});
+      values_.define(ids[i], {builder_.graph.inputs.back().id});
+    }
+    return ids;
+  }
+
+  /// An integer that the export fixed is built into the instructions, so one that they read is not.
+  void free_used_integers(const std::vector<int64_t>& ids) {
+    for (size_t i = 0; i < ids.size(); ++i) {
+      const fb::Integer* integer = values_.value(ids[i]).content_as_Integer();
+      if (integer == nullptr || !values_.was_read(ids[i])) continue;
+      builder_.graph.inputs[i].port.value = add_symbol({}, integer->value());
+    }
+  }
+
+  void add(const fb::Instruction& instruction) {
+    const size_t position = instructions_++;
+    if (const fb::Call* call = instruction.action_as_Kernel()) return add_kernel(*call, position);
+    if (const fb::Call* call = instruction.action_as_Delegate()) {
+      return add_delegate(*call, position);
+    }
+    if (instruction.action_type() == fb::Action::Free) return;
+    fail<UnsupportedError>("the model has control flow (cond, map, scan or while_loop)");
+  }
+
+  /// The arguments are the schema's, `out` ones included, and then the result.
+  void add_kernel(const fb::Call& call, size_t position) {
+    const fb::Kernel& kernel = *at(method_.kernels(), call.callee(), "operator");
+    const std::string_view name = text(kernel.name());
+    const std::vector<int64_t> ids = integers(call.arguments());
+    builder_.count_arguments(ids.size());
+    const std::optional<Signature> signature = kernel_signature(name, text(kernel.overload()));
+    aten::Node node{.op = printable(fmt::format("{}.{}", name, text(kernel.overload()))),
+                    .name = fmt::format("kernel_{}", position)};
+    if (ids.size() <= (signature ? signature->arguments.size() : 0)) {
+      fail<FormatError>("the program is damaged: {} has too few arguments", node.op);
+    }
+    const std::vector<int64_t> results = values_.members(ids.back());
+
+    if (signature) {
+      node.op = signature->op;
+      node.arguments = named_arguments(*signature, ids);
+      const fb::Tensor* result = values_.tensor(ids.back());
+      if (signature->dtype_from_result && result != nullptr) {
+        node.arguments.push_back({"dtype", {dtype_of(result->scalar_type())}});
+      }
+    } else {
+      // It will be reported as unsupported, with whatever else is missing on the way to it.
+      for (const int64_t id : ids) {
+        if (values_.is_defined(id)) node.arguments.push_back({"", values_.read(id)});
+      }
+    }
+    for (const int64_t id : results) {
+      node.outputs.push_back(builder_.new_value());
+      values_.define(id, {node.outputs.back()});
+    }
+    builder_.add(std::move(node));
+  }
+
+  std::vector<aten::NamedArgument> named_arguments(const Signature& signature,
+                                                   const std::vector<int64_t>& ids) {
+    std::vector<aten::NamedArgument> arguments;
+    for (size_t i = 0; i < signature.arguments.size(); ++i) {
+      const std::string_view name = signature.arguments[i];
+      if (name.empty()) continue;
+      Argument argument = values_.read(ids[i]);
+      const auto* code = std::get_if<int64_t>(&argument.value);
+      if (code != nullptr && name.ends_with("dtype")) argument = {dtype_of(*code)};
+      arguments.push_back({std::string(name), std::move(argument)});
+    }
+    return arguments;
+  }
+
+  void add_delegate(const fb::Call& call, size_t position) {
+    const std::string name = fmt::format("delegate_{}", position);
+    builder_.count_arguments(count(call.arguments()));
+    std::vector<Operand> operands;
+    for (const int64_t id : integers(call.arguments())) {
+      const fb::Tensor* tensor = values_.tensor(id);
+      const auto write = [this, id, tensor, &name](Ref ref, std::optional<DType> dtype) {
+        if (tensor != nullptr && dtype != dtype_of(tensor->scalar_type())) {
+          ref = builder_.cast(ref, dtype_of(tensor->scalar_type()), name + "_output");
+        }
+        values_.define(id, ref);
+      };
+      operands.push_back({.sizes = tensor ? std::optional(values_.sizes(*tensor)) : std::nullopt,
+                          .is_defined = values_.is_defined(id),
+                          .read = [this, id] { return values_.read(id); },
+                          .write = write});
+    }
+    const fb::Delegate& delegate = *at(method_.delegates(), call.callee(), "delegate");
+    inline_vulkan(data_.blob(delegate), operands, name, data_, builder_);
+  }
+
+  const fb::Method& method_;
+  Data& data_;
+  GraphBuilder builder_;
+  Values values_;
+  size_t instructions_ = 0;
+};
+
+}  // namespace
+
+bool is_program(const Bytes& file) {
+  const auto is_digit = [&](size_t at) {
+    return as_text(file)[at] >= '0' && as_text(file)[at] <= '9';
+  };
+  return file.span.size() >= 8 && has_text_at(file, 4, "ET") && is_digit(6) && is_digit(7);
+}
+
+aten::Graph read(const Bytes& file, std::string_view method, const std::filesystem::path& path) {
+  if (!has_text_at(file, 4, "ET12")) {
+    fail<FormatError>(
+        "its ExecuTorch format is {}, but Pumice reads ET12; update the older of the two",
+        as_text(file).substr(4, 4));
+  }
+  Data data(file, path);
+  const std::vector methods = items(data.program()->methods());
+  std::vector<std::string> names;
+  for (const fb::Method* each : methods) names.push_back(printable(text(each->name())));
+  return MethodReader(*methods[choose_method(names, method, "forward")], data).read();
+}
+
+}  // namespace pumice::formats::pte
