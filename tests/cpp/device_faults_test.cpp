@@ -1,0 +1,182 @@
+// What the runtime asks of Vulkan, and what it does when Vulkan fails.
+
+#include <gmock/gmock.h>
+
+#include <climits>
+#include <cstring>
+#include <numeric>
+
+#include "faulty_vulkan.hpp"
+#include "runtime/engine.hpp"
+
+namespace pumice {
+namespace {
+
+using faulty_vulkan::Fault;
+using runtime::Engine;
+using runtime::OpenDevice;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+constexpr const char* model_file = PUMICE_TEST_DATA "/torch_2_11.pt2";
+
+/// x[n, 4] + 2 * weight[4], which has a constant to fold and a dynamic size.
+Graph small_graph() {
+  static constexpr std::array<float, 4> weight{10, 20, 30, 40};
+  Graph graph{.symbols = {{"n", {0, 1 << 20}, 2}}};
+  const Shape shape{Expr::symbol(0, "n", graph.symbols[0].range), 4};
+  const Index at = variables(shape);
+  const NodeId x = graph.add({.kind = Kind::input, .shape = shape});
+  const NodeId w =
+      graph.add({.kind = Kind::weight, .shape = {4}, .bytes = {std::as_bytes(std::span(weight))}});
+  const NodeId twice = graph.add({.shape = {4}, .body = graph.load(w, variables({4})) * 2.0});
+  const NodeId y =
+      graph.add({.shape = shape, .body = graph.load(x, at) + graph.load(twice, {at[1]})});
+  graph.inputs = {{{.name = "x", .shape = shape}, x}};
+  graph.outputs = {{{.name = "y", .shape = shape}, y}};
+  return graph;
+}
+
+Tensor counting(int64_t rows) {
+  Tensor x(DType::float32, {rows, 4});
+  std::iota(static_cast<float*>(x.mutable_data()), static_cast<float*>(x.mutable_data()) + 4 * rows,
+            0);
+  return x;
+}
+
+void expect_right_answer(Engine& engine, int64_t rows) {
+  const Tensor y = engine.run({counting(rows)}).at(0);
+  ASSERT_EQ(y.elements(), 4 * rows);
+  for (int64_t i = 0; i < y.elements(); ++i) {
+    ASSERT_EQ(static_cast<const float*>(y.data())[i], float(i + 20 * (i % 4 + 1)));
+  }
+}
+
+Engine make_engine(const std::shared_ptr<OpenDevice>& device) {
+  return {device, small_graph(), {.storage = Storage::texture}, device->capabilities().target};
+}
+
+/// On a device of its own, so that nothing at all should be left afterwards.
+void whole_life() {
+  Engine engine = make_engine(std::make_shared<OpenDevice>(Device::select().index, Limits::device));
+  expect_right_answer(engine, 3);
+  engine.profile({counting(3)}, 1);
+}
+
+/// Fails `function` at its first call and at its last in turn.
+void expect_clean_failures(const std::string& function, int calls, Fault fault) {
+  for (int skip = 0; skip < calls; skip = std::max(skip + 1, calls - 1)) {
+    SCOPED_TRACE(function + " call " + std::to_string(skip));
+    const auto before = faulty_vulkan::live_objects();
+    // The allocator tries again, so its shortage has to last.
+    const bool retried = function == "vkAllocateMemory" || function == "vkMapMemory" ||
+                         function.starts_with("vkBind");
+    faulty_vulkan::arm(function, fault, skip, retried ? INT_MAX : 1);
+    EXPECT_THROW(whole_life(), DeviceError);
+    EXPECT_TRUE(faulty_vulkan::disarm());
+    EXPECT_EQ(faulty_vulkan::live_objects(), before);
+  }
+}
+
+std::map<std::string, int> calls_in_whole_life() {
+  faulty_vulkan::take_calls();
+  whole_life();
+  auto calls = faulty_vulkan::take_calls();
+  // How often a fence is polled, and whether it is then waited for, is a matter of timing.
+  if (calls.erase("vkGetFenceStatus") > 0) {
+    calls.erase("vkWaitForFences");
+    calls["vkGetFenceStatus"] = 1;
+  }
+  return calls;
+}
+
+TEST(DeviceFaults, OutOfMemoryAnywhereIsAnErrorAndLeaksNothing) {
+  const auto calls = calls_in_whole_life();
+  EXPECT_GE(calls.size(), 20);
+  for (const auto& [function, count] : calls) {
+    expect_clean_failures(function, count, Fault::out_of_memory);
+  }
+  whole_life();
+}
+
+TEST(DeviceFaults, ALostOrStuckDeviceIsAnErrorAndLeaksNothing) {
+  auto calls = calls_in_whole_life();
+  for (const char* function : {"vkCreateDevice", "vkQueueSubmit", "vkGetFenceStatus",
+                               "vkWaitForFences", "vkGetQueryPoolResults"}) {
+    expect_clean_failures(function, calls[function], Fault::lost_device);
+  }
+  expect_clean_failures("vkWaitForFences", calls["vkWaitForFences"], Fault::timeout);
+}
+
+TEST(DeviceFaults, AModelOutlivesAShortageOfMemory) {
+  Engine engine = make_engine(OpenDevice::get(Device::select().index, Limits::device));
+  int64_t rows = 3;
+  for (const char* function : {"vkCreateImage", "vkCreateBuffer", "vkEndCommandBuffer",
+                               "vkAllocateDescriptorSets", "vkQueueSubmit"}) {
+    expect_right_answer(engine, rows);
+    faulty_vulkan::arm(function, Fault::out_of_memory);
+    EXPECT_THROW(engine.run({counting(4 * rows)}), DeviceError) << function;
+    faulty_vulkan::disarm();
+    expect_right_answer(engine, rows);
+    rows *= 4;
+  }
+}
+
+TEST(DeviceFaults, LoadingAgainReplacesALostDevice) {
+  const Model model = Model::load(model_file);
+  const std::vector<Tensor> inputs = internal::typical_inputs(model);
+  const Tensor expected = model.run(inputs).at(0);
+  faulty_vulkan::arm("vkQueueSubmit", Fault::lost_device);
+  EXPECT_THAT([&] { model.run(inputs); }, ThrowsMessage<DeviceError>(HasSubstr("lost")));
+  faulty_vulkan::disarm();
+  EXPECT_THAT([&] { model.run(inputs); }, ThrowsMessage<DeviceError>(HasSubstr("load the model")));
+  const Tensor again = Model::load(model_file).run(inputs).at(0);
+  EXPECT_EQ(std::memcmp(again.data(), expected.data(), expected.bytes()), 0);
+}
+
+TEST(DeviceFaults, ABaselineShaderThatFailsToBuildIsNamed) {
+  faulty_vulkan::arm("vkCreateComputePipelines", Fault::compiler_failure, 0, INT_MAX);
+  EXPECT_THAT([] { Model::load(model_file, {.tier = Tier::baseline}); },
+              ThrowsMessage<DeviceError>(HasSubstr("of tier baseline")));
+  faulty_vulkan::disarm();
+}
+
+TEST(Calls, ASteadyLoopOnlySubmits) {
+  const Model model = Model::load(model_file);
+  const std::vector<Tensor> on_host = internal::typical_inputs(model);
+  std::vector<Tensor> resident = on_host;
+  for (Tensor& input : resident) {
+    if (!input.shape().empty()) input = input.to(model.device());
+  }
+  for (const auto& inputs : {on_host, resident}) {
+    std::vector<Tensor> outputs;
+    for (int i = 0; i < 3; ++i) outputs = model.run(inputs);
+    faulty_vulkan::take_calls();
+    for (int i = 0; i < 10; ++i) outputs = model.run(inputs);
+    auto calls = faulty_vulkan::take_calls();
+    for (const char* function : {"vkResetFences", "vkGetFenceStatus", "vkWaitForFences",
+                                 "vkFlushMappedMemoryRanges", "vkInvalidateMappedMemoryRanges"}) {
+      calls.erase(function);
+    }
+    EXPECT_THAT(calls, testing::ElementsAre(testing::Pair("vkQueueSubmit", 10)));
+  }
+}
+
+TEST(Calls, ModelsShareTheDeviceAndPipelinesAndLeaveNothingBehind) {
+  const Model first = Model::load(model_file, {.fuse = false});
+  auto before = faulty_vulkan::live_objects();
+  {
+    const Model second = Model::load(model_file, {.fuse = false});
+    second.run(internal::typical_inputs(second));
+    auto live = faulty_vulkan::live_objects();
+    EXPECT_EQ(live["vkCreateDevice"], before["vkCreateDevice"]);
+    EXPECT_EQ(live["vkCreateComputePipelines"], before["vkCreateComputePipelines"]);
+  }
+  auto after = faulty_vulkan::live_objects();
+  // The allocator keeps an empty block of each kind of memory.
+  after["vkAllocateMemory"] = before["vkAllocateMemory"];
+  EXPECT_EQ(after, before);
+}
+
+}  // namespace
+}  // namespace pumice

@@ -1,0 +1,185 @@
+#include "faulty_vulkan.hpp"
+
+#define VK_NO_PROTOTYPES
+#include <vulkan/vulkan_core.h>
+
+#include <array>
+#include <mutex>
+#include <tuple>
+#include <utility>
+
+#include "gpu/context.hpp"
+#include "platform/system.hpp"
+
+namespace pumice::faulty_vulkan {
+namespace {
+
+struct Hook {
+  PFN_vkVoidFunction wrapper;
+  PFN_vkVoidFunction* real;
+};
+
+struct State {
+  std::mutex mutex;
+  PFN_vkGetInstanceProcAddr get_instance_function = nullptr;
+  PFN_vkGetDeviceProcAddr get_device_function = nullptr;
+  std::map<std::string, Hook> hooks;
+  std::map<std::string, int> calls;
+  std::map<std::string, int> live;
+  std::string armed;
+  VkResult result = VK_SUCCESS;
+  int skip = 0;
+  int times = 0;
+  bool tripped = false;
+};
+
+State& state() {
+  static auto* const shared = new State;
+  return *shared;
+}
+
+VkResult injected(const std::string& function) {
+  State& s = state();
+  const std::scoped_lock lock(s.mutex);
+  ++s.calls[function];
+  if (function != s.armed || s.skip-- > 0 || s.times-- <= 0) return VK_SUCCESS;
+  s.tripped = true;
+  return s.result;
+}
+
+void count(const char* kind, int change) {
+  const std::scoped_lock lock(state().mutex);
+  if (kind != nullptr) state().live[kind] += change;
+}
+
+/// `id` gives each function its own statics.
+template <int id, class Function>
+struct Wrapper;
+
+template <int id, class Result, class... Args>
+struct Wrapper<id, Result(VKAPI_PTR*)(Args...)> {
+  static inline PFN_vkVoidFunction real = nullptr;
+  static inline const char* name = nullptr;
+  static inline const char* kind = nullptr;
+
+  /// A function without a result destroys an object, and one with a result may create one.
+  static Result VKAPI_CALL call(Args... args) {
+    const auto function = reinterpret_cast<Result(VKAPI_PTR*)(Args...)>(real);
+    if constexpr (std::is_void_v<Result>) {
+      // The object comes just before the allocator.
+      if (std::get<sizeof...(Args) - 2>(std::tuple(args...)) != VK_NULL_HANDLE) count(kind, -1);
+      function(args...);
+    } else {
+      VkResult result = injected(name);
+      if (result == VK_SUCCESS) result = function(args...);
+      if (result == VK_SUCCESS) count(kind, 1);
+      return result;
+    }
+  }
+
+  static void install(const char* function_name, const char* object_kind) {
+    name = function_name;
+    kind = object_kind;
+    state().hooks[name] = {reinterpret_cast<PFN_vkVoidFunction>(&call), &real};
+  }
+};
+
+#define WRAP(name, kind) Wrapper<__COUNTER__, PFN_##name>::install(#name, kind)
+#define WRAP_PAIR(create, destroy) WRAP(create, #create), WRAP(destroy, #create)
+#define WRAP_OBJECT(kind) WRAP_PAIR(vkCreate##kind, vkDestroy##kind)
+
+PFN_vkVoidFunction VKAPI_CALL device_function(VkDevice device, const char* name) {
+  const PFN_vkVoidFunction real = state().get_device_function(device, name);
+  const auto hook = state().hooks.find(name);
+  if (std::string_view(name) == "vkGetDeviceProcAddr") {
+    return reinterpret_cast<PFN_vkVoidFunction>(&device_function);
+  }
+  return real != nullptr && hook != state().hooks.end() ? hook->second.wrapper : real;
+}
+
+PFN_vkVoidFunction VKAPI_CALL instance_function(VkInstance instance, const char* name) {
+  State& s = state();
+  const PFN_vkVoidFunction real = s.get_instance_function(instance, name);
+  if (std::string_view(name) == "vkGetDeviceProcAddr") {
+    // The loader's own functions serve every device, whatever its driver.
+    for (auto& [hooked, hook] : s.hooks)
+      *hook.real = s.get_instance_function(instance, hooked.c_str());
+    s.get_device_function = reinterpret_cast<PFN_vkGetDeviceProcAddr>(real);
+    return reinterpret_cast<PFN_vkVoidFunction>(&device_function);
+  }
+  const auto hook = s.hooks.find(name);
+  return real != nullptr && hook != s.hooks.end() ? hook->second.wrapper : real;
+}
+
+bool install() {
+  void* loader = platform::vulkan_entry_point();
+  if (loader == nullptr) return false;
+  state().get_instance_function = reinterpret_cast<PFN_vkGetInstanceProcAddr>(loader);
+  WRAP_OBJECT(Device);
+  WRAP_OBJECT(Buffer);
+  WRAP_OBJECT(Image);
+  WRAP_OBJECT(ImageView);
+  WRAP_OBJECT(ShaderModule);
+  WRAP_OBJECT(DescriptorSetLayout);
+  WRAP_OBJECT(PipelineLayout);
+  WRAP_OBJECT(PipelineCache);
+  WRAP_OBJECT(DescriptorPool);
+  WRAP_OBJECT(CommandPool);
+  WRAP_OBJECT(QueryPool);
+  WRAP_OBJECT(Fence);
+  WRAP_PAIR(vkCreateComputePipelines, vkDestroyPipeline);
+  WRAP_PAIR(vkAllocateMemory, vkFreeMemory);
+  WRAP(vkMapMemory, nullptr);
+  WRAP(vkBindBufferMemory, nullptr);
+  WRAP(vkBindImageMemory, nullptr);
+  WRAP(vkFlushMappedMemoryRanges, nullptr);
+  WRAP(vkInvalidateMappedMemoryRanges, nullptr);
+  WRAP(vkGetPipelineCacheData, nullptr);
+  WRAP(vkAllocateDescriptorSets, nullptr);
+  WRAP(vkAllocateCommandBuffers, nullptr);
+  WRAP(vkBeginCommandBuffer, nullptr);
+  WRAP(vkEndCommandBuffer, nullptr);
+  WRAP(vkResetFences, nullptr);
+  WRAP(vkQueueSubmit, nullptr);
+  WRAP(vkGetFenceStatus, nullptr);
+  WRAP(vkWaitForFences, nullptr);
+  WRAP(vkGetQueryPoolResults, nullptr);
+  gpu::use_entry_point(reinterpret_cast<void*>(&instance_function));
+  return true;
+}
+
+[[maybe_unused]] const bool installed = install();
+
+}  // namespace
+
+void arm(const std::string& function, Fault fault, int skip, int times) {
+  constexpr std::array results{VK_ERROR_OUT_OF_DEVICE_MEMORY, VK_ERROR_DEVICE_LOST, VK_TIMEOUT,
+                               VK_ERROR_UNKNOWN};
+  State& s = state();
+  const std::scoped_lock lock(s.mutex);
+  s.armed = function;
+  s.result = results.at(size_t(fault));
+  s.skip = skip;
+  s.times = times;
+  s.tripped = false;
+}
+
+bool disarm() {
+  const std::scoped_lock lock(state().mutex);
+  state().armed.clear();
+  return state().tripped;
+}
+
+std::map<std::string, int> take_calls() {
+  const std::scoped_lock lock(state().mutex);
+  return std::exchange(state().calls, {});
+}
+
+std::map<std::string, int> live_objects() {
+  const std::scoped_lock lock(state().mutex);
+  std::map<std::string, int> live = state().live;
+  std::erase_if(live, [](const auto& entry) { return entry.second == 0; });
+  return live;
+}
+
+}  // namespace pumice::faulty_vulkan
