@@ -46,6 +46,7 @@ Engine::Engine(std::shared_ptr<OpenDevice> device, Graph lowered, const Options&
       outputs_(describe_ports(graph_.outputs)),
       arena_(device_->context),
       ports_(device_, graph_, poison_) {
+  check_element_counts(graph_, typical_symbols(graph_));
   ConstantBuilder builder(*device_, graph_, kernels::select_constants(graph_, target_));
   plan_ = &plans_.emplace_back(*device_, graph_, options_, target_, typical_symbols(graph_));
   note_shaders(builder.program());
@@ -79,6 +80,7 @@ Plan& Engine::plan_for(const std::vector<int64_t>& symbols) {
   for (Plan& plan : plans_) {
     if (plan.serves(symbols)) return plan;
   }
+  check_element_counts(graph_, symbols);
   for (Target target = target_;;) {
     try {
       Plan& plan = plans_.emplace_back(*device_, graph_, options_, target, symbols);

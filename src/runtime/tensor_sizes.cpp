@@ -40,7 +40,25 @@ std::string name_tensor(const Graph& graph, TensorId tensor) {
   return "a tensor";
 }
 
+int64_t checked_elements(const Shape& shape, std::span<const int64_t> symbols,
+                         std::string_view name) {
+  // In floating point, where the product cannot wrap.
+  double elements = 1;
+  for (const Expr& extent : shape) elements *= std::max(0.0, double(extent.evaluate(symbols)));
+  if (elements > double(max_elements)) {
+    fail<UnsupportedError>("{} would have the shape [{}], but a tensor is limited to {} elements",
+                           name, fmt::join(evaluate(shape, symbols), ", "), max_elements);
+  }
+  return int64_t(elements);
+}
+
 }  // namespace
+
+void check_element_counts(const Graph& graph, std::span<const int64_t> symbols) {
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    checked_elements(graph.nodes[id].shape, symbols, name_tensor(graph, id));
+  }
+}
 
 TensorSizes::TensorSizes(const Graph& graph, const Program& program,
                          const gpu::Capabilities& capabilities)
@@ -65,14 +83,8 @@ TensorSizes::TensorSizes(const Graph& graph, const Program& program,
 }
 
 int64_t TensorSizes::checked_bytes(const Size& size, std::span<const int64_t> symbols) {
-  // In floating point, where the product cannot wrap.
-  double elements = 1;
-  for (const Expr& extent : size.shape) elements *= std::max(0.0, double(extent.evaluate(symbols)));
-  if (elements > double(max_elements)) {
-    fail<UnsupportedError>("{} would have the shape [{}], but a tensor is limited to {} elements",
-                           size.name, fmt::join(evaluate(size.shape, symbols), ", "), max_elements);
-  }
-  const int64_t bytes = bound_size(elements > 0 ? size.bytes.evaluate(symbols) : 0);
+  const bool empty = checked_elements(size.shape, symbols, size.name) == 0;
+  const int64_t bytes = bound_size(empty ? 0 : size.bytes.evaluate(symbols));
   if (bytes > size.limit) {
     fail<UnsupportedError>(
         "{} of shape [{}] needs {} bytes, but only {} are available in one piece", size.name,

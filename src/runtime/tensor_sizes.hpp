@@ -7,6 +7,9 @@
 
 namespace pumice::runtime {
 
+/// Throws UnsupportedError if a node has more elements than shaders can index.
+void check_element_counts(const Graph& graph, std::span<const int64_t> symbols);
+
 /// The bytes of a program's tensors as the symbols change, and the room set aside for each.
 /// Tensors of one size formula are looked at once, as this runs whenever a size changes.
 class TensorSizes {

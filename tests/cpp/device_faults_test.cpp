@@ -141,6 +141,46 @@ TEST(DeviceFaults, ABaselineShaderThatFailsToBuildIsNamed) {
   faulty_vulkan::disarm();
 }
 
+TEST(DeviceFaults, AShaderThatFailsToBuildFallsToALowerTier) {
+  const auto device = OpenDevice::get(Device::select().index, Limits::device);
+  if (device->capabilities().target.tier == Tier::baseline) GTEST_SKIP();
+  // The first plan is for one column. Long rows need another, in which subgroups share the sums.
+  Graph graph{.symbols = {{"n", {0, 1 << 20}, 1}}};
+  const Expr n = Expr::symbol(0, "n", graph.symbols[0].range);
+  const NodeId x = graph.add({.kind = Kind::input, .shape = {4, n}});
+  const NodeId y = graph.add({.kind = Kind::reduce,
+                              .shape = {4},
+                              .inner = {n},
+                              .operands = {graph.load(x, variables({4, n}))},
+                              .body = Term::result(DType::float32)});
+  graph.inputs = {{{.name = "x", .shape = {4, n}}, x}};
+  graph.outputs = {{{.name = "y", .shape = {4}}, y}};
+  Engine engine(device, graph, {}, device->capabilities().target);
+
+  std::string warning;
+  internal::set_warning_sink([&](const std::string& text) { warning = text; });
+  faulty_vulkan::arm("vkCreateComputePipelines", Fault::compiler_failure);
+  const std::vector<float> ones(4 * 1000, 1);
+  const Tensor sums = engine.run({Tensor::borrow(DType::float32, {4, 1000}, ones.data())}).at(0);
+  EXPECT_TRUE(faulty_vulkan::disarm());
+  internal::set_warning_sink({});
+  EXPECT_THAT(warning, HasSubstr("using tier baseline instead"));
+  EXPECT_THAT(std::span(static_cast<const float*>(sums.data()), 4), testing::Each(1000));
+}
+
+TEST(DeviceFaults, AModelThatCannotFitIsRefusedAtLoad) {
+  Graph graph;
+  const Shape gibibyte{1 << 28};
+  for (int i = 0; i < 1024; ++i) {
+    graph.inputs.push_back(
+        {{.shape = gibibyte}, graph.add({.kind = Kind::input, .shape = gibibyte})});
+  }
+  graph.outputs = {{{.shape = {1}}, graph.add({.shape = {1}, .body = 1.0})}};
+  const auto device = OpenDevice::get(Device::select().index, Limits::device);
+  EXPECT_THAT([&] { Engine(device, graph, {}, device->capabilities().target); },
+              ThrowsMessage<DeviceError>(HasSubstr("1099511627808 bytes are needed and")));
+}
+
 TEST(Calls, ASteadyLoopOnlySubmits) {
   const Model model = Model::load(model_file);
   const std::vector<Tensor> on_host = internal::typical_inputs(model);

@@ -198,7 +198,7 @@ def test_a_bad_input_is_named_and_harms_no_later_call(lookup, change, message):
     assert_matches(model, module, tuple(good().values()))
 
 
-def test_sizes_beyond_what_shaders_or_memory_reach_are_refused():
+def test_sizes_beyond_what_shaders_index_are_refused():
     def fn(x):
         return x[:, None] * x
 
@@ -206,12 +206,3 @@ def test_sizes_beyond_what_shaders_or_memory_reach_are_refused():
     with pytest.raises(pumice.UnsupportedError, match=r"\[50000, 50000\].*2147483647 elements"):
         model(np.zeros(50_000, np.float32))
     assert_matches(model, fn, (torch.randn(9),))
-
-
-def test_a_model_that_cannot_fit_is_refused_at_load():
-    def fn(x):
-        return [(x + i).expand(1 << 28) for i in range(300)]
-
-    path = export_file(fn, torch.zeros(1))
-    with pytest.raises(pumice.DeviceError, match=r"\d{12} bytes are needed and \d+ are available"):
-        pumice.load(path)
