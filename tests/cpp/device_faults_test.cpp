@@ -110,7 +110,8 @@ TEST(DeviceFaults, ALostOrStuckDeviceIsAnErrorAndLeaksNothing) {
 
 TEST(DeviceFaults, AModelOutlivesAShortageOfMemory) {
   Engine engine = make_engine(OpenDevice::get(Device::select().index, Limits::device));
-  int64_t rows = 3;
+  // A whole tile of texels, so that each larger size needs a larger texture.
+  int64_t rows = 32;
   for (const char* function : {"vkCreateImage", "vkCreateBuffer", "vkEndCommandBuffer",
                                "vkAllocateDescriptorSets", "vkQueueSubmit"}) {
     expect_right_answer(engine, rows);
@@ -144,28 +145,36 @@ TEST(DeviceFaults, ABaselineShaderThatFailsToBuildIsNamed) {
 TEST(DeviceFaults, AShaderThatFailsToBuildFallsToALowerTier) {
   const auto device = OpenDevice::get(Device::select().index, Limits::device);
   if (device->capabilities().target.tier == Tier::baseline) GTEST_SKIP();
-  // The first plan is for one column. Long rows need another, in which subgroups share the sums.
-  Graph graph{.symbols = {{"n", {0, 1 << 20}, 1}}};
-  const Expr n = Expr::symbol(0, "n", graph.symbols[0].range);
-  const NodeId x = graph.add({.kind = Kind::input, .shape = {4, n}});
-  const NodeId y = graph.add({.kind = Kind::reduce,
-                              .shape = {4},
-                              .inner = {n},
-                              .operands = {graph.load(x, variables({4, n}))},
-                              .body = Term::result(DType::float32)});
-  graph.inputs = {{{.name = "x", .shape = {4, n}}, x}};
-  graph.outputs = {{{.name = "y", .shape = {4}}, y}};
-  Engine engine(device, graph, {}, device->capabilities().target);
+  // A softmax, whose one kernel uses subgroups where it may.
+  const Shape shape{2, 256};
+  Graph graph;
+  const NodeId x = graph.add({.kind = Kind::input, .shape = shape});
+  const NodeId y = graph.add({.kind = Kind::row,
+                              .shape = shape,
+                              .operands = {graph.load(x, variables(shape))},
+                              .body = Term::result(DType::float32),
+                              .axes = {1}});
+  graph.inputs = {{{.name = "x", .shape = shape}, x}};
+  graph.outputs = {{{.name = "y", .shape = shape}, y}};
 
+  Target target = device->capabilities().target;
   std::string warning;
   internal::set_warning_sink([&](const std::string& text) { warning = text; });
   faulty_vulkan::arm("vkCreateComputePipelines", Fault::compiler_failure);
-  const std::vector<float> ones(4 * 1000, 1);
-  const Tensor sums = engine.run({Tensor::borrow(DType::float32, {4, 1000}, ones.data())}).at(0);
-  EXPECT_TRUE(faulty_vulkan::disarm());
+  try {
+    const Engine unbuildable(device, graph, {}, target);
+  } catch (const runtime::TierError& error) {
+    runtime::fall_back(error, target);
+  }
+  faulty_vulkan::disarm();
   internal::set_warning_sink({});
   EXPECT_THAT(warning, HasSubstr("using tier baseline instead"));
-  EXPECT_THAT(std::span(static_cast<const float*>(sums.data()), 4), testing::Each(1000));
+  ASSERT_EQ(target.tier, Tier::baseline);
+
+  const Tensor even =
+      Engine(device, graph, {}, target).run({Tensor(DType::float32, {2, 256})}).at(0);
+  EXPECT_THAT(std::span(static_cast<const float*>(even.data()), 512),
+              testing::Each(testing::FloatEq(1.0F / 256)));
 }
 
 TEST(DeviceFaults, AModelThatCannotFitIsRefusedAtLoad) {
