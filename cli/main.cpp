@@ -89,6 +89,7 @@ void add_commands(CLI::App& app, Request& request) {
                                  "Write the GLSL and SPIR-V of a model, or of every template",
                                  "model.pt2 --output shaders");
   add_model(dumper, request);
+  dumper.get_option("MODEL")->required(false);
   dumper.add_option("-o,--output", request.output, "The folder to write into")
       ->type_name("DIR")
       ->required();

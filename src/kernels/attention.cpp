@@ -1,10 +1,139 @@
+#include <algorithm>
+#include <array>
+#include <numeric>
+
 #include "ir/fail.hpp"
-#include "kernels/context.hpp"
+#include "kernels/product.hpp"
+#include "kernels/tuning.hpp"
 
 namespace pumice::kernels {
+namespace {
 
-void add_attention(const Context&, const Node&, TensorId) {
-  fail<UnsupportedError>("no kernel takes this attention");
+/// An attention node, with the sizes of its keys and values.
+struct Attention {
+  const Context& context;
+  const Node& node;
+  TensorId out;
+  int rank = static_cast<int>(node.shape.size());
+  Axis batch = Axis::of(sequence(0, rank - 2), node.shape);
+  Expr queries = node.shape[rank - 2];
+  Expr keys = node.inner[0];
+  int depth = static_cast<int>(node.inner[1].offset());
+  int width = static_cast<int>(node.shape.back().offset());
+
+  /// Defines an operand as lines along index variable `line`, read `lanes` at a time along `along`.
+  void define_operand(Builder& shader, const char* name, const Term& term, int line,
+                      const Expr& lines, int along, int size, int lanes) const {
+    const Shape domain = domain_of(node);
+    Index index(domain.size());
+    batch.place(argument(0, batch.extent()), index);
+    index[line] = argument(1, lines);
+    index[along] = lanes * argument(2, size / lanes) + lane(lanes);
+    const Expr inside = both(less(index[line], domain[line]), less(index[along], domain[along]));
+    shader.read(name, masked(term, index, inside));
+  }
+
+  void add(Builder& shader, int threads, int tile_queries, int tile_keys, int padded_depth,
+           int padded_width, int lanes) const {
+    const Expr query_tiles = ceil_div(queries, tile_queries);
+    const Expr padded_keys = round_up(max(keys, 1), tile_keys);
+    shader.constant("TILE_QUERIES", tile_queries);
+    shader.constant("VALUE_QUADS", (width + 3) / 4);
+    shader.param("query_count", queries);
+    shader.param("key_count", keys);
+    shader.param("query_tiles", query_tiles);
+    shader.param("tile_count", batch.extent() * query_tiles);
+    define_operand(shader, "query", node.operands[0], rank - 2, queries, rank + 1, padded_depth, lanes);
+    define_operand(shader, "key", node.operands[1], rank, padded_keys, rank + 1, padded_depth, lanes);
+    define_operand(shader, "value", node.operands[2], rank, padded_keys, rank - 1, padded_width, lanes);
+
+    Index index(rank + 2);
+    batch.place(argument(0, batch.extent()), index);
+    index[rank - 2] = argument(1, queries);
+    index[rank] = 4 * argument(2, padded_keys / 4) + lane();
+    const Term hidden = identity_of(Op::maximum, DType::float32);
+    shader.read("score", masked(node.operands[3], index, less(index[rank], keys), hidden));
+    index[rank - 1] = 4 * argument(2, (width + 3) / 4) + lane();
+    shader.write("store", out, offset_in(context.tensor(out), index),
+                 masked(node.body, index, less(index[rank - 1], width)));
+    context.add("attention", shader.finish(threads), batch.extent() * query_tiles,
+                batch.extent() * queries * keys * (2 * (depth + width)));
+  }
+
+  /// Whether tiles of this many queries would leave part of the device idle.
+  bool idles_with(int tile_queries) const {
+    const int64_t typical = queries.constant() ? queries.offset() : 128;
+    return context.estimate(batch.extent()) * tiles(typical, tile_queries) < context.target.compute_units;
+  }
+};
+
+int rounded(int size, int multiple) { return (size + multiple - 1) / multiple * multiple; }
+
+bool add_matrix_attention(const Attention& attention) {
+  const Target& target = attention.context.target;
+  const auto matrix = best_matrix_shape(target);
+  if (!matrix || matrix->n % 8 != 0 || !attention.node.half_operands) return false;
+  const int depth = rounded(attention.depth, matrix->k);
+  const int width = rounded(attention.width, matrix->n);
+
+  // Subgroups down and across, and keys to a block in matrices.
+  std::vector<std::array<int, 3>> tilings{{4, 2, 4}, {2, 2, 4}, {1, 4, 8}, {1, 4, 4}, {1, 2, 2}};
+  if (target.software) tilings = {{1, 2, 2}};
+  if (auto o = forced("PA")) tilings = {{(*o)[0], (*o)[1], (*o)[2]}};
+  for (const auto& [down, across, blocks] : tilings) {
+    const int threads = down * across * target.subgroup_size;
+    const int queries = down * matrix->m;
+    const int keys = blocks * matrix->n;
+    const int team = threads / queries;
+    const int in_loop = std::max(keys * (depth / 8 + 1), queries * (keys / 8 + 1)) + keys * (width / 8 + 1) +
+                        queries * (keys / 4 + 1 + matrix->n / 4);
+    const int units = std::max(in_loop, queries * (std::max(depth / 8, width / 4) + 1));
+    const bool fits = threads <= target.max_invocations && 16 * units <= target.shared_bytes && team >= 1 &&
+                      team <= target.subgroup_size && keys % (8 * team) == 0 && keys % matrix->k == 0;
+    if (!fits || (down > 1 && !forced("PA") && attention.idles_with(2 * queries))) continue;
+
+    Builder shader = attention.context.shader("matrix_attention", Tier::matrix);
+    define_matrix_shape(shader, *matrix);
+    shader.constant("TEAM", team);
+    shader.constant("TILE_KEYS", keys);
+    shader.constant("DEPTH", depth);
+    shader.constant("WIDTH", width);
+    attention.add(shader, threads, queries, keys, depth, width, 8);
+    return true;
+  }
+  return false;
+}
+
+void add_tiled_attention(const Attention& attention) {
+  const Context& context = attention.context;
+  const int depth_quads = (attention.depth + 3) / 4;
+  const int value_quads = (attention.width + 3) / 4;
+
+  // Threads, threads to a team, and queries to a team.
+  constexpr std::array<std::array<int, 3>, 6> tilings{
+      {{256, 16, 4}, {128, 16, 4}, {128, 16, 2}, {64, 8, 2}, {32, 4, 2}, {8, 1, 1}}};
+  for (const auto& [threads, team, rows] : tilings) {
+    const int queries = threads / team * rows;
+    const int units = queries * (depth_quads + 1 + team) + 4 * team * (std::max(depth_quads, value_quads) + 1) + threads;
+    if (threads > context.target.max_invocations || 16 * units > context.target.shared_bytes) continue;
+    if (queries > 16 && (context.target.software || attention.idles_with(queries))) continue;
+
+    const bool whole_subgroups = threads % context.target.subgroup_size == 0;
+    Builder shader = context.shader("tiled_attention", whole_subgroups ? context.team_tier() : Tier::baseline);
+    shader.constant("TEAM", team);
+    shader.constant("ROWS", rows);
+    shader.constant("DEPTH_QUADS", depth_quads);
+    attention.add(shader, threads, queries, 4 * team, 4 * depth_quads, 4 * value_quads, 4);
+    return;
+  }
+  fail<UnsupportedError>("attention over keys of size {} needs more shared memory", attention.depth);
+}
+
+}  // namespace
+
+void add_attention(const Context& context, const Node& node, TensorId out) {
+  const Attention attention{context, node, out};
+  if (!add_matrix_attention(attention)) add_tiled_attention(attention);
 }
 
 }  // namespace pumice::kernels

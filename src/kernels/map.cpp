@@ -68,7 +68,7 @@ std::optional<Crossing> find_crossing(const Context& context, const Term& body,
 
 void add_transpose(const Context& context, const Term& body, TensorId out, const Crossing& axes) {
   const TensorPlan tensor = context.tensor(out);
-  const int tile = context.target.shared_bytes >= 32768 ? 64 : 32;
+  const int tile = context.target.shared_bytes >= 32768 && !context.target.software ? 64 : 32;
   const Expr x_extent = axes.x.extent();
   const Expr y_extent = axes.y.extent();
   const Expr tiles = ceil_div(x_extent, tile) * ceil_div(y_extent, tile);

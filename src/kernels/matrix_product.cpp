@@ -31,6 +31,9 @@ constexpr std::array<Tiling, 9> tilings{{
     {1, 1, 8, 1, 1, 16, 2},
 }};
 
+// A CPU's driver is slow to compile each access to memory, so this has few.
+constexpr Tiling cpu_tiling{2, 2, 1, 1, 1, 2, 1};
+
 struct Tile {
   Tiling tiling;
   MatrixShape matrix;
@@ -75,6 +78,7 @@ std::optional<Tile> choose_tile(const ProductSize& size, const Target& target) {
                 *matrix,
                 target.subgroup_size};
   }
+  if (target.software) return Tile{cpu_tiling, *matrix, target.subgroup_size};
   std::optional<Tile> best;
   for (const Tiling& tiling : tilings) {
     const Tile tile{tiling, *matrix, target.subgroup_size};
@@ -96,13 +100,17 @@ std::optional<MatrixShape> best_matrix_shape(const Target& target) {
   return best;
 }
 
+void define_matrix_shape(Builder& shader, const MatrixShape& matrix) {
+  shader.constant("MATRIX_M", matrix.m);
+  shader.constant("MATRIX_N", matrix.n);
+  shader.constant("MATRIX_K", matrix.k);
+}
+
 bool add_matrix_product(const Context& context, const Product& product, const ProductSize& size) {
   const auto tile = choose_tile(size, context.target);
   if (!tile) return false;
   Builder shader = context.shader("matrix_product", Tier::matrix);
-  shader.constant("MATRIX_M", tile->matrix.m);
-  shader.constant("MATRIX_N", tile->matrix.n);
-  shader.constant("MATRIX_K", tile->matrix.k);
+  define_matrix_shape(shader, tile->matrix);
   shader.constant("SUBGROUPS_M", tile->tiling.subgroups_m);
   shader.constant("SUBGROUPS_N", tile->tiling.subgroups_n);
   shader.constant("SLICES", tile->tiling.slices);

@@ -1,12 +1,8 @@
 // Matmul and convolution on cooperative matrices: fp16 operands, fp32 sums. Tiles pass through two
 // buffers of shared memory while later ones are on their way into registers. SLICES sets of
 // subgroups take different parts of the depth, which keeps the device busy when the result is small.
-#extension GL_KHR_cooperative_matrix : require
-#extension GL_KHR_memory_scope_semantics : require
 @variants storage, packing, parameters
 
-// The device's matrix shape.
-@constant MATRIX_M, MATRIX_N, MATRIX_K
 // SUBGROUPS_M by SUBGROUPS_N subgroups each take BLOCK_M by BLOCK_N matrices of the result.
 @constant SUBGROUPS_M, SUBGROUPS_N, SLICES, BLOCK_M, BLOCK_N, TILE_DEPTH
 // How many tiles are in flight.
@@ -14,10 +10,7 @@
 @read_halves left(batch, row, depth_octet)
 @read_halves right(batch, column, depth_octet)
 @include product.glsl
-
-#define Left coopmat<float16_t, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA>
-#define Right coopmat<float16_t, gl_ScopeSubgroup, MATRIX_K, MATRIX_N, gl_MatrixUseB>
-#define Sums coopmat<float, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
+@include matrices.glsl
 
 const uint TILE_M = SUBGROUPS_M * BLOCK_M * MATRIX_M;
 const uint TILE_N = SUBGROUPS_N * BLOCK_N * MATRIX_N;
@@ -72,17 +65,17 @@ void share(int slot, uint base) {
 }
 
 void accumulate(uint base) {
-  [[unroll]] for (uint step = 0; step < TILE_DEPTH / MATRIX_K / SLICES; ++step) {
+  UNROLL_ON_GPU for (uint step = 0; step < TILE_DEPTH / MATRIX_K / SLICES; ++step) {
     uint first = base + (step * SLICES + slice) * (MATRIX_K / 8);
     Right b[BLOCK_N];
     [[unroll]] for (uint j = 0; j < BLOCK_N; ++j) {
       coopMatLoad(b[j], tiles, first + (TILE_M + (n * BLOCK_N + j) * MATRIX_N) * PITCH, PITCH,
-                  gl_CooperativeMatrixLayoutColumnMajor);
+                  BY_COLUMNS);
     }
     [[unroll]] for (uint i = 0; i < BLOCK_M; ++i) {
       Left a;
       coopMatLoad(a, tiles, first + (m * BLOCK_M + i) * MATRIX_M * PITCH, PITCH,
-                  gl_CooperativeMatrixLayoutRowMajor);
+                  BY_ROWS);
       [[unroll]] for (uint j = 0; j < BLOCK_N; ++j) sums[i][j] = coopMatMulAdd(a, b[j], sums[i][j]);
     }
   }
@@ -92,11 +85,11 @@ void finish_strip(uint i) {
   barrier();
   [[unroll]] for (uint j = 0; j < BLOCK_N; ++j) {
     uint first = (slice * STRIP_ROWS + m * MATRIX_M) * STRIP_PITCH + (n * BLOCK_N + j) * (MATRIX_N / 4);
-    coopMatStore(sums[i][j], tiles, first, STRIP_PITCH, gl_CooperativeMatrixLayoutRowMajor);
+    coopMatStore(sums[i][j], tiles, first, STRIP_PITCH, BY_ROWS);
   }
   barrier();
   const uint quads = STRIP_ROWS * TILE_N / 4;
-  [[unroll]] for (uint pass = 0; pass < (quads + GROUP_SIZE - 1) / GROUP_SIZE; ++pass) {
+  UNROLL_ON_GPU for (uint pass = 0; pass < (quads + GROUP_SIZE - 1) / GROUP_SIZE; ++pass) {
     uint at = pass * GROUP_SIZE + thread, line = at / (TILE_N / 4), quad = at % (TILE_N / 4);
     int row = tile.y + int((line / MATRIX_M * BLOCK_M + i) * MATRIX_M + line % MATRIX_M);
     int column_quad = (tile.z >> 2) + int(quad);

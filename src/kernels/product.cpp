@@ -24,6 +24,10 @@ bool slides_window(const Node& node) {
 
 }  // namespace
 
+Term in_lanes(const std::array<Expr, 3>& values) {
+  return Term::index(choose(less(lane(), 1), values[0], choose(less(lane(), 2), values[1], values[2])));
+}
+
 std::optional<Product> Product::of(const Context& context, const Node& node, TensorId out) {
   const std::vector<int> order = context.tensor(out).layout.order;
   Term left = node.operands[0];
@@ -59,9 +63,7 @@ void Product::define(const Context& context, Builder& shader, int width, int dep
     const Expr in_depth = depth.place(width * argument(2, pieces) + lane(width), index);
     return masked(term, index, both(in_side, in_depth));
   };
-  shader.param("row_count", rows.extent());
-  shader.param("column_count", columns.extent());
-  shader.param("depth_count", depth.extent());
+  
   shader.read("left", operand(left, rows));
   shader.read("right", operand(right, columns));
 
@@ -78,13 +80,13 @@ Expr Product::define_grid(Builder& shader, int tile_rows, int tile_columns) cons
   const Shape grid{batch.extent(), ceil_div(rows.extent(), tile_rows),
                    ceil_div(columns.extent(), tile_columns)};
   const Index tile = unflatten(argument(0, numel(grid)), grid);
-  auto in_lane = [](int which, const Expr& value, const Term& otherwise) {
-    return guard(equal(lane(), which), Term::index(value), otherwise);
-  };
+  shader.param("row_count", rows.extent());
+  shader.param("column_count", columns.extent());
+  shader.param("depth_count", depth.extent());
   shader.param("tile_count", numel(grid));
   shader.read(
       "tile_of",
-      in_lane(0, tile[0], in_lane(1, tile[1] * tile_rows, Term::index(tile[2] * tile_columns))));
+      in_lanes({tile[0], tile[1] * tile_rows, tile[2] * tile_columns}));
   return numel(grid);
 }
 
@@ -108,7 +110,7 @@ void add_matmul(const Context& context, const Node& node, TensorId out) {
       class_size(context, product->columns.extent()), context.estimate(product->depth.extent())};
   if (size.rows == 1) {
     add_vector_product(context, *product, size);
-  } else if (!node.half_operands || !add_matrix_product(context, *product, size)) {
+  } else if (!node.half_operands || !(add_tensor_product(context, *product, size) || add_matrix_product(context, *product, size))) {
     add_tiled_product(context, *product, size);
   }
 }

@@ -20,10 +20,10 @@ struct Product {
   /// Nothing where the output is packed along a dimension that both operands share.
   static std::optional<Product> of(const Context& context, const Node& node, TensorId out);
 
-  /// Defines what product.glsl declares, and `left` and `right`, whose last argument counts
+  /// Defines `store`, `left` and `right`, whose last argument counts
   /// `width` elements of depth and may run on to a multiple of `depth_step`.
   void define(const Context& context, Builder& shader, int width, int depth_step) const;
-  /// Defines the grid of product.glsl, and returns the number of groups.
+  /// Defines the sizes and the grid, and returns the number of groups.
   Expr define_grid(Builder& shader, int tile_rows, int tile_columns) const;
   void add(const Context& context, Shader shader, const Expr& groups) const;
 };
@@ -40,7 +40,14 @@ void add_tiled_product(const Context& context, const Product& product, const Pro
 void add_vector_product(const Context& context, const Product& product, const ProductSize& size);
 /// The largest of the device's cooperative matrix shapes that the kernels can use.
 std::optional<MatrixShape> best_matrix_shape(const Target& target);
-/// False if the device's cooperative matrices do not suit.
+/// Defines what matrices.glsl declares.
+void define_matrix_shape(Builder& shader, const MatrixShape& matrix);
+
+// These give false where the device's cooperative matrices do not suit.
 bool add_matrix_product(const Context& context, const Product& product, const ProductSize& size);
+bool add_tensor_product(const Context& context, const Product& product, const ProductSize& size);
+
+/// Three ints for a shader, in lanes x, y and z.
+Term in_lanes(const std::array<Expr, 3>& values);
 
 }  // namespace pumice::kernels

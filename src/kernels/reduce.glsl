@@ -21,14 +21,16 @@ shared Value partial[GROUP_SIZE];
 Value fold(int quad, int part) {
   Value total = identity();
 #if STEPS > 0
-  [[unroll]] for (int step = 0; step < STEPS; ++step) total = combine(total, element(quad, step));
+  UNROLL_ON_GPU for (int step = 0; step < STEPS; ++step) total = combine(total, element(quad, step));
 #else
   int step = part;
+#if !SOFTWARE
   for (; step < step_count - 3 * SPLIT; step += 4 * SPLIT) {
     total = combine(total, combine(combine(element(quad, step), element(quad, step + SPLIT)),
                                    combine(element(quad, step + 2 * SPLIT),
                                            element(quad, step + 3 * SPLIT))));
   }
+#endif
   for (; step < step_count; step += SPLIT) total = combine(total, element(quad, step));
 #endif
   return total;
@@ -43,7 +45,7 @@ void main() {
 
 #if SPLIT > 1
   const int neighbour = SPLIT_INNERMOST == 1 ? 1 : QUADS;
-  [[unroll]] for (int parts = SPLIT / 2; parts > 0; parts /= 2) {
+  UNROLL_ON_GPU for (int parts = SPLIT / 2; parts > 0; parts /= 2) {
     if (part >= parts && part < 2 * parts) partial[thread] = total;
     barrier();
     if (part < parts) total = combine(total, partial[thread + parts * neighbour]);

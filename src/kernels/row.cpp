@@ -35,7 +35,7 @@ void add_row(const Context& context, const Node& node, TensorId out) {
   const int64_t typical = std::max<int64_t>(context.estimate(quads), quads.constant() ? 1 : 32);
   const int team = team_size(context, context.estimate(rows.extent()), typical);
   const int64_t per_thread = ceil_div(quads, team).range().max;
-  const int64_t kept = per_thread <= most_kept ? per_thread : 0;
+  const int64_t kept = per_thread <= (context.target.software ? 1 : most_kept) ? per_thread : 0;
 
   Builder shader = context.shader("row", context.team_tier());
   shader.constant("NORM", static_cast<int>(node.norm));

@@ -22,7 +22,7 @@ vec4 team_fold(vec4 value, bool take_max) {
     barrier();
     int first = thread & ~((count - 1) * apart);
     value = team_values[first];
-    [[unroll]] for (int i = 1; i < count; ++i) {
+    UNROLL_ON_GPU for (int i = 1; i < count; ++i) {
       vec4 other = team_values[first + i * apart];
       value = take_max ? max(value, other) : value + other;
     }

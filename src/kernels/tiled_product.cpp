@@ -36,8 +36,8 @@ constexpr std::array<Tiling, 9> gpu_tilings{{
     {4, 4, 8, 4, 1, 64},
 }};
 
-// A CPU pays for each barrier and each access to shared memory, and has no use for many threads.
-constexpr Tiling cpu_tiling{4, 8, 1, 8, 1, 16};
+// A CPU's driver is slow to compile each access to memory, so this has few.
+constexpr Tiling cpu_tiling{8, 8, 1, 4, 1, 8};
 
 // In cycles of one compute unit.
 double cost(const Tiling& tiling, const ProductSize& size, const Target& target) {
@@ -53,8 +53,9 @@ double cost(const Tiling& tiling, const ProductSize& size, const Target& target)
 }
 
 Tiling choose_tiling(const ProductSize& size, const Target& target) {
-  if (target.software) return cpu_tiling;
+  
   if (auto o = forced("PT")) return {(*o)[0], (*o)[1], (*o)[2], (*o)[3], (*o)[4], (*o)[5]};
+  if (target.software) return cpu_tiling;
   return *std::ranges::min_element(gpu_tilings, {}, [&](const Tiling& tiling) {
     const bool fits =
         tiling.threads() <= target.max_invocations && tiling.shared_bytes() <= target.shared_bytes;

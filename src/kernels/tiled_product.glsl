@@ -54,7 +54,7 @@ void share() {
 }
 
 void accumulate(int m, int n, int slice) {
-  [[unroll]] for (int step = 0; step < DEPTH_QUADS / SLICES; ++step) {
+  UNROLL_ON_GPU for (int step = 0; step < DEPTH_QUADS / SLICES; ++step) {
     int quad = step * SLICES + slice;
     vec4 rows[BLOCK_M];
     [[unroll]] for (int i = 0; i < BLOCK_M; ++i) rows[i] = tiles[(i * THREADS_M + m) * PITCH + quad];
@@ -99,12 +99,15 @@ void multiply() {
   [[unroll]] for (int i = 0; i < BLOCK_M; ++i) {
     [[unroll]] for (int j = 0; j < BLOCK_N; ++j) sums[i][j] = vec4(0.0);
   }
-  if (depth_count > 0) fetch(0);
+  // A GPU fetches each tile while it multiplies the one before.
+  const bool ahead = SOFTWARE == 0;
+  if (ahead && depth_count > 0) fetch(0);
   for (int depth = 0; depth < depth_count; depth += TILE_DEPTH) {
+    if (!ahead) fetch(depth);
     barrier();
     share();
     barrier();
-    if (depth + TILE_DEPTH < depth_count) fetch(depth + TILE_DEPTH);
+    if (ahead && depth + TILE_DEPTH < depth_count) fetch(depth + TILE_DEPTH);
     accumulate(m, n, slice);
   }
   [[unroll]] for (int i = 0; i < BLOCK_M; ++i) finish_row(i, m, n, slice);

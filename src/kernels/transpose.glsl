@@ -27,7 +27,7 @@ void move_tile(int x_first, int y_first) {
     [[unroll]] for (int j = 0; j < 4; ++j) tile[first_line + i * line_step][4 * quad + j] = bits[i][j];
   }
   barrier();
-  [[unroll]] for (int i = 0; i < STEPS; ++i) {
+  UNROLL_ON_GPU for (int i = 0; i < STEPS; ++i) {
     int x = first_line + i * line_step, y = 4 * quad;
     if (x_first + x < x_extent && y_first + y < y_extent) {
       store(x_first + x, y_first / 4 + quad,

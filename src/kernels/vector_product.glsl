@@ -15,7 +15,7 @@ void multiply(ivec3 tile) {
   int column = min(own_column, column_count - 4);
   vec4 sums = vec4(0.0);
   for (int first = thread_index() % TEAM; 4 * first < depth_count; first += UNROLL * TEAM) {
-    [[unroll]] for (int i = 0; i < UNROLL; ++i) {
+    UNROLL_ON_GPU for (int i = 0; i < UNROLL; ++i) {
       int quad = first + i * TEAM;
       vec4 a = left(tile.x, tile.y, quad);
       [[unroll]] for (int j = 0; j < 4; ++j) sums[j] += dot(a, right(tile.x, column + j, quad));

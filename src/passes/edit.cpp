@@ -85,6 +85,18 @@ void replace_loads(Node& node, NodeId source,
   });
 }
 
+Term replace(const Term& term, const Term& from, const Term& to) {
+  return rewrite(term, [&](const Term& part) { return part == from ? to : part; });
+}
+
+bool is_guarded(const Term& term, const Term& part) {
+  bool guarded = false;
+  visit(term, [&](const Term& outer) {
+    if (outer.op() == Op::guard) visit(outer, [&](const Term& inner) { guarded |= inner == part; });
+  });
+  return guarded;
+}
+
 void add_sources(Node& node, const Node& other) {
   node.sources.insert(node.sources.end(), other.sources.begin(), other.sources.end());
   std::ranges::sort(node.sources);

@@ -91,10 +91,7 @@ bool try_epilogue(Graph& graph, NodeId id, NodeId producer, const Budget& budget
 
   // A marker holds the producer's place while the map moves to the producer's index variables.
   const Term marker = Term::result(fused.dtype, 1);
-  auto swap = [](const Term& term, const Term& from, const Term& to) {
-    return rewrite(term, [&](const Term& part) { return part == from ? to : part; });
-  };
-  fused.body = swap(substitute(swap(map.body, loads[0], marker), *inverse), marker, fused.body);
+  fused.body = replace(substitute(replace(map.body, loads[0], marker), *inverse), marker, fused.body);
   fused.dtype = map.dtype;
   add_sources(fused, map);
   fold_scale(graph, fused);

@@ -27,6 +27,8 @@ struct Budget {
 void fuse_forward(Graph& graph, const Budget& budget);
 /// A map with one consumer is computed inside it.
 void fuse_maps(Graph& graph, const Budget& budget);
+/// A product, a softmax of it and a product of that become one attention node.
+void fuse_attention(Graph& graph, const Budget& budget);
 /// Moves a constant scale from the body of a product into its weights, and sums up constant shifts.
 /// This is what folds batch norm.
 void fold_scale(Graph& graph, Node& node);
@@ -60,6 +62,9 @@ NodeId add_map(Graph& graph, Shape shape, DType dtype, Term body, const Node& or
 NodeId add_copy(Graph& graph, NodeId source);
 /// Replaces each load from `source` by what `replacement` makes of its index.
 void replace_loads(Node& node, NodeId source, const std::function<Term(const Index&)>& replacement);
+Term replace(const Term& term, const Term& from, const Term& to);
+/// Whether `part` occurs under a guard of the term.
+bool is_guarded(const Term& term, const Term& part);
 void add_sources(Node& node, const Node& other);
 /// Whether the term loads, and only what is known at load.
 bool is_constant(const Graph& graph, const Term& term);

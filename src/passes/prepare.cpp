@@ -12,6 +12,7 @@ Graph prepare(Graph graph, const Options& options, const Target& target) {
   if (options.fuse) {
     fuse_forward(graph, budget);
     fuse_maps(graph, budget);
+    fuse_attention(graph, budget);
     // Chains that branch and join again are single maps now, and may be epilogues too.
     fuse_forward(graph, budget);
   }

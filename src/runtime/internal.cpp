@@ -5,6 +5,7 @@
 #include "formats/model.hpp"
 #include "formats/npy.hpp"
 #include "ir/fail.hpp"
+#include "kernels/variants.hpp"
 #include "ops/lower.hpp"
 #include "platform/file.hpp"
 #include "platform/system.hpp"
@@ -80,6 +81,15 @@ std::vector<ShaderDump> shaders(const Model& model) {
   for (const Shader& one : ModelAccess::engine(model).shaders()) {
     dumps.push_back({fmt::format("{}_{}", one.name, counts[one.name]++), one.tier, one.source,
                      shader::compile(one.source, one.tier, cache)});
+  }
+  return dumps;
+}
+
+std::vector<ShaderDump> template_shaders() {
+  shader::Cache cache(platform::cache_folder());
+  std::vector<ShaderDump> dumps;
+  for (const auto& [name, one] : kernels::all_variants()) {
+    dumps.push_back({name, one.tier, one.source, shader::compile(one.source, one.tier, cache)});
   }
   return dumps;
 }

@@ -80,5 +80,7 @@ struct ShaderDump {
 
 /// The distinct shaders of a model: those run at load, then those of every plan made so far.
 PUMICE_API std::vector<ShaderDump> shaders(const Model& model);
+/// Every template, expanded over its declared variants. Needs no device.
+PUMICE_API std::vector<ShaderDump> template_shaders();
 
 }  // namespace pumice::internal

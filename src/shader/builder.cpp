@@ -94,7 +94,7 @@ Shader Builder::finish(int group_size) {
   const std::string resources = resources_.finish(shader);
   const std::string settings = fmt::format(
       "#define GROUP_SIZE {}\n#define SUBGROUP_SIZE {}\n#define TEXTURE_SIZE {}\n"
-      "#define NATIVE_HALF {:d}\n#define EXACT_DIVISION {:d}\n",
+      "#define NATIVE_HALF {:d}\n#define SOFTWARE {:d}\n",
       group_size, tier_ == Tier::baseline ? 1 : target.subgroup_size, target.texture_size,
       target.tier >= Tier::matrix, target.software);
   const std::string code = fmt::format("#line 1 \"generated for {}.glsl\"\n", template_.name) +

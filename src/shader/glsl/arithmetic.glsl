@@ -23,7 +23,7 @@ bvec4 op_is_nan(vec4 x) { return is_nan(x); }
 bvec4 op_sign_bit(vec4 x) { return is_negative(x); }
 
 vec4 op_div(vec4 a, vec4 b) {
-#if EXACT_DIVISION
+#if SOFTWARE
   return a / b;
 #else
   // GPUs multiply by a reciprocal, so 21 / 7 may fall short of 3. One Newton step mends that.

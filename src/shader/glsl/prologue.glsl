@@ -1,5 +1,5 @@
 // What every shader starts with. The generator defines GROUP_SIZE, SUBGROUP_SIZE (1 at the baseline
-// tier), TEXTURE_SIZE, NATIVE_HALF and EXACT_DIVISION.
+// tier), TEXTURE_SIZE, NATIVE_HALF and SOFTWARE (the device is a CPU).
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_samplerless_texture_functions : require
 #if NATIVE_HALF
@@ -11,6 +11,13 @@
 #endif
 
 layout(local_size_x = GROUP_SIZE) in;
+
+// For loops that are unrolled only for speed. A CPU's driver takes seconds to compile the result.
+#if SOFTWARE
+#define UNROLL_ON_GPU [[dont_unroll]]
+#else
+#define UNROLL_ON_GPU [[unroll]]
+#endif
 
 // Grids fold across axes to stay within the device's limits, and may then have groups to spare.
 int group_index() {
