@@ -70,6 +70,16 @@ target_link_libraries(
          glslang::glslang glslang::glslang-default-resource-limits Vulkan::Headers
          Threads::Threads ${CMAKE_DL_LIBS})
 
+# Parsing these is most of the time that a file takes to compile.
+target_precompile_headers(pumice_objects PRIVATE <algorithm> <filesystem> <functional> <map> <memory>
+                          <mutex> <numeric> <optional> <set> <span> <unordered_map> <variant> <fmt/ranges.h>)
+if(NOT MSVC AND NOT CMAKE_BUILD_TYPE)
+  # The compiler's own code runs once per model, so it gains little from the slower -O2.
+  set(cold ${sources})
+  list(FILTER cold INCLUDE REGEX "/src/(ops|kernels|passes|shader|gpu)/.*cpp$")
+  set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS -O1)
+endif()
+
 add_library(pumice SHARED)
 target_link_libraries(pumice PRIVATE pumice_objects)
 target_include_directories(pumice PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)

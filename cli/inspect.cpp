@@ -91,7 +91,8 @@ void check(const Request& request) {
 
 void shaders(const Request& request) {
   const std::vector<internal::ShaderDump> dumps =
-      request.model.empty() ? internal::template_shaders() : internal::shaders(Model::load(request.model, request.options));
+      request.model.empty() ? internal::template_shaders()
+                            : internal::shaders(Model::load(request.model, request.options));
 
   const std::filesystem::path folder = request.output;
   std::error_code error;

@@ -73,7 +73,7 @@ activate_environment() {
   export PYTHONPATH=$build/python${PYTHONPATH:+:$PYTHONPATH} PYTHONNOUSERSITE=1
   export CXX=$prefix/bin/$(uname -m)-conda-linux-gnu-g++
   # Relative paths let checkouts in different folders share compiled objects.
-  export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
+  export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1 CCACHE_SLOPPINESS=pch_defines,time_macros
   # Beside the system's drivers, not in place of them.
   export VK_ADD_DRIVER_FILES=$lavapipe${VK_ADD_DRIVER_FILES:+:$VK_ADD_DRIVER_FILES}
   export VK_ADD_LAYER_PATH=$prefix/share/vulkan/explicit_layer.d

@@ -13,6 +13,12 @@ std::vector<Term> Node::terms() const {
   return all;
 }
 
+Shape Node::domain() const {
+  Shape extents = shape;
+  extents.insert(extents.end(), inner.begin(), inner.end());
+  return extents;
+}
+
 std::vector<NodeId> Node::inputs() const {
   std::vector<NodeId> ids;
   for (const Term& term : terms()) {

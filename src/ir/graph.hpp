@@ -20,6 +20,7 @@ enum class Kind {
   /// Only a body. Elementwise functions, views, concatenation, gathers and resampling are all maps.
   map,
   /// Folds operands[0] over `inner` with `fold`. Pooling and depthwise convolution are reductions.
+  /// An operands[1] says after how many steps the first is sure to be the identity.
   reduce,
   /// Sums the floats operands[0] * operands[1] over `inner`. Dimensions that only the first depends
   /// on are rows, those of only the second are columns. Convolution is a product whose first
@@ -27,10 +28,15 @@ enum class Kind {
   matmul,
   /// Normalises operands[0] over the dimensions `axes`, as `norm` says.
   row,
-  /// softmax(q k' * scale + bias) v, of shape [batch..., queries, value size] with `inner` [keys,
-  /// key size]. The operands are q, k, v, bias, scale, and the index from which a query sees no
-  /// more keys, which must not fall as queries rise. A query that sees no key gives zeros.
+  /// softmax(f(q k')) v, of shape [batch..., queries, value size] with `inner` [keys, key size].
+  /// The operands are q, k, v and f, in which `Term::result` is one product of a query and a key.
   attention,
+  /// The running `fold` of operands[0] along axes[0].
+  scan,
+  /// Where each element along axes[0] comes from in a stable sort of the integers operands[0].
+  sort,
+  /// How many steps along inner[0] pass operands[0], a condition that stays false once it is.
+  search,
 };
 
 enum class Norm {
@@ -69,6 +75,8 @@ struct Node {
 
   /// The operands, then the body.
   std::vector<Term> terms() const;
+  /// One extent per index variable: `shape`, then `inner`.
+  Shape domain() const;
   /// The distinct nodes that it loads from.
   std::vector<NodeId> inputs() const;
   /// Replaces each term by `change` of it.
@@ -103,6 +111,9 @@ struct Graph {
   std::vector<Symbol> symbols;
   std::vector<Endpoint> inputs;
   std::vector<Endpoint> outputs;
+  /// What the model keeps between calls, as it starts out. The last so many inputs and outputs are
+  /// these tensors before and after a call, and are not the caller's.
+  std::vector<Bytes> states;
   std::vector<Requirement> requirements;
   /// What each `check` guards, as in "embedding 'tokens': an id is outside the table".
   std::vector<std::string> faults;

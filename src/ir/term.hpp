@@ -32,16 +32,16 @@ using NodeId = int;
 // clang-format on
 
 enum class Op {
-  constant,  // integer() or real()
-  index,     // the value of exprs()[0]
-  host_real, // the double whose bits are exprs()[0]
-  load,      // the element of node() at exprs()
-  result,    // what the enclosing primitive computed; slot() tells several apart
-  guard,     // exprs()[0] ? args()[0] : args()[1], where only the chosen side touches memory
-  select,    // args()[0] ? args()[1] : args()[2]
-  cast,      // args()[0] as target(), rounded or wrapped to that type's width
-  bitcast,   // float32 as int32, or the reverse
-  check,     // args()[0], reporting fault slot() unless exprs()[0] <= it < exprs()[1]
+  constant,   // integer() or real()
+  index,      // the value of exprs()[0]
+  host_real,  // the double whose bits are exprs()[0]
+  load,       // the element of node() at exprs()
+  result,     // what the enclosing primitive computed; slot() tells several apart
+  guard,      // exprs()[0] ? args()[0] : args()[1], where only the chosen side touches memory
+  select,     // args()[0] ? args()[1] : args()[2]
+  cast,       // args()[0] as target(), rounded or wrapped to that type's width
+  bitcast,    // float32 as int32, or the reverse
+  check,      // args()[0], reporting fault slot() unless exprs()[0] <= it < exprs()[1]
 #define PUMICE_ENUMERATE(name) name,
   PUMICE_FUNCTIONS(PUMICE_ENUMERATE)
 #undef PUMICE_ENUMERATE
@@ -117,6 +117,8 @@ void visit(const Term& term, const std::function<void(const Term&)>& visitor);
 
 /// Rebuilds the term from the leaves up, passing each rebuilt subterm through `change`.
 Term rewrite(const Term& term, const std::function<Term(const Term&)>& change);
+
+Term replace(const Term& term, const Term& from, const Term& to);
 
 /// Puts `index[id]` in the place of each index variable `id`. Later variables stay.
 Term substitute(const Term& term, const Index& index);

@@ -78,6 +78,10 @@ Term rewrite(const Term& term, const std::function<Term(const Term&)>& change) {
   return Rewriter(&change, {})(term);
 }
 
+Term replace(const Term& term, const Term& from, const Term& to) {
+  return rewrite(term, [&](const Term& part) { return part == from ? to : part; });
+}
+
 Term substitute(const Term& term, const Index& index) { return Rewriter(nullptr, index)(term); }
 
 Expr substitute(const Expr& expr, const Index& index) { return Rewriter(nullptr, index)(expr); }

@@ -24,7 +24,7 @@ struct Attention {
   /// Defines an operand as lines along index variable `line`, read `lanes` at a time along `along`.
   void define_operand(Builder& shader, const char* name, const Term& term, int line,
                       const Expr& lines, int along, int size, int lanes) const {
-    const Shape domain = domain_of(node);
+    const Shape domain = node.domain();
     Index index(domain.size());
     batch.place(argument(0, batch.extent()), index);
     index[line] = argument(1, lines);
@@ -43,9 +43,12 @@ struct Attention {
     shader.param("key_count", keys);
     shader.param("query_tiles", query_tiles);
     shader.param("tile_count", batch.extent() * query_tiles);
-    define_operand(shader, "query", node.operands[0], rank - 2, queries, rank + 1, padded_depth, lanes);
-    define_operand(shader, "key", node.operands[1], rank, padded_keys, rank + 1, padded_depth, lanes);
-    define_operand(shader, "value", node.operands[2], rank, padded_keys, rank - 1, padded_width, lanes);
+    define_operand(shader, "query", node.operands[0], rank - 2, queries, rank + 1, padded_depth,
+                   lanes);
+    define_operand(shader, "key", node.operands[1], rank, padded_keys, rank + 1, padded_depth,
+                   lanes);
+    define_operand(shader, "value", node.operands[2], rank, padded_keys, rank - 1, padded_width,
+                   lanes);
 
     Index index(rank + 2);
     batch.place(argument(0, batch.extent()), index);
@@ -63,7 +66,8 @@ struct Attention {
   /// Whether tiles of this many queries would leave part of the device idle.
   bool idles_with(int tile_queries) const {
     const int64_t typical = queries.constant() ? queries.offset() : 128;
-    return context.estimate(batch.extent()) * tiles(typical, tile_queries) < context.target.compute_units;
+    return context.estimate(batch.extent()) * tiles(typical, tile_queries) <
+           context.target.compute_units;
   }
 };
 
@@ -85,11 +89,12 @@ bool add_matrix_attention(const Attention& attention) {
     const int queries = down * matrix->m;
     const int keys = blocks * matrix->n;
     const int team = threads / queries;
-    const int in_loop = std::max(keys * (depth / 8 + 1), queries * (keys / 8 + 1)) + keys * (width / 8 + 1) +
-                        queries * (keys / 4 + 1 + matrix->n / 4);
+    const int in_loop = std::max(keys * (depth / 8 + 1), queries * (keys / 8 + 1)) +
+                        keys * (width / 8 + 1) + queries * (keys / 4 + 1 + matrix->n / 4);
     const int units = std::max(in_loop, queries * (std::max(depth / 8, width / 4) + 1));
-    const bool fits = threads <= target.max_invocations && 16 * units <= target.shared_bytes && team >= 1 &&
-                      team <= target.subgroup_size && keys % (8 * team) == 0 && keys % matrix->k == 0;
+    const bool fits = threads <= target.max_invocations && 16 * units <= target.shared_bytes &&
+                      team >= 1 && team <= target.subgroup_size && keys % (8 * team) == 0 &&
+                      keys % matrix->k == 0;
     if (!fits || (down > 1 && !forced("PA") && attention.idles_with(2 * queries))) continue;
 
     Builder shader = attention.context.shader("matrix_attention", Tier::matrix);
@@ -114,19 +119,23 @@ void add_tiled_attention(const Attention& attention) {
       {{256, 16, 4}, {128, 16, 4}, {128, 16, 2}, {64, 8, 2}, {32, 4, 2}, {8, 1, 1}}};
   for (const auto& [threads, team, rows] : tilings) {
     const int queries = threads / team * rows;
-    const int units = queries * (depth_quads + 1 + team) + 4 * team * (std::max(depth_quads, value_quads) + 1) + threads;
-    if (threads > context.target.max_invocations || 16 * units > context.target.shared_bytes) continue;
+    const int units = queries * (depth_quads + 1 + team) +
+                      4 * team * (std::max(depth_quads, value_quads) + 1) + threads;
+    if (threads > context.target.max_invocations || 16 * units > context.target.shared_bytes)
+      continue;
     if (queries > 16 && (context.target.software || attention.idles_with(queries))) continue;
 
     const bool whole_subgroups = threads % context.target.subgroup_size == 0;
-    Builder shader = context.shader("tiled_attention", whole_subgroups ? context.team_tier() : Tier::baseline);
+    Builder shader =
+        context.shader("tiled_attention", whole_subgroups ? context.team_tier() : Tier::baseline);
     shader.constant("TEAM", team);
     shader.constant("ROWS", rows);
     shader.constant("DEPTH_QUADS", depth_quads);
     attention.add(shader, threads, queries, 4 * team, 4 * depth_quads, 4 * value_quads, 4);
     return;
   }
-  fail<UnsupportedError>("attention over keys of size {} needs more shared memory", attention.depth);
+  fail<UnsupportedError>("attention over keys of size {} needs more shared memory",
+                         attention.depth);
 }
 
 }  // namespace

@@ -32,12 +32,6 @@ Expr Axis::place(const Expr& position, Index& index) const {
   return padded && !dims.empty() ? both(inside, less(coordinates.back(), sizes.back())) : inside;
 }
 
-Shape domain_of(const Node& node) {
-  Shape domain = node.shape;
-  domain.insert(domain.end(), node.inner.begin(), node.inner.end());
-  return domain;
-}
-
 std::vector<int> sequence(size_t first, size_t end) {
   std::vector<int> numbers(end - first);
   std::iota(numbers.begin(), numbers.end(), static_cast<int>(first));

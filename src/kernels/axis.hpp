@@ -21,9 +21,6 @@ struct Axis {
   Expr place(const Expr& position, Index& index) const;
 };
 
-/// A node's shape followed by its inner extents: one extent per index variable.
-Shape domain_of(const Node& node);
-
 /// first, first + 1, ... up to but without `end`.
 std::vector<int> sequence(size_t first, size_t end);
 

@@ -43,6 +43,12 @@ void add_reduce(const Context& context, const Node& node, TensorId out);
 void add_matmul(const Context& context, const Node& node, TensorId out);
 void add_row(const Context& context, const Node& node, TensorId out);
 void add_attention(const Context& context, const Node& node, TensorId out);
+void add_scan(const Context& context, const Node& node, TensorId out);
+void add_sort(const Context& context, const Node& node, TensorId out);
+void add_search(const Context& context, const Node& node, TensorId out);
+
+/// Defines `identity()` and `combine(a, b)`.
+void define_fold(Builder& shader, Op fold, DType type);
 
 /// Computes a reduction or product in two steps: partial results over `chunk` of its flattened
 /// inner dimensions each, then their fold.

@@ -25,7 +25,8 @@ bool slides_window(const Node& node) {
 }  // namespace
 
 Term in_lanes(const std::array<Expr, 3>& values) {
-  return Term::index(choose(less(lane(), 1), values[0], choose(less(lane(), 2), values[1], values[2])));
+  return Term::index(
+      choose(less(lane(), 1), values[0], choose(less(lane(), 2), values[1], values[2])));
 }
 
 std::optional<Product> Product::of(const Context& context, const Node& node, TensorId out) {
@@ -43,7 +44,7 @@ std::optional<Product> Product::of(const Context& context, const Node& node, Ten
     const bool in_right = depends_on(right, dim) || dim == order.back();
     (!in_right ? rows : depends_on(left, dim) ? batch : columns).push_back(dim);
   }
-  const Shape domain = domain_of(node);
+  const Shape domain = node.domain();
   return Product{node,
                  out,
                  left,
@@ -63,7 +64,7 @@ void Product::define(const Context& context, Builder& shader, int width, int dep
     const Expr in_depth = depth.place(width * argument(2, pieces) + lane(width), index);
     return masked(term, index, both(in_side, in_depth));
   };
-  
+
   shader.read("left", operand(left, rows));
   shader.read("right", operand(right, columns));
 
@@ -84,15 +85,13 @@ Expr Product::define_grid(Builder& shader, int tile_rows, int tile_columns) cons
   shader.param("column_count", columns.extent());
   shader.param("depth_count", depth.extent());
   shader.param("tile_count", numel(grid));
-  shader.read(
-      "tile_of",
-      in_lanes({tile[0], tile[1] * tile_rows, tile[2] * tile_columns}));
+  shader.read("tile_of", in_lanes({tile[0], tile[1] * tile_rows, tile[2] * tile_columns}));
   return numel(grid);
 }
 
 void Product::add(const Context& context, Shader shader, const Expr& groups) const {
   context.add(slides_window(node) ? "conv" : "matmul", std::move(shader), groups,
-              2 * numel(domain_of(node)));
+              2 * numel(node.domain()));
 }
 
 void add_matmul(const Context& context, const Node& node, TensorId out) {
@@ -110,7 +109,8 @@ void add_matmul(const Context& context, const Node& node, TensorId out) {
       class_size(context, product->columns.extent()), context.estimate(product->depth.extent())};
   if (size.rows == 1) {
     add_vector_product(context, *product, size);
-  } else if (!node.half_operands || !(add_tensor_product(context, *product, size) || add_matrix_product(context, *product, size))) {
+  } else if (!node.half_operands || !(add_tensor_product(context, *product, size) ||
+                                      add_matrix_product(context, *product, size))) {
     add_tiled_product(context, *product, size);
   }
 }

@@ -33,6 +33,7 @@ Shares share_out(const Context& context, int64_t quads, int64_t length, bool con
 
 const char* kernel_name(const Node& node) {
   if (node.kind == Kind::matmul) return "matmul";
+  if (node.operands.size() > 1) return "scatter";
   const uint64_t inner = ~uint64_t{0} << node.shape.size();
   auto slides = [&](const Expr& at) {
     return (at.indices() & inner) != 0 && (at.indices() & ~inner) != 0;
@@ -45,10 +46,15 @@ const char* kernel_name(const Node& node) {
 
 }  // namespace
 
+void define_fold(Builder& shader, Op fold, DType type) {
+  shader.read("identity", identity_of(fold, type));
+  shader.read("combine", cast(apply(fold, {Term::result(type, 0), Term::result(type, 1)}), type));
+}
+
 void add_reduce(const Context& context, const Node& node, TensorId out) {
   const Term operand =
       node.kind == Kind::matmul ? node.operands[0] * node.operands[1] : node.operands[0];
-  const Shape domain = domain_of(node);
+  const Shape domain = node.domain();
   const std::vector<double> strides = context.strides(operand, domain.size());
   std::vector<int> inner = sequence(node.shape.size(), domain.size());
   sort_by_stride(inner, strides);
@@ -63,17 +69,24 @@ void add_reduce(const Context& context, const Node& node, TensorId out) {
   const bool contiguous = !inner.empty() && strides[inner.back()] == 1 && !packed_is_unit;
   const bool unrolled =
       length.constant() && typical <= most_unrolled && (typical <= 25 || quads >= 4096);
-  const Shares shares = unrolled ? Shares{} : share_out(context, quads, typical, contiguous);
+  const bool limited = node.kind == Kind::reduce && node.operands.size() > 1;
+  Shares shares = unrolled ? Shares{} : share_out(context, quads, typical, contiguous);
+  // Runs with a limit are mostly short, though any one of them may take every step.
+  if (limited && context.target.software) {
+    shares.split = static_cast<int>(
+        context.shapes.bucket(ceil_div(length, 4 * most_steps), 4, context.group_size()));
+  }
 
   const int64_t groups = (quads * shares.split + context.group_size() - 1) / context.group_size();
   const bool idles = groups < context.target.compute_units;
-  if (!context.shapes.holds(less_equal(length, shares.split * (idles ? 256 : most_steps)))) {
+  if (!limited &&
+      !context.shapes.holds(less_equal(length, shares.split * (idles ? 256 : most_steps)))) {
     add_in_parts(context, node, out, int64_t{shares.split} * 64);
     return;
   }
 
   const DType type = operand.type();
-  const Term identity = identity_of(node.fold, type);
+
   Index index = quad.index;
   index.resize(domain.size());
   run.place(argument(1, length), index);
@@ -86,9 +99,9 @@ void add_reduce(const Context& context, const Node& node, TensorId out) {
   shader.param("quad_count", quad.count);
   shader.param("step_count", length);
   shader.read("element", masked(operand, index, quad.active));
-  shader.read("identity", identity);
-  shader.read("combine",
-              cast(apply(node.fold, {Term::result(type, 0), Term::result(type, 1)}), type));
+  shader.read("useful_steps",
+              limited ? masked(node.operands[1], quad.index, quad.active) : INT32_MAX);
+  define_fold(shader, node.fold, type);
   shader.write("store", out, quad.offset, masked(node.body, quad.index, quad.active));
   const int64_t operations = operand.op() == Op::mul ? 2 : 1;
   context.add(kernel_name(node), shader.finish(context.group_size()),
@@ -97,7 +110,7 @@ void add_reduce(const Context& context, const Node& node, TensorId out) {
 }
 
 void add_in_parts(const Context& context, const Node& node, TensorId out, int64_t chunk) {
-  const Shape domain = domain_of(node);
+  const Shape domain = node.domain();
   const size_t rank = node.shape.size();
   const bool product = node.kind == Kind::matmul;
   std::vector<int> inner = sequence(rank, domain.size());

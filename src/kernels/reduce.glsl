@@ -8,6 +8,7 @@
 @type Value
 @param quad_count, step_count
 @read element(quad, step)
+@read useful_steps(quad)
 @read identity()
 @read combine(; Value a, Value b)
 @write store(quad; Value total)
@@ -23,15 +24,16 @@ Value fold(int quad, int part) {
 #if STEPS > 0
   UNROLL_ON_GPU for (int step = 0; step < STEPS; ++step) total = combine(total, element(quad, step));
 #else
-  int step = part;
+  ivec4 useful = useful_steps(quad);
+  int step = part, end = min(step_count, max(max(useful.x, useful.y), max(useful.z, useful.w)));
 #if !SOFTWARE
-  for (; step < step_count - 3 * SPLIT; step += 4 * SPLIT) {
+  for (; step < end - 3 * SPLIT; step += 4 * SPLIT) {
     total = combine(total, combine(combine(element(quad, step), element(quad, step + SPLIT)),
                                    combine(element(quad, step + 2 * SPLIT),
                                            element(quad, step + 3 * SPLIT))));
   }
 #endif
-  for (; step < step_count; step += SPLIT) total = combine(total, element(quad, step));
+  for (; step < end; step += SPLIT) total = combine(total, element(quad, step));
 #endif
   return total;
 }

@@ -73,6 +73,12 @@ void add_node(const Context& context, const Node& node, TensorId out) {
       return add_row(context, node, out);
     case Kind::attention:
       return add_attention(context, node, out);
+    case Kind::scan:
+      return add_scan(context, node, out);
+    case Kind::sort:
+      return add_sort(context, node, out);
+    case Kind::search:
+      return add_search(context, node, out);
   }
 }
 

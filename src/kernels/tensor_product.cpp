@@ -15,9 +15,11 @@ struct Strided {
 // `index_of` gives the tensor's index for the node's, where `lines` and `along` are to be walked.
 std::optional<Strided> as_strided(const Context& context, const Product& product, const Term& load,
                                   const Axis& lines, const Axis& along) {
-  if (load.op() != Op::load || numel(along.sizes) != along.extent() || along.extent() % 8 != 0) return {};
+  if (load.op() != Op::load || numel(along.sizes) != along.extent() || along.extent() % 8 != 0)
+    return {};
   const TensorPlan tensor = context.tensor(load.node());
-  if (tensor.layout.storage != Storage::buffer || shader::pieces_of(tensor, context.target, context.shapes) > 1) {
+  if (tensor.layout.storage != Storage::buffer ||
+      shader::pieces_of(tensor, context.target, context.shapes) > 1) {
     return {};
   }
   auto offset = [&](const Expr& line, const Expr& k) {
@@ -32,7 +34,8 @@ std::optional<Strided> as_strided(const Context& context, const Product& product
   const Expr start = offset(0, 0);
   const Expr rest = offset(line, k) - start - k;
   const Expr pitch = substitute(rest, {0, 0, 1, 0});
-  const bool linear = rest == line * pitch && pitch.on_host() && proven(less_equal(along.extent(), pitch));
+  const bool linear =
+      rest == line * pitch && pitch.on_host() && proven(less_equal(along.extent(), pitch));
   if (!linear || start % 8 != 0 || pitch % 8 != 0) return {};
   return Strided{load.node(), start, pitch};
 }
@@ -43,7 +46,8 @@ bool add_tensor_product(const Context& context, const Product& product, const Pr
   if (context.target.tier < Tier::matrix2) return false;
   const auto o = forced("P2");
   if (!o) return false;
-  const int tile_rows = (*o)[0], tile_columns = (*o)[1], tile_depth = (*o)[2], unroll = (*o)[3], threads = (*o)[4];
+  const int tile_rows = (*o)[0], tile_columns = (*o)[1], tile_depth = (*o)[2], unroll = (*o)[3],
+            threads = (*o)[4];
   (void)size;
 
   const Node& node = product.node;

@@ -53,7 +53,6 @@ double cost(const Tiling& tiling, const ProductSize& size, const Target& target)
 }
 
 Tiling choose_tiling(const ProductSize& size, const Target& target) {
-  
   if (auto o = forced("PT")) return {(*o)[0], (*o)[1], (*o)[2], (*o)[3], (*o)[4], (*o)[5]};
   if (target.software) return cpu_tiling;
   return *std::ranges::min_element(gpu_tilings, {}, [&](const Tiling& tiling) {

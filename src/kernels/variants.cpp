@@ -33,7 +33,8 @@ std::vector<Choice> vary(const Choice& base, const std::string& over, const std:
       add(name_of(static_cast<DType>(i))).dtype = static_cast<DType>(i);
     }
   } else if (over == "storage") {
-    for (Storage storage : {Storage::buffer, Storage::texture}) add(name_of(storage)).storage = storage;
+    for (Storage storage : {Storage::buffer, Storage::texture})
+      add(name_of(storage)).storage = storage;
   } else if (over == "packing") {
     add("width").packed = 2;
     add("height").packed = 1;
@@ -62,16 +63,18 @@ class Sample {
 
   /// A load from a new tensor over these index variables, packed along the last of them.
   Term input(const std::vector<int>& ids) const {
-    const Shape domain = domain_of(node);
+    const Shape domain = node.domain();
     Index index;
     for (int id : ids) index.push_back(Expr::index(id, domain[id]));
-    return Term::load(tensor(Axis::of(ids, domain).sizes, sequence(0, ids.size())), choice_.dtype, index);
+    return Term::load(tensor(Axis::of(ids, domain).sizes, sequence(0, ids.size())), choice_.dtype,
+                      index);
   }
 
   void finish() const {
     const bool own_order = node.kind == Kind::attention;
-    add_node(context_, node,
-             tensor(node.shape, own_order ? sequence(0, 3) : std::vector{other(1), other(2), other(0)}));
+    add_node(
+        context_, node,
+        tensor(node.shape, own_order ? sequence(0, 3) : std::vector{other(1), other(2), other(0)}));
   }
 
   Node node;
@@ -89,26 +92,45 @@ void add_sample(const Context& context, const Choice& choice, const std::string&
   const bool product = name.ends_with("_product");
   const bool attention = name.ends_with("_attention");
   if (!is_float(choice.dtype) && (product || attention || name == "row")) return;
-  static const std::map<std::string, Kind> kinds{{"reduce", Kind::reduce}, {"row", Kind::row}};
-  const Kind kind = product ? Kind::matmul : attention ? Kind::attention : kinds.contains(name) ? kinds.at(name) : Kind::map;
-  Sample sample(context, choice, kind, attention ? Shape{256, 64} : product || kind == Kind::reduce ? Shape{1024} : Shape{});
+  static const std::map<std::string, Kind> kinds{{"reduce", Kind::reduce},
+                                                 {"row", Kind::row},
+                                                 {"scan", Kind::scan},
+                                                 {"sort", Kind::sort},
+                                                 {"search", Kind::search}};
+  const Kind kind = product                ? Kind::matmul
+                    : attention            ? Kind::attention
+                    : kinds.contains(name) ? kinds.at(name)
+                                           : Kind::map;
+  Sample sample(context, choice, kind,
+                attention                                                 ? Shape{256, 64}
+                : product || kind == Kind::reduce || kind == Kind::search ? Shape{1024}
+                                                                          : Shape{});
   Node& node = sample.node;
   const int a = sample.other(1);
   const int b = sample.other(2);
   const int packed = choice.packed;
   if (name == "vector_product") node.shape[b] = 1;
   node.half_operands = name.starts_with("matrix_") || name.starts_with("tensor_");
-  node.fold = kind == Kind::reduce ? Op::maximum : Op::add;
+  node.fold = product ? Op::add : Op::maximum;
   node.axes = {packed};
   if (product) {
-    node.operands = {sample.input({a, b, 3}), name == "vector_product" ? sample.input({a, packed, 3}) : sample.input({packed, 3})};
+    node.operands = {sample.input({a, b, 3}), name == "vector_product"
+                                                  ? sample.input({a, packed, 3})
+                                                  : sample.input({packed, 3})};
   } else if (attention) {
-    node.operands = {sample.input({0, 1, 4}), sample.input({0, 3, 4}), sample.input({0, 3, 2}), Term::result(DType::float32)};
+    node.operands = {sample.input({0, 1, 4}), sample.input({0, 3, 4}), sample.input({0, 3, 2}),
+                     Term::result(DType::float32)};
+  } else if (kind == Kind::search) {
+    node.operands = {apply(Op::less, {sample.input({3}), sample.input({a, b, packed})})};
   } else if (kind == Kind::map) {
-    node.body = sample.input(name == "transpose" ? std::vector{packed, a, b} : std::vector{b, a, packed});
+    node.body =
+        sample.input(name == "transpose" ? std::vector{packed, a, b} : std::vector{b, a, packed});
   } else {
-    node.operands = {sample.input(kind == Kind::reduce ? std::vector{a, b, 3, packed} : std::vector{a, b, packed})};
+    node.operands = {sample.input(kind == Kind::reduce ? std::vector{a, b, 3, packed}
+                                                       : std::vector{a, b, packed})};
   }
+  if (kind == Kind::sort || kind == Kind::search)
+    node.body = cast(Term::result(DType::int32), choice.dtype);
   sample.finish();
 }
 
@@ -128,22 +150,26 @@ Target desktop(Tier tier) {
 std::vector<Variant> all_variants() {
   std::vector<Variant> variants;
   for (const shader::EmbeddedFile& file : shader::embedded_files()) {
-    const shader::Template& source = shader::find_template(file.name.substr(0, file.name.rfind('.')));
+    const shader::Template& source =
+        shader::find_template(file.name.substr(0, file.name.rfind('.')));
     if (source.variants.empty()) continue;
     std::vector<Choice> choices{{source.name}};
     for (const std::string& over : source.variants) {
       std::vector<Choice> next;
-      for (const Choice& choice : choices) std::ranges::copy(vary(choice, over, source.name), std::back_inserter(next));
+      for (const Choice& choice : choices)
+        std::ranges::copy(vary(choice, over, source.name), std::back_inserter(next));
       choices = std::move(next);
     }
-    const Target target = desktop(source.name.starts_with("tensor_") ? Tier::matrix2 : Tier::matrix);
+    const Target target =
+        desktop(source.name.starts_with("tensor_") ? Tier::matrix2 : Tier::matrix);
     const std::vector<Symbol> symbols{{"size", {0, 4096}, 1024}};
     for (const Choice& choice : choices) {
       Program program;
       ShapeClass shapes({1024});
       add_sample({target, symbols, shapes, program}, choice, source.name);
       for (Kernel& kernel : program.kernels) {
-        if (kernel.shader.name == source.name) variants.push_back({choice.name, std::move(kernel.shader)});
+        if (kernel.shader.name == source.name)
+          variants.push_back({choice.name, std::move(kernel.shader)});
       }
     }
   }

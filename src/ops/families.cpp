@@ -8,10 +8,10 @@ namespace pumice::ops {
   /* Computation. */       \
   X(unary) X(special) X(arithmetic) X(logic) X(activation) X(factory) X(reduction) X(product) \
   X(einsum) X(attention) X(convolution) X(pooling) X(normalization) X(loss) X(recurrent) \
-  X(symbolic) X(refusal) \
+  X(cumulative) X(order) X(symbolic) X(refusal) \
   /* Data movement. */     \
   X(reshape) X(slice) X(strided) X(rearrange) X(concat) X(pad) X(patches) \
-  X(resample) X(antialias) X(grid) X(gather) X(bag) \
+  X(resample) X(antialias) X(grid) X(gather) X(bag) X(scatter) \
   /* ExecuTorch and quantisation. */ \
   X(executorch) X(quantize) X(quantized_layers) \
   /* End. */

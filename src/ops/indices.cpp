@@ -122,6 +122,25 @@ AdvancedIndex::AdvancedIndex(Call& call, Shape from,
   }
 }
 
+Expr AdvancedIndex::slots() const {
+  Expr count = 1;
+  for (const Pick& pick : picks_) count = count * from_[pick.dim];
+  return count;
+}
+
+Expr AdvancedIndex::slot(const Index& index) const {
+  Expr position = 0;
+  for (const Pick& pick : picks_) position = position * from_[pick.dim] + index[pick.dim];
+  return position;
+}
+
+Index AdvancedIndex::target(Index index, const Expr& pick) const {
+  for (size_t i = picks_.size(); i-- > 0;) index = erased(index, picks_[i].dim);
+  const Index picked = unflatten(pick, picked_shape());
+  index.insert(index.begin() + first_, picked.begin(), picked.end());
+  return index;
+}
+
 Index AdvancedIndex::source(const Index& index) const {
   Index picked(index.begin() + first_, index.begin() + first_ + picked_rank_);
   Index result = index;

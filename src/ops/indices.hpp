@@ -30,12 +30,24 @@ class AdvancedIndex {
   const Shape& shape() const { return shape_; }
   Index source(const Index& index) const;
 
+  // For writing: each of `count()` picks lands on one of `slots()` in the indexed dimensions.
+  Expr count() const { return numel(picked_shape()); }
+  Expr slots() const;
+  /// Of an index into `x`.
+  Expr slot(const Index& index) const;
+  /// The index into the result at which pick number `pick` meets an index into `x`.
+  Index target(Index index, const Expr& pick) const;
+
  private:
   struct Pick {
     int dim = 0;
     Value indices;
     int fault = 0;
   };
+
+  Shape picked_shape() const {
+    return {shape_.begin() + first_, shape_.begin() + first_ + picked_rank_};
+  }
 
   Shape from_;
   std::vector<Pick> picks_;

@@ -85,10 +85,6 @@ void replace_loads(Node& node, NodeId source,
   });
 }
 
-Term replace(const Term& term, const Term& from, const Term& to) {
-  return rewrite(term, [&](const Term& part) { return part == from ? to : part; });
-}
-
 bool is_guarded(const Term& term, const Term& part) {
   bool guarded = false;
   visit(term, [&](const Term& outer) {
@@ -123,8 +119,7 @@ bool unpacks_weights(const Graph& graph, const Term& term) {
 }
 
 Term hoist(Graph& graph, const Node& node, const Term& term, const std::vector<int>& order) {
-  Shape domain = node.shape;
-  domain.insert(domain.end(), node.inner.begin(), node.inner.end());
+  const Shape domain = node.domain();
   Shape shape;
   Index outside;
   Index inside(domain.size());
@@ -150,6 +145,7 @@ bool can_pack(const Node& node, int dim) {
     case Kind::matmul:
       return !depends_on(node.operands[0], dim) || !depends_on(node.operands[1], dim);
     case Kind::row:
+    case Kind::scan:
       return std::ranges::count(node.axes, dim) > 0;
     case Kind::attention:
       return dim + 1 == std::ssize(node.shape);

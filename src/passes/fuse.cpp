@@ -8,8 +8,8 @@
 namespace pumice::passes {
 namespace {
 
-bool is_product(const Node& node) {
-  return node.kind == Kind::matmul || node.kind == Kind::attention;
+bool rereads_operands(const Node& node) {
+  return node.kind == Kind::matmul || node.kind == Kind::attention || node.kind == Kind::sort;
 }
 
 bool reads(const Term& term, NodeId source) {
@@ -91,7 +91,8 @@ bool try_epilogue(Graph& graph, NodeId id, NodeId producer, const Budget& budget
 
   // A marker holds the producer's place while the map moves to the producer's index variables.
   const Term marker = Term::result(fused.dtype, 1);
-  fused.body = replace(substitute(replace(map.body, loads[0], marker), *inverse), marker, fused.body);
+  fused.body =
+      replace(substitute(replace(map.body, loads[0], marker), *inverse), marker, fused.body);
   fused.dtype = map.dtype;
   add_sources(fused, map);
   fold_scale(graph, fused);
@@ -125,7 +126,7 @@ bool belongs_inside(const Graph& graph, const Node& node, NodeId source) {
   if (map.kind != Kind::map || (map.constant && !node.constant)) return false;
   // A product reads each element of its operands many times, at full speed only if plainly.
   auto in_operand = [&](const Term& operand) { return reads(operand, source); };
-  if (is_product(node) && std::ranges::any_of(node.operands, in_operand)) return false;
+  if (rereads_operands(node) && std::ranges::any_of(node.operands, in_operand)) return false;
   return !repeats_work(graph, node, source);
 }
 

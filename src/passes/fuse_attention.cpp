@@ -17,10 +17,13 @@ const Term& without_casts(const Term& term) {
   return term.op() == Op::cast && is_float(term.target()) ? without_casts(term.args()[0]) : term;
 }
 
-bool is_plain_product(const Node& node) { return node.kind == Kind::matmul && node.inner.size() == 1; }
+bool is_plain_product(const Node& node) {
+  return node.kind == Kind::matmul && node.inner.size() == 1;
+}
 
 // The scores in terms of the index variables of `mix`, if its first operand is their softmax.
-std::optional<Term> scores_under(const Graph& graph, const Node& mix, const std::vector<int>& readers) {
+std::optional<Term> scores_under(const Graph& graph, const Node& mix,
+                                 const std::vector<int>& readers) {
   const Term& weights = without_casts(mix.operands[0]);
   if (weights.op() != Op::load || readers[weights.node()] != 1) return std::nullopt;
   const Node& row = graph.nodes[weights.node()];
@@ -39,7 +42,8 @@ std::optional<Term> scores_under(const Graph& graph, const Node& mix, const std:
   return substitute(row.operands[0], weights.exprs());
 }
 
-std::optional<Node> as_attention(const Graph& graph, const Node& mix, const std::vector<int>& readers) {
+std::optional<Node> as_attention(const Graph& graph, const Node& mix,
+                                 const std::vector<int>& readers) {
   const auto rank = static_cast<int>(mix.shape.size());
   if (!is_plain_product(mix) || rank < 2 || !is_head_size(mix.shape.back())) return std::nullopt;
   const auto scores = scores_under(graph, mix, readers);
@@ -66,7 +70,8 @@ std::optional<Node> as_attention(const Graph& graph, const Node& mix, const std:
   Node attention = mix;
   attention.kind = Kind::attention;
   attention.inner.push_back(product.inner[0]);
-  attention.operands = {query, key, value, replace(*scores, loads[0], substitute(product.body, index))};
+  attention.operands = {query, key, value,
+                        replace(*scores, loads[0], substitute(product.body, index))};
   add_sources(attention, product);
   add_sources(attention, graph.nodes[without_casts(mix.operands[0]).node()]);
   return attention;

@@ -35,6 +35,7 @@ int quad_variable(const Node& node, size_t which) {
     case Kind::matmul:
       return rank + last_long_dim(node.inner);
     case Kind::row:
+    case Kind::scan:
       return node.axes.size() == 1 ? node.axes[0] : no_wish;
     case Kind::attention:
       return which < 2 ? rank + 1 : which == 2 ? rank - 1 : rank;

@@ -82,8 +82,7 @@ void split_long_rows(Graph& graph, const Target& target) {
       continue;
     }
     const Term value = RowSplitter(graph, row).normalised();
-    const Term body =
-        rewrite(row.body, [&](const Term& part) { return part.op() == Op::result ? value : part; });
+    const Term body = replace(row.body, Term::result(DType::float32), value);
     graph.nodes[id] = {
         .shape = row.shape, .dtype = row.dtype, .body = body, .sources = row.sources};
   }

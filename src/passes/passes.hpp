@@ -62,7 +62,7 @@ NodeId add_map(Graph& graph, Shape shape, DType dtype, Term body, const Node& or
 NodeId add_copy(Graph& graph, NodeId source);
 /// Replaces each load from `source` by what `replacement` makes of its index.
 void replace_loads(Node& node, NodeId source, const std::function<Term(const Index&)>& replacement);
-Term replace(const Term& term, const Term& from, const Term& to);
+
 /// Whether `part` occurs under a guard of the term.
 bool is_guarded(const Term& term, const Term& part);
 void add_sources(Node& node, const Node& other);

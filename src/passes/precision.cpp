@@ -80,6 +80,7 @@ class Grader {
     if (operands.empty()) return Grade::exact;
     const Grade highest = std::ranges::max(operands);
     if (node.kind == Kind::row) return std::min(highest, Grade::narrow);
+    if (node.kind == Kind::scan) return highest == Grade::exact ? highest : Grade::wide;
     if (node.kind != Kind::reduce) {
       return std::ranges::count(operands, Grade::narrow) > 0 ? Grade::narrow : highest;
     }
