@@ -73,12 +73,11 @@ target_link_libraries(
 # Parsing these is most of the time that a file takes to compile.
 target_precompile_headers(pumice_objects PRIVATE <algorithm> <filesystem> <functional> <map> <memory>
                           <mutex> <numeric> <optional> <set> <span> <unordered_map> <variant> <fmt/ranges.h>)
-if(NOT MSVC AND NOT CMAKE_BUILD_TYPE)
-  # The compiler's own code runs once per model, so it gains little from the slower -O2.
-  set(cold ${sources})
-  list(FILTER cold INCLUDE REGEX "/src/(ops|kernels|passes|shader|gpu)/.*cpp$")
-  set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS -O1)
-endif()
+set(vulkan_sources ${sources})
+list(FILTER vulkan_sources INCLUDE REGEX "/src/gpu/")
+# These define macros that must come before any header.
+set_source_files_properties(${vulkan_sources} src/platform/file.cpp src/platform/system.cpp
+                            PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
 add_library(pumice SHARED)
 target_link_libraries(pumice PRIVATE pumice_objects)

@@ -61,7 +61,7 @@ Values median(Call& c, const Value& self, int dim, bool skip_nan) {
     // NaN sorts last, so the first of them follows the numbers.
     const Value middle =
         skip_nan ? maximum(numbers - 1, 0) : where(numbers < x.size(dim), 2 * numbers, numbers - 1);
-    return reordered(c, order, dim, apply(Op::shift_right, Values{middle, 1}));
+    return reordered(c, order, dim, ops::apply(Op::shift_right, Values{middle, 1}));
   };
   return Picked::from(c, self, dim, c.flag("keepdim", false), pick).both();
 }

@@ -138,12 +138,12 @@ Value apply_writes(Call& c, const Value& x, const Landings& landings, const Mode
   const Value folded =
       landings.fold(*mode.fold, x.shape(), type, slot_of,
                     [&](const Index& i, const Expr& k) { return cast(value(i, k), type); });
-  Value total = mode.include_self ? apply(*mode.fold, Values{x.as(type), folded}) : folded;
+  Value total = mode.include_self ? ops::apply(*mode.fold, Values{x.as(type), folded}) : folded;
   if (mode.include_self && !mode.mean) return total.as(x.dtype());
   const Value counts = remap(c, landings.counts(), x.shape(), slot_of);
   if (mode.mean) {
     const Value divisor = maximum(counts + int{mode.include_self}, 1).as(type);
-    const Value quotient = apply(Op::div, Values{total, divisor});
+    const Value quotient = ops::apply(Op::div, Values{total, divisor});
     // Integers round down.
     total = is_float(type) ? quotient : where(quotient * divisor > total, quotient - 1, quotient);
   }
