@@ -1,0 +1,140 @@
+"""What the passes and the tiers do to a model: fewer dispatches, and the same results."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from harness import assert_matches, check, export_file, relative_error
+from torch import nn
+from torch.export import Dim
+
+import pumice
+
+
+def kernel_names(model):
+    return [kernel["name"] for kernel in model.describe()["kernels"]]
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2d(4, 4, 3, padding=1)
+        self.norm = nn.BatchNorm2d(4)
+        self.norm.running_mean.normal_()
+        self.norm.running_var.uniform_(0.5, 2)
+
+    def forward(self, x):
+        y = self.norm(self.conv(x)) + x
+        return y * y.sigmoid()
+
+
+def test_norm_residual_and_activation_join_the_convolution():
+    module, x = Residual().eval(), torch.randn(2, 4, 5, 8)
+    path = export_file(module, x)
+    fused, unfused = pumice.load(path), pumice.load(path, fuse=False)
+    assert_matches(fused, module, (x,))
+    assert_matches(unfused, module, (x,))
+    assert kernel_names(fused) == ["conv"]
+    assert unfused.stats.dispatches > 3
+    # Only the folded weights and one shift remain.
+    assert fused.stats.weight_bytes < unfused.stats.weight_bytes
+
+
+def test_epilogue_fuses_across_a_reshape():
+    linear = nn.Linear(8, 12)
+
+    class Module(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear = linear
+
+        def forward(self, x, y):
+            return F.gelu(self.linear(x).view(2, 3, 3, 4) + y)
+
+    assert kernel_names(check(Module(), torch.randn(6, 8), torch.randn(3, 1, 4))) == ["matmul"]
+
+
+def by_hand(q, k, v, mask):
+    scores = (q @ k.transpose(-1, -2) / 4).tanh() * 30
+    return scores.masked_fill(~mask, -torch.inf).softmax(-1) @ v
+
+
+def attention_inputs(queries, keys):
+    mask = torch.rand(2, 1, queries, keys) > 0.3
+    mask[..., -1] = True
+    mask[0, :, :, : keys // 2] = False  # Whole blocks of keys are hidden at the start of a row.
+    sizes = [(queries, 24), (keys, 24), (keys, 20)]
+    return *(torch.randn(2, 3, *size) for size in sizes), mask
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"limits": "minimum"}, {"precision": "fp16"}],
+    ids=["subgroup", "minimum", "matrix"],
+)
+def test_attention_is_one_kernel_however_it_is_written(options):
+    queries, keys = Dim("queries"), Dim("keys")
+    model = check(
+        by_hand,
+        *attention_inputs(37, 70),
+        dynamic_shapes=[{2: queries}, {2: keys}, {2: keys}, {2: queries, 3: keys}],
+        more=[attention_inputs(1, 3), attention_inputs(5, 200)],
+        **({"atol": 3e-2} if options.get("precision") else {}),
+        **options,
+    )
+    if not options.get("limits"):
+        assert kernel_names(model) == ["attention"]
+
+
+def test_attention_with_grouped_queries_causality_and_a_hidden_row():
+    def attend(q, k, v, mask):
+        return (
+            F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True),
+            F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True),
+        )
+
+    mask = torch.rand(19, 19) > 0.5
+    mask[3] = False
+    q, k, v = torch.randn(1, 4, 19, 8), torch.randn(1, 2, 19, 8), torch.randn(1, 2, 19, 8)
+    assert kernel_names(check(attend, q, k, v, mask)).count("attention") == 2
+
+
+def test_every_tier_gives_the_baseline_result():
+    module = nn.Sequential(
+        nn.Conv2d(5, 24, 3, stride=(2, 1), padding=1),
+        nn.Flatten(2),
+        nn.LayerNorm(66),
+        nn.Linear(66, 40),
+    ).eval()
+    x = torch.randn(3, 5, 11, 11)
+    path = export_file(module, x)
+    baseline = pumice.load(path, precision="fp16", tier="baseline")(x)
+    assert relative_error(baseline, module(x).detach()) < 2e-3
+    for tier in ["subgroup", "matrix", "matrix2"]:
+        model = pumice.load(path, precision="fp16", tier=tier)
+        assert relative_error(model(x), baseline) < 1e-3
+        assert torch.equal(model(x), model(x))
+
+
+def test_fp16_keeps_large_and_exact_values_in_fp32():
+    def risky(x, ids):
+        squares = x.pow(2).mean(-1, keepdim=True)
+        angles = ids.float()[:, None] @ torch.full((1, 4), 0.999)
+        hidden = x.masked_fill(x > 0, torch.finfo(torch.float32).min)
+        return x * squares.rsqrt(), angles.sin(), angles.cos(), hidden.softmax(-1), hidden / 1e38
+
+    check(risky, torch.full((1, 64), 300.0), torch.tensor([4097, 3001]), precision="fp16")
+
+
+def test_more_inputs_than_bindings():
+    def mix(a, b, c, i, j):
+        return torch.addcmul(a, b, c) + a[i, j]
+
+    floats = [torch.randn(3, 3) for _ in range(3)]
+    check(mix, *floats, torch.tensor([2, 0, 1]), torch.tensor([[1], [1], [0]]), limits="minimum")
+
+
+def test_long_rows_and_reductions():
+    def long(x):
+        return x.softmax(-1), F.layer_norm(x, x.shape[-1:]), x.sum(), x.amax(1), x @ x.t()
+
+    check(long, torch.rand(2, 70_001), rtol=2e-4)
