@@ -111,24 +111,6 @@ Value trace(Call& c) {
                   [&](const Index&, const Index& k) { return x.at({k[0], k[0]}); });
 }
 
-/// Counts the boundaries that lie before each value, so their order does not matter.
-Operator search(Call::Name sequence) {
-  return [sequence](Call& c) {
-    c.ignore({"sorter"});
-    const Value bounds = c.tensor(sequence);
-    const Value x = c.tensor("self");
-    const bool left = c.text("side", "left") == "left";
-    const bool right = c.flag("right", false) || !left;
-    const Value values = read(unsqueeze_view(x.shape(), x.rank()), x);
-    Call::require_rank(bounds, 1, std::max(x.rank(), 1));
-    const Value rows = read(unsqueeze_view(bounds.shape(), bounds.rank() - 1), bounds);
-    const Value across = bounds.rank() == 1 ? bounds : rows;
-    const Value before = (right ? across <= values : across < values) | is_nan(values);
-    return fold(c, Op::add, before, {{x.rank()}},
-                c.flag("out_int32", false) ? DType::int32 : DType::int64);
-  };
-}
-
 Value isin(Call& c) {
   c.ignore({"assume_unique"});
   const Value x = c.tensor(c.has("element") ? "element" : "elements");
@@ -188,8 +170,6 @@ void add_reduction(Table& table) {
   table.add(
       "aten.norm.Scalar|ScalarOpt_dim|ScalarOpt_dtype|ScalarOpt_dim_dtype aten.frobenius_norm.dim",
       norm("p"));
-  table.add("aten.searchsorted.Tensor|Scalar", search("sorted_sequence"));
-  table.add("aten.bucketize.Tensor|Scalar", search("boundaries"));
   table.add("aten.isin.Tensor_Tensor|Tensor_Scalar|Scalar_Tensor", isin);
 }
 
