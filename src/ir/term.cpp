@@ -68,6 +68,24 @@ std::optional<Term> without_identity(Op op, const std::vector<Term>& args) {
   return std::nullopt;
 }
 
+// Drivers fold x * 0, x - x and 0 / x to zero, whatever x is. This keeps the NaNs that they give.
+std::optional<Term> zero_or_nan(Op op, const std::vector<Term>& args) {
+  if (!between(op, Op::add, Op::div) || args[0].type() != DType::float32) return std::nullopt;
+  const auto zero_if = [](const Term& low, const Term& high) {
+    return select(apply(Op::less, {low, high}), 0.0, std::numeric_limits<double>::quiet_NaN());
+  };
+  if (op == Op::div && is_number(args[0], 0)) return zero_if(0.0, apply(Op::abs, {args[1]}));
+  for (const int side : {0, 1}) {
+    const Term& x = args[side];
+    const Term& other = args[1 - side];
+    const bool cancels = op == Op::add && other.op() == Op::neg && other.args()[0] == x;
+    if (cancels || (op == Op::sub && other == x) || (op == Op::mul && is_number(other, 0))) {
+      return zero_if(apply(Op::abs, {x}), std::numeric_limits<double>::infinity());
+    }
+  }
+  return std::nullopt;
+}
+
 Term cast_constant(const Term& value, DType dtype) {
   const auto single = static_cast<float>(value.real());
   switch (dtype) {
@@ -191,6 +209,7 @@ Term apply(Op op, std::vector<Term> args) {
   }
   for (Term& arg : args) arg = cast(arg, type);
   if (auto same = without_identity(op, args)) return *same;
+  if (auto zero = zero_or_nan(op, args)) return *zero;
   return make({.op = op, .type = op >= Op::equal ? DType::boolean : type, .args = std::move(args)});
 }
 

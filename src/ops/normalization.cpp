@@ -126,9 +126,13 @@ void track(Call& c, const Value& x, const Axes& axes) {
 
 Values batch_norm(Call& c) {
   const Value x = c.tensor("input");
+  const Value none = c.full({0}, x.dtype(), 0);
+  if (numel(x.shape()) == 0 && c.result_count() == 1) {
+    c.ignore({"weight", "bias", "running_mean", "running_var", "training", "momentum", "eps"});
+    return {x};
+  }
   const Shape parameters = channel_shape(x);
   if (!c.flag("training", false)) {
-    const Value none = c.full({0}, x.dtype(), 0);
     return {running_normalized(c, x), none, none, none.to(DType::uint8)};
   }
   Axes axes = Axes::from(2, x);

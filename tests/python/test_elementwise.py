@@ -50,6 +50,17 @@ def test_small_results_keep_their_precision():
     )
 
 
+def test_no_algebra_hides_a_nan():
+    text = """
+        x * 0, x * torch.zeros_like(x), x - x, x + -x
+        x / x
+        0 / x, torch.zeros_like(x) / x
+        x != x, x <= x, ~(x < 1)
+        x.log().exp(), x.sqrt().square(), 1 / (1 / x), x.exp().log(), x.abs() >= 0, x.sqrt() >= 0
+    """
+    Formulas(text, x=torch.tensor([1, -2, 0, 100, math.inf, math.nan])).check(exact=False)
+
+
 def test_logarithms_of_powers_are_whole():
     text = "x.log2(), y.log10(), torch.exp2(n), torch.ldexp(x, n), 2**n"
     n = torch.arange(-10.0, 10.0)

@@ -112,6 +112,13 @@ def chosen_samples(op):
     return [sample for sample in samples if is_deterministic_and_real(op, sample)]
 
 
+def typical_size(ref):
+    """Where large terms cancel, their rounding remains, in PyTorch's result as much as in ours."""
+    sizes = torch.as_tensor(ref).double().abs()
+    sizes = sizes[sizes.isfinite()]
+    return max(1.0, float(sizes.median())) if sizes.numel() else 1.0
+
+
 def compare(batch):
     """Gives "pass", "refused" or "wrong", and what went amiss."""
     try:
@@ -120,7 +127,7 @@ def compare(batch):
         return "refused", str(error)
     try:
         for index, (out, ref) in enumerate(zip(outputs, batch(*batch.inputs()), strict=True)):
-            assert_same(out, ref, label=f"output {index}")
+            assert_same(out, ref, atol=1e-5 * typical_size(ref), label=f"output {index}")
     except AssertionError as error:
         return "wrong", " ".join(str(error).split())
     return "pass", ""
