@@ -143,8 +143,9 @@ Tensor Borrower::borrow_torch(nb::handle tensor, std::string_view name) {
   const Torch& torch = *loaded_torch();
   const auto is_true = [](const nb::object& value) { return value.is(Py_True); };
   if (!is_true(tensor.attr("is_cpu"))) {
+    const nb::object device = tensor.attr("device");
     fail<InputError>("input '{}': the tensor is on '{}'; bring it to the CPU with .cpu()", name,
-                     nb::str(tensor.attr("device")).c_str());
+                     nb::str(device).c_str());
   }
   if (!tensor.attr("layout").is(torch.strided) || is_true(tensor.attr("is_nested"))) {
     fail<InputError>("input '{}': the tensor is sparse or nested, but must be dense", name);

@@ -142,7 +142,7 @@ def test_shaders_of_a_model(cli, tmp_path):
         ("check absent.pt2", "absent.pt2"),
         ("check cut.pt2", "cut.pt2"),
         ("check x.npy", "x.npy"),
-        ("check .", "'.'"),
+        ("check .", "folder"),
         ("run random.pt2", "aten.rand_like"),
         ("run net.pt2 -i x.npy", "'shift' is missing"),
         ("run net.pt2 -i absent.npy", "absent.npy"),

@@ -214,9 +214,8 @@ def test_compile_takes_dynamic_shapes_options_and_names():
 
 def test_export_decomposes_only_what_the_table_lacks(tmp_path):
     candidates = {
-        "aten.special_entr.default": torch.special.entr,
-        "aten.special_xlog1py.default": lambda x: torch.special.xlog1py(x, x),
-        "aten.soft_margin_loss.default": lambda x: torch.nn.functional.soft_margin_loss(x, x),
+        "aten.trapezoid.dx": torch.trapezoid,
+        "aten.margin_ranking_loss.default": lambda x: torch.margin_ranking_loss(x, -x, x),
     }
     rare = next(name for name in candidates if not supports(name))
     module = torch.nn.Sequential(
