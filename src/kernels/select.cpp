@@ -1,5 +1,7 @@
 #include "kernels/select.hpp"
 
+#include <algorithm>
+
 #include "ir/fail.hpp"
 #include "kernels/context.hpp"
 
@@ -18,6 +20,19 @@ void add_nodes(const Graph& graph, Context context, bool constants) {
     context.current = id;
     if (node.constant == constants) add_node(context, node, id);
   }
+}
+
+// A slice or a gather reads only part of its input.
+Expr bytes_of_map(const Context& context, const Node& node, TensorId out) {
+  const std::vector<Term> loads = loads_of(node.body);
+  Expr bytes = context.tensor(out).bytes();
+  for (NodeId input : node.inputs()) {
+    const TensorPlan& tensor = context.tensor(input);
+    const auto each = std::ranges::count(loads, input, &Term::node) *
+                      static_cast<int64_t>(size_of(tensor.layout.dtype));
+    bytes = bytes + min(tensor.bytes(), numel(node.shape) * each);
+  }
+  return bytes;
 }
 
 std::string label(const Graph& graph, const Node& node) {
@@ -64,7 +79,9 @@ void add_node(const Context& context, const Node& node, TensorId out) {
     case Kind::weight:
       return;
     case Kind::map:
-      return add_map(context, node, out);
+      add_map(context, node, out);
+      context.program.kernels.back().bytes = bytes_of_map(context, node, out);
+      return;
     case Kind::reduce:
       return add_reduce(context, node, out);
     case Kind::matmul:
@@ -84,6 +101,8 @@ void add_node(const Context& context, const Node& node, TensorId out) {
 
 Program select_constants(const Graph& graph, const Target& target) {
   Program program = tensors_of(graph);
+  // Whether a texture can hold an activation is for each plan to find out.
+  for (TensorPlan& tensor : program.tensors) tensor.layout.storage = Storage::buffer;
   ShapeClass no_symbols({});
   add_nodes(graph, {target, graph.symbols, no_symbols, program}, true);
   return program;

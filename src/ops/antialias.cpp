@@ -17,6 +17,8 @@ struct Filter {
 
 Term below(const Term& value, double limit) { return apply(Op::less, Terms{value, limit}); }
 
+Term is_zero(const Term& value) { return apply(Op::equal, Terms{value, 0.0}); }
+
 Term triangle(const Term& distance) { return 1.0 - distance; }
 
 Term cubic(const Term& distance) {
@@ -76,22 +78,24 @@ class Window {
 Value filter_dim(Call& c, const Value& x, int dim, const Axis& axis, const Filter& filter) {
   if (axis.input == axis.output) return x;
   Window window(axis, filter);
+  Value weights =
+      c.store(c.generate({axis.output, window.length()}, DType::float32,
+                         [&](const Index& index) { return window.weight(index[0], index[1]); }));
   Value totals = c.reduce(
       Op::add, {axis.output}, DType::float32, {window.length()},
-      [&](const Index& index, const Index& tap) { return window.weight(index[0], tap[0]); });
-  Value weights =
-      c.store(c.generate({axis.output, window.length()}, DType::float32, [&](const Index& index) {
-        Term total = totals.at({index[0]});
-        return select(apply(Op::equal, Terms{total, 0.0}), 0.0,
-                      window.weight(index[0], index[1]) / total);
-      }));
+      [&](const Index& index, const Index& tap) { return weights.at({index[0], tap[0]}); });
+  auto weighted = [&](const Index& index, const Index& tap) {
+    Term weight = weights.at({index[dim], tap[0]});
+    Term pixel = x.at(replaced(index, dim, window.position(index[dim], tap[0])));
+    // An infinity beyond the filter's reach must not make a NaN.
+    return select(is_zero(weight), 0.0, pixel * weight);
+  };
+  auto normalised = [&](const Term& sum, const Index& index) {
+    Term total = totals.at({index[dim]});
+    return select(is_zero(total), sum, sum / total);
+  };
   return c.reduce(Op::add, replaced(x.shape(), dim, axis.output), x.dtype(), {window.length()},
-                  [&](const Index& index, const Index& tap) {
-                    Term weight = weights.at({index[dim], tap[0]});
-                    Term pixel = x.at(replaced(index, dim, window.position(index[dim], tap[0])));
-                    // An infinity beyond the filter's reach must not make a NaN.
-                    return select(apply(Op::equal, Terms{weight, 0.0}), 0.0, pixel * weight);
-                  });
+                  weighted, normalised);
 }
 
 Value antialias(Call& c, const Filter& filter) {

@@ -30,7 +30,7 @@ Value take_slices(Call& c, const Value& x, int dim, const Value& indices,
   auto locate = locator(c, indices, x.size(dim), complaint, from_end);
   Shape shape = erased(x.shape(), dim);
   shape.insert(shape.begin() + dim, indices.shape().begin(), indices.shape().end());
-  return remap(c, x, shape, [&](Index index) {
+  return gathered(c, x, shape, [&](Index index) {
     auto first = index.begin() + dim;
     Expr position = locate(indices.at({first, first + indices.rank()}));
     index.insert(index.erase(first, first + indices.rank()), position);
@@ -58,7 +58,7 @@ Value gather(Call& c, const Value& self, int dim, const Value& given, bool from_
               {indices.size(d), d, x.size(d)});
   }
   auto locate = locator(c, indices, x.size(dim), out_of_bounds(dim), from_end);
-  Value result = remap(c, x, indices.shape(), [&](const Index& index) {
+  Value result = gathered(c, x, indices.shape(), [&](const Index& index) {
     return replaced(index, dim, locate(indices.at(index)));
   });
   return reshape(result, given.shape());
@@ -80,7 +80,7 @@ Value take_along_dim(Call& c) {
 
 Value advanced_index(Call& c, const Value& x, const std::vector<std::optional<Value>>& entries) {
   AdvancedIndex picks(c, x.shape(), entries);
-  return remap(c, x, picks.shape(), [&](const Index& index) { return picks.source(index); });
+  return gathered(c, x, picks.shape(), [&](const Index& index) { return picks.source(index); });
 }
 
 Value masked_select(Call& c) {

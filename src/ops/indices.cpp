@@ -1,5 +1,6 @@
 #include "ops/indices.hpp"
 
+#include "ir/polynomial.hpp"
 #include "ops/movement.hpp"
 
 namespace pumice::ops {
@@ -64,6 +65,21 @@ Expr checked_position(const Term& index, const Expr& size, int fault, bool from_
     position = select(apply(Op::less, Terms{position, 0}), position + Term::index(size), position);
   }
   return Expr::data(position, size);
+}
+
+Value gathered(Call& call, const Value& x, const Shape& shape,
+               const std::function<Index(const Index&)>& source) {
+  return call.generate(shape, x.dtype(), [&](const Index& index) {
+    Index place = source(index);
+    Term element = x.at(place);
+    // No element depends on its position in a dimension of size 1, which would drop the check.
+    for (int d = 0; d < x.rank(); ++d) {
+      const Atom* position = x.size(d).range().max <= 1 ? as_atom(place[d]) : nullptr;
+      if (position == nullptr || !position->value) continue;
+      element = guard(less(Expr::data(*position->value, 2), 1), element, cast(0, x.dtype()));
+    }
+    return element;
+  });
 }
 
 void require_indices(const Value& x) {

@@ -12,6 +12,10 @@ namespace pumice::ops {
 /// that quotes `fault`. With `from_end`, negative ones count from the end.
 Expr checked_position(const Term& index, const Expr& size, int fault, bool from_end);
 
+/// Like `remap`, for a `source` that holds checked positions.
+Value gathered(Call& call, const Value& x, const Shape& shape,
+               const std::function<Index(const Index&)>& source);
+
 /// A FormatError unless `x` holds integers.
 void require_indices(const Value& x);
 

@@ -79,6 +79,22 @@ void lower_if_possible(Scope& scope, const aten::Node& node) {
   }
 }
 
+/// The calls, with -1 for each result that nothing refers to. Files name those too.
+std::vector<aten::Node> without_unused_results(const aten::Graph& source) {
+  std::set<aten::ValueId> used;
+  const auto use = [&](const std::vector<aten::ValueId>& ids) {
+    used.insert(ids.begin(), ids.end());
+  };
+  for (const aten::Node& node : source.nodes) use(references(node));
+  for (const aten::Output& output : source.outputs) use(references(output.value));
+  for (const auto& [target, value] : source.mutations) use({target, value});
+  std::vector<aten::Node> nodes = source.nodes;
+  for (aten::Node& node : nodes) {
+    std::ranges::replace_if(node.outputs, [&](aten::ValueId id) { return !used.contains(id); }, -1);
+  }
+  return nodes;
+}
+
 void add_output(Scope& scope, const std::string& name, const aten::Argument& argument) {
   if (std::holds_alternative<std::monostate>(argument.value)) return;
   const aten::Node node = {.op = "output", .name = name, .arguments = {{name, argument}}};
@@ -185,8 +201,9 @@ Graph lower(const aten::Graph& source) {
   Weights weights;
   for (const aten::Weight& weight : source.weights) add_weight(outside, weights, weight);
 
+  const std::vector<aten::Node> nodes = without_unused_results(source);
   for (size_t i = 0; i < live.size(); ++i) {
-    const aten::Node& node = source.nodes[i];
+    const aten::Node& node = nodes[i];
     if (!live[i]) {
       lower_if_possible(scope, node);
     } else if (const auto match = table().find(node.op)) {

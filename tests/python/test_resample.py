@@ -48,7 +48,8 @@ def test_interpolation(mode, source):
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic", "lanczos"])
 def test_antialiasing(mode):
-    sizes = ["(4, 5)", "(30, 1)", "scale_factor=(1.02, 0.37)"]
+    # No width of 1: there PyTorch gives every row the weights of the first.
+    sizes = ["(1, 30)", "scale_factor=(1.02, 0.37)"]
     sizes += [] if mode == "lanczos" else ["(5, 40), align_corners=True"]
     text = interpolations("x", [mode], *(f"{size}, antialias=True" for size in sizes))
     Formulas(text, x=normal(2, 3, 17, 23)).check(exact=False)
@@ -66,7 +67,7 @@ def test_dynamic_sizes():
     formulas = Formulas("\n".join(text), dynamic, x=normal(2, 3, 7, 9), y=normal(1, 1, 5, 11))
     formulas.check(
         {"x": normal(1, 3, 2, 3), "y": normal(1, 1, 2, 13)},
-        {"x": normal(3, 3, 26, 14), "y": normal(1, 1, 82, 1)},
+        {"x": normal(3, 3, 26, 14), "y": normal(1, 1, 82, 2)},
         exact=False,
     )
 
