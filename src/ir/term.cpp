@@ -6,6 +6,7 @@
 
 #include "ir/fail.hpp"
 #include "ir/hash.hpp"
+#include "ir/polynomial.hpp"
 
 namespace pumice {
 
@@ -218,7 +219,8 @@ Term guard(const Expr& condition, const Term& if_true, const Term& if_false) {
   if (condition.constant()) return cast(condition == 0 ? if_false : if_true, type);
   const Term chosen = cast(if_true, type);
   const Term other = cast(if_false, type);
-  if (chosen.op() == Op::guard && chosen.args()[1] == other) {
+  // An inner condition that reads data may only do so where the outer one holds.
+  if (chosen.op() == Op::guard && chosen.args()[1] == other && !has_data(chosen.exprs()[0])) {
     return guard(both(condition, chosen.exprs()[0]), chosen.args()[0], other);
   }
   return make({.op = Op::guard, .type = type, .args = {chosen, other}, .exprs = {condition}});

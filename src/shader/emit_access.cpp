@@ -29,6 +29,15 @@ bool fills_unit(const Expr& offset, int width) {
   return first % width == 0;
 }
 
+// A condition becomes part of later masks, which are evaluated in every lane. So the data that it
+// reads must carry its own guard.
+Expr with_guarded_data(const Expr& condition, const Expr& mask) {
+  if (mask == 1 || !has_data(condition)) return condition;
+  return replace_leaves(condition, [&](const Atom& leaf) {
+    return leaf.value ? Expr::data(guard(mask, *leaf.value, 0), leaf.args[0]) : to_expr(leaf);
+  });
+}
+
 }  // namespace
 
 Expr Emitter::offset_of(TensorId tensor, const Index& index) const {
@@ -149,12 +158,11 @@ void Emitter::store(TensorId tensor, const Expr& offset, const Term& term, const
 }
 
 std::string Emitter::guarded(const Term& term, const Expr& mask) {
-  const Expr& test = term.exprs()[0];
+  const Expr test = with_guarded_data(term.exprs()[0], mask);
   const Term& chosen = term.args()[0];
   const Term& other = term.args()[1];
-  const bool uniform = same_in_all_lanes(test) && (!has_data(test) || same_in_all_lanes(mask));
-  if (!uniform) {
-    const std::string tests = conditions(test, mask);
+  if (!same_in_all_lanes(test)) {
+    const std::string tests = conditions(test);
     const std::string first = value(chosen, both(mask, test));
     return fmt::format("choose({}, {}, {})", tests, first, value(other, both(mask, less(test, 1))));
   }
@@ -163,11 +171,11 @@ std::string Emitter::guarded(const Term& term, const Expr& mask) {
   if (other.op() == Op::constant) {
     const std::string inside = value(chosen, both(mask, first_lane));
     if (chosen.op() == Op::load && is_zero(other)) return inside;
-    const std::string tests = conditions(first_lane, mask);
+    const std::string tests = conditions(first_lane);
     return fmt::format("choose({}, {}, {})", tests, inside, value(other));
   }
   // A branch, so that a concatenation reads only the one input that it needs.
-  const std::string branch = condition(first_lane, substitute(mask, {0}));
+  const std::string branch = condition(first_lane);
   std::string result = block_.variable(value_type(term.type()), "");
   for (const bool taken : {true, false}) {
     block_.open(taken ? fmt::format("if ({})", branch) : "else");

@@ -41,6 +41,7 @@ def random_step(rng, shape):
             f"y.repeat({counts})",
             "y.tile((x.size(0),))",
             f"y.repeat_interleave({few}, {dim})",
+            f"y.index_select({dim}, torch.tensor({[rng.randrange(size + 1) for _ in range(3)]}))",
             f"y.flip({dim})",
             f"y.roll({rng.choice([rng.randint(-9, 9), 'x.size(-1)'])}, {dim})",
             f"y.unfold({dim}, {rng.randint(1, 3)}, {few})",

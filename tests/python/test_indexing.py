@@ -29,6 +29,15 @@ def test_advanced_indexing(layout):
     Formulas(text, x=noise(2, 3, 5, 7, dtype=torch.int16), i=INDICES).check(**layout)
 
 
+def test_gather_through_a_guard_reads_no_index_past_the_end():
+    text = """
+        F.pad(m, (0, 0, 1, 1))[i], torch.cat([m[:1], m.flip(0)])[i.t()]
+        F.pad(F.pad(m, (1, 0))[:, i], (2, 1, 1, 1))
+        F.pad(m.tril()[i], (0, 0, 3, 0)).gather(0, i[None] % 2)
+    """
+    Formulas(text, m=noise(8, 9), i=INDICES).check()
+
+
 def test_embedding_follows_the_length():
     formulas = Formulas(
         "F.embedding(i, m).mean(1)", {"i": [1]}, m=normal(70, 9), i=torch.arange(64)[None]
