@@ -1,11 +1,11 @@
 """Checks many one-line formulas with one export, and names each one that fails."""
 
-import pumice
 import torch
 import torch.nn.functional as F
 from torch.export import Dim
 from torch.utils import _pytree as pytree
 
+import pumice
 from harness import BITS, assert_same, export_file
 
 DTYPES = [

@@ -6,10 +6,17 @@ A failure prints the chain as a line of Python.
 import random
 
 import pytest
+import torch
 
 from formulas import DTYPES, LAYOUTS, NAMES, Formulas, noise
 
 MOST_ELEMENTS = 20_000
+
+
+def chain_input(*shape, dtype):
+    """Noise with only the plain NaN, as PyTorch's own upsampling of half types changes others."""
+    x = noise(*shape, dtype=dtype)
+    return x.masked_fill(x.isnan(), torch.nan) if dtype.is_floating_point else x
 
 
 def random_step(rng, shape):
@@ -50,8 +57,9 @@ def random_step(rng, shape):
             f"y.tensor_split({few + 1}, {dim})[{few // 2}]",
             f"torch.cat([y, aten.slice(y, {dim}, {start}).flip({other}), y], {dim})",
             f"torch.stack([y.flip({other}), y], {dim})",
-            f"y.slice_scatter(aten.slice(y, {strided}).flip({other}), {strided})",
-            f"y.select_scatter(y.select({dim}, 0), {dim}, -1)",
+            # Cloned, as PyTorch's scatters keep the overlap of a view such as `unfold`.
+            f"y.clone().slice_scatter(aten.slice(y, {strided}).flip({other}), {strided})",
+            f"y.clone().select_scatter(y.select({dim}, 0), {dim}, -1)",
             f"F.pad(y, {pads}, value=1)",
             f"F.pad(y, {pads}, {rng.choice(['reflect', 'replicate', 'circular'])!r})",
             "F.pixel_shuffle(y, 2)",
@@ -86,7 +94,7 @@ def other_inputs(rng, formulas, model, dtype):
             else min(max(size.min, rng.randint(1, 12)), size.max or 99)
             for size in model.inputs[0].shape
         ]
-        x = noise(*shape, dtype=dtype)
+        x = chain_input(*shape, dtype=dtype)
         try:
             formulas.expected(x=x)
         except (RuntimeError, IndexError, ValueError):
@@ -98,7 +106,7 @@ def check_chains(seed):
     rng = random.Random(seed)
     dtype = DTYPES[seed % len(DTYPES)]
     options = [{}, *LAYOUTS][seed % 7] | {"limits": rng.choice(["device", "minimum"])}
-    x = noise(*(rng.randint(2, 9) for _ in range(rng.randint(1, 5))), dtype=dtype)
+    x = chain_input(*(rng.randint(2, 9) for _ in range(rng.randint(1, 5))), dtype=dtype)
     dims = [dim for dim in range(x.dim()) if seed % 2 and rng.random() < 0.7]
     text = "\n".join(random_chain(rng, x) for _ in range(2 if dims else 5))
     print(list(x.shape), dims, dtype, options, text, sep="\n")

@@ -1,9 +1,9 @@
 """Reading at positions that a tensor gives."""
 
-import pumice
 import pytest
 import torch
 
+import pumice
 from formulas import LAYOUTS, Formulas, label, noise, normal
 from harness import check
 

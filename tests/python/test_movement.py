@@ -1,9 +1,9 @@
 """Each operator that only moves data, bit for bit."""
 
-import pumice
 import pytest
 import torch
 
+import pumice
 from formulas import Formulas, noise, normal
 from harness import check
 

@@ -1,9 +1,9 @@
 """Upsampling, downsampling and grid sampling."""
 
-import pumice
 import pytest
 import torch
 
+import pumice
 from formulas import LAYOUTS, Formulas, label, noise, normal
 
 
