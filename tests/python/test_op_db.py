@@ -81,16 +81,14 @@ class Batch(torch.nn.Module):
         return [result for result in results if result is not None]
 
 
-def is_deterministic_and_real(op, sample):
+def is_real_and_dense(op, sample):
     batch = Batch(op, [sample])
     try:
-        with Randomness() as randomness:
-            tensors = pytree.tree_leaves((batch.inputs(), batch(*batch.inputs())))
-    except RuntimeError:
+        tensors = pytree.tree_leaves((batch.inputs(), batch(*batch.inputs())))
+    except (RuntimeError, AssertionError):
         return False
     tensors = [x for x in tensors if isinstance(x, torch.Tensor)]
-    plain = all(not x.is_complex() and x.layout == torch.strided for x in tensors)
-    return plain and not randomness.drawn and not op.has_nondeterministic_output
+    return all(not x.is_complex() and x.layout == torch.strided for x in tensors)
 
 
 def exports_statically(batch):
@@ -109,7 +107,9 @@ def chosen_samples(op):
     if len(samples) > SAMPLES_PER_ENTRY:
         picks = torch.randperm(len(samples), generator=torch.Generator().manual_seed(0))
         samples = [samples[i] for i in picks[:SAMPLES_PER_ENTRY]]
-    return [sample for sample in samples if is_deterministic_and_real(op, sample)]
+    with Randomness() as randomness:
+        samples = [sample for sample in samples if is_real_and_dense(op, sample)]
+    return [] if randomness.drawn or op.has_nondeterministic_output else samples
 
 
 def typical_size(ref):
