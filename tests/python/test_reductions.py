@@ -48,6 +48,11 @@ def test_the_first_extreme_wins(precision):
     Formulas(text, x=x).check(precision=precision)
 
 
+def test_a_reduced_value_serves_as_an_index():
+    text = "v[x.argmax(1)], v[(x > 0).sum(0)], v.put(x[:3].argmin(1), x[0, :3])"
+    Formulas(text, x=normal(6, 7), v=normal(7)).check()
+
+
 def test_reductions_follow_dynamic_sizes():
     text = "x.mean(0), x.var(1), x.argmax(), x.softmax(0), F.layer_norm(x, x.shape[1:]), x.amax(0)"
     formulas = Formulas(text, {"x": [0, 1]}, x=normal(4, 6))
