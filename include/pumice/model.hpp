@@ -67,6 +67,9 @@ class PUMICE_API Model {
   std::vector<Tensor> run(const std::vector<Tensor>& inputs,
                           const std::map<std::string, Tensor>& named) const;
 
+  /// Buffers that the model changes stay on the device from call to call. This restores them.
+  void reset() const;
+
   Stats stats() const;
   /// JSON: the inputs, outputs, device, memory and kernels, for the sizes of the last call.
   std::string describe() const;

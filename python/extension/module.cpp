@@ -168,6 +168,8 @@ void bind_model(nb::module_& m) {
       .def_prop_ro("inputs", [](const Model& model) { return model.inputs(); })
       .def_prop_ro("outputs", [](const Model& model) { return model.outputs(); })
       .def_prop_ro("stats", &Model::stats)
+      .def("reset", &Model::reset, nb::call_guard<nb::gil_scoped_release>(),
+           "Restores the buffers that the model changes from call to call.")
       .def(
           "describe",
           [](const Model& model) {

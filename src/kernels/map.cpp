@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "ir/polynomial.hpp"
 #include "kernels/axis.hpp"
 #include "kernels/context.hpp"
 
@@ -76,13 +77,22 @@ void add_transpose(const Context& context, const Term& body, TensorId out, const
 
   Builder shader = context.shader("transpose");
   shader.constant("TILE", tile);
+  const bool x_aligned = x_extent % 4 == 0 || tensor.layout.storage == Storage::texture;
+  const bool y_aligned = y_extent % 4 == 0;
+  shader.constant("X_ALIGNED", int{x_aligned});
+  shader.constant("Y_ALIGNED", int{y_aligned});
+  auto position = [&](int place, const Expr& extent, bool aligned) {
+    const int units = tile / 4;
+    const Expr unit = argument(place, ceil_div(extent, tile) * units);
+    return aligned ? 4 * unit + lane() : unit / units * tile + unit % units + units * lane();
+  };
   shader.param("x_extent", x_extent);
   shader.param("y_extent", y_extent);
   shader.param("y_tiles", ceil_div(y_extent, tile));
   shader.param("tile_count", tiles);
 
   Index index(tensor.shape.size());
-  const Expr in_x = axes.x.place(4 * argument(0, ceil_div(x_extent, 4)) + lane(), index);
+  const Expr in_x = axes.x.place(position(0, x_extent, x_aligned), index);
   const Expr in_y = axes.y.place(argument(1, y_extent), index);
   const Term value = masked(body, index, both(in_x, in_y));
   shader.read("load", floats ? bitcast(value) : value);
@@ -90,7 +100,7 @@ void add_transpose(const Context& context, const Term& body, TensorId out, const
   // The y axis is the tail of the output's order, so it is contiguous as it stands.
   Index line(tensor.shape.size());
   axes.x.place(argument(0, x_extent), line);
-  const Expr y = 4 * argument(1, ceil_div(y_extent, 4)) + lane();
+  const Expr y = position(1, y_extent, y_aligned);
   const Term bits = Term::result(DType::int32);
   shader.write("store", out, offset_in(tensor, line) + y, floats ? bitcast(bits) : bits,
                less(y, y_extent));
@@ -104,6 +114,32 @@ int quads_per_thread(const Context& context, const Term& body, const Quad& quad)
   const bool large = !quad.count.constant() || quad.count.offset() >= 4 * threads_to_fill;
   if (!large || context.target.software) return 1;
   return loads_of(body).size() <= 2 ? 4 : 2;
+}
+
+// After how many steps along `dim` the term loads the same elements again.
+std::optional<Expr> period_along(const Term& term, int dim) {
+  if (!depends_on(term, dim)) return 1;
+  if (term.op() != Op::load) return std::nullopt;
+  const auto uses = [&](const Expr& at) { return (at.indices() >> dim & 1) != 0; };
+  const Atom* wrapped = as_atom(*std::ranges::find_if(term.exprs(), uses));
+  const bool repeats = wrapped != nullptr && wrapped->kind == Atom::Kind::mod && as_atom(wrapped->args[0]) != nullptr;
+  return repeats ? std::optional(wrapped->args[1]) : std::nullopt;
+}
+
+// Which block of quads a group takes. The copies of a repeat go side by side, so that the later
+// ones find their source in the cache before the stream of writes has pushed it out.
+Expr block_of(const Expr& group, const Term& body, const TensorPlan& tensor, int block_quads) {
+  const Shape strides = tensor.layout.strides(tensor.shape);
+  for (int dim : tensor.layout.order) {
+    const auto period = tensor.shape[dim] == 1 ? std::nullopt : period_along(body, dim);
+    if (!period || dim == tensor.layout.order.back()) continue;
+    const Expr elements = *period * strides[dim];
+    if (tensor.shape[dim] % *period != 0 || elements % (4 * block_quads) != 0) break;
+    const Expr copies = tensor.shape[dim] / *period;
+    const Expr blocks = elements / (4 * block_quads);
+    return group / (copies * blocks) * copies * blocks + group % copies * blocks + group / copies % blocks;
+  }
+  return group;
 }
 
 }  // namespace
@@ -122,11 +158,16 @@ void add_map(const Context& context, const Node& node, TensorId out) {
   Builder shader = context.shader("map");
   shader.constant("QUADS_PER_THREAD", per_thread);
   shader.type("Value", body.type());
+  const int block_quads = context.group_size() * per_thread;
+  const Expr groups = ceil_div(quad.count, block_quads);
+  const Expr group = argument(0, groups);
   shader.param("quad_count", quad.count);
+  shader.param("group_count", groups);
+  shader.read("block_of", Term::index(per_thread > 1 ? block_of(group, body, tensor, block_quads) : group));
   shader.read("compute", masked(body, quad.index, quad.active));
   shader.write("store", out, quad.offset, Term::result(body.type()));
   context.add(only_moves(node.body) ? "transfer" : "map", shader.finish(context.group_size()),
-              ceil_div(quad.count, context.group_size() * per_thread));
+              groups);
 }
 
 }  // namespace pumice::kernels

@@ -16,7 +16,7 @@ struct Tiling {
   int block_m;
   int block_n;
   int steps;
-  int ahead;
+  int buffers;
 };
 
 constexpr std::array<Tiling, 9> tilings{{
@@ -47,7 +47,7 @@ struct Tile {
   }
   int shared_bytes() const {
     const int strips = tiling.slices * tiling.subgroups_m * matrix.m * (columns() / 4 + 1);
-    return 16 * std::max(2 * (rows() + columns()) * (depth() / 8 + 1), strips);
+    return 16 * std::max(tiling.buffers * (rows() + columns()) * (depth() / 8 + 1), strips);
   }
   bool fits(const Target& target) const {
     return threads() <= target.max_invocations && shared_bytes() <= target.shared_bytes &&
@@ -62,7 +62,7 @@ double cost(const Tile& tile, const ProductSize& size, const Target& target) {
   const double per_unit = std::ceil(groups / target.compute_units);
   const double moving = (tile.rows() + tile.columns()) * tile.depth() * 2 / 40.0;
   const double multiplying = tile.rows() * tile.columns() * tile.depth() / 1000.0;
-  const double waiting = 600.0 / tile.tiling.ahead;
+  const double waiting = 600.0;
   const double busy = std::max(moving, multiplying);
   const double finishing = tile.rows() * tile.columns() * tile.tiling.slices / 16.0;
   return tiles(size.depth, tile.depth()) *
@@ -117,7 +117,7 @@ bool add_matrix_product(const Context& context, const Product& product, const Pr
   shader.constant("BLOCK_M", tile->tiling.block_m);
   shader.constant("BLOCK_N", tile->tiling.block_n);
   shader.constant("TILE_DEPTH", tile->depth());
-  shader.constant("AHEAD", tile->tiling.ahead);
+  shader.constant("BUFFERS", tile->tiling.buffers);
   const Expr groups = product.define_grid(shader, tile->rows(), tile->columns());
   product.define(context, shader, 8, tile->depth());
   product.add(context, shader.finish(tile->threads()), groups);

@@ -1,12 +1,12 @@
-// Matmul and convolution on cooperative matrices: fp16 operands, fp32 sums. Tiles pass through two
-// buffers of shared memory while later ones are on their way into registers. SLICES sets of
+// Matmul and convolution on cooperative matrices: fp16 operands, fp32 sums. Tiles pass through
+// shared memory while the next is on its way into registers. SLICES sets of
 // subgroups take different parts of the depth, which keeps the device busy when the result is small.
 @variants storage, packing, parameters
 
 // SUBGROUPS_M by SUBGROUPS_N subgroups each take BLOCK_M by BLOCK_N matrices of the result.
 @constant SUBGROUPS_M, SUBGROUPS_N, SLICES, BLOCK_M, BLOCK_N, TILE_DEPTH
-// How many tiles are in flight.
-@constant AHEAD
+// With two buffers, a step has one barrier. With one, there is room for a larger tile.
+@constant BUFFERS
 @read_halves left(batch, row, depth_octet)
 @read_halves right(batch, column, depth_octet)
 @include product.glsl
@@ -25,41 +25,43 @@ const uint BUFFER = (TILE_M + TILE_N) * PITCH;
 const uint STRIP_ROWS = SUBGROUPS_M * MATRIX_M;
 const uint STRIP_PITCH = TILE_N / 4 + 1;
 const uint STRIPS = SLICES * STRIP_ROWS * STRIP_PITCH;
+const uint LINE_STEP = GROUP_SIZE / (TILE_N / 4);
+const uint AT_ONCE = STRIP_ROWS % (4 * LINE_STEP) == 0 ? 4 : STRIP_ROWS % (2 * LINE_STEP) == 0 ? 2 : 1;
 
-shared uvec4 tiles[2 * BUFFER > STRIPS ? 2 * BUFFER : STRIPS];
+shared uvec4 tiles[BUFFERS * BUFFER > STRIPS ? BUFFERS * BUFFER : STRIPS];
 
 ivec3 tile;
 uint thread, m, n, slice;
-uvec4 next_left[AHEAD][LEFT_LOADS], next_right[AHEAD][RIGHT_LOADS];
+uvec4 next_left[LEFT_LOADS], next_right[RIGHT_LOADS];
 Sums sums[BLOCK_M][BLOCK_N];
 
-void fetch(int slot, int depth) {
+void fetch(int depth) {
   int octet = (depth >> 3) + int(thread % DEPTH_OCTETS);
   uint line = thread / DEPTH_OCTETS;
   [[unroll]] for (uint i = 0; i < LEFT_LOADS; ++i) {
     uint row = line + i * LINES_PER_PASS;
     if (TILE_M % LINES_PER_PASS == 0 || row < TILE_M) {
-      next_left[slot][i] = left(tile.x, min(tile.y + int(row), row_count - 1), octet);
+      next_left[i] = left(tile.x, min(tile.y + int(row), row_count - 1), octet);
     }
   }
   [[unroll]] for (uint i = 0; i < RIGHT_LOADS; ++i) {
     uint column = line + i * LINES_PER_PASS;
     if (TILE_N % LINES_PER_PASS == 0 || column < TILE_N) {
-      next_right[slot][i] = right(tile.x, min(tile.z + int(column), column_count - 1), octet);
+      next_right[i] = right(tile.x, min(tile.z + int(column), column_count - 1), octet);
     }
   }
 }
 
-void share(int slot, uint base) {
+void share(uint base) {
   uint line = thread / DEPTH_OCTETS, first = base + line * PITCH + thread % DEPTH_OCTETS;
   [[unroll]] for (uint i = 0; i < LEFT_LOADS; ++i) {
     if (TILE_M % LINES_PER_PASS == 0 || line + i * LINES_PER_PASS < TILE_M) {
-      tiles[first + i * LINES_PER_PASS * PITCH] = next_left[slot][i];
+      tiles[first + i * LINES_PER_PASS * PITCH] = next_left[i];
     }
   }
   [[unroll]] for (uint i = 0; i < RIGHT_LOADS; ++i) {
     if (TILE_N % LINES_PER_PASS == 0 || line + i * LINES_PER_PASS < TILE_N) {
-      tiles[first + (TILE_M + i * LINES_PER_PASS) * PITCH] = next_right[slot][i];
+      tiles[first + (TILE_M + i * LINES_PER_PASS) * PITCH] = next_right[i];
     }
   }
 }
@@ -81,47 +83,51 @@ void accumulate(uint base) {
   }
 }
 
-void finish_strip(uint i) {
+void finish_strip(uint strip) {
   barrier();
-  [[unroll]] for (uint j = 0; j < BLOCK_N; ++j) {
-    uint first = (slice * STRIP_ROWS + m * MATRIX_M) * STRIP_PITCH + (n * BLOCK_N + j) * (MATRIX_N / 4);
-    coopMatStore(sums[i][j], tiles, first, STRIP_PITCH, BY_ROWS);
+  // Registers cannot be indexed, and unrolling the caller would repeat the code that finishes.
+  [[unroll]] for (uint i = 0; i < BLOCK_M; ++i) {
+    if (i != strip) continue;
+    [[unroll]] for (uint j = 0; j < BLOCK_N; ++j) {
+      uint line = slice * STRIP_ROWS + m * MATRIX_M, quad = (n * BLOCK_N + j) * (MATRIX_N / 4);
+      coopMatStore(sums[i][j], tiles, line * STRIP_PITCH + quad, STRIP_PITCH, BY_ROWS);
+    }
   }
   barrier();
-  const uint quads = STRIP_ROWS * TILE_N / 4;
-  UNROLL_ON_GPU for (uint pass = 0; pass < (quads + GROUP_SIZE - 1) / GROUP_SIZE; ++pass) {
-    uint at = pass * GROUP_SIZE + thread, line = at / (TILE_N / 4), quad = at % (TILE_N / 4);
-    int row = tile.y + int((line / MATRIX_M * BLOCK_M + i) * MATRIX_M + line % MATRIX_M);
-    int column_quad = (tile.z >> 2) + int(quad);
-    if (at >= quads || row >= row_count || 4 * column_quad >= column_count) continue;
-    vec4 sum = uintBitsToFloat(tiles[line * STRIP_PITCH + quad]);
-    [[unroll]] for (uint other = 1; other < SLICES; ++other) {
-      sum += uintBitsToFloat(tiles[(other * STRIP_ROWS + line) * STRIP_PITCH + quad]);
+
+  uint quad = thread % (TILE_N / 4);
+  int column_quad = (tile.z >> 2) + int(quad);
+  [[dont_unroll]] for (uint first = thread / (TILE_N / 4); first < STRIP_ROWS; first += AT_ONCE * LINE_STEP) {
+    Result values[AT_ONCE];
+    int rows[AT_ONCE];
+    [[unroll]] for (uint i = 0; i < AT_ONCE; ++i) {
+      uint line = first + i * LINE_STEP;
+      vec4 sum = uintBitsToFloat(tiles[line * STRIP_PITCH + quad]);
+      [[unroll]] for (uint other = 1; other < SLICES; ++other) {
+        sum += uintBitsToFloat(tiles[(other * STRIP_ROWS + line) * STRIP_PITCH + quad]);
+      }
+      rows[i] = tile.y + int((line / MATRIX_M * BLOCK_M + strip) * MATRIX_M + line % MATRIX_M);
+      values[i] = finish_near(tile.x, rows[i], column_quad, sum);
     }
-    store(tile.x, row, column_quad, sum);
+    [[unroll]] for (uint i = 0; i < AT_ONCE; ++i) store_inside(tile.x, rows[i], column_quad, values[i]);
   }
 }
 
 void multiply() {
-  [[unroll]] for (int slot = 0; slot < AHEAD; ++slot) {
-    if (slot * TILE_DEPTH < depth_count) fetch(slot, slot * TILE_DEPTH);
-  }
+  fetch(0);
   [[unroll]] for (uint i = 0; i < BLOCK_M; ++i) {
     [[unroll]] for (uint j = 0; j < BLOCK_N; ++j) sums[i][j] = Sums(0.0);
   }
   uint base = 0;
-  for (int first = 0; first < depth_count; first += AHEAD * TILE_DEPTH) {
-    [[unroll]] for (int slot = 0; slot < AHEAD; ++slot) {
-      int depth = first + slot * TILE_DEPTH;
-      if (slot > 0 && depth >= depth_count) continue;
-      share(slot, base);
-      if (depth + AHEAD * TILE_DEPTH < depth_count) fetch(slot, depth + AHEAD * TILE_DEPTH);
-      barrier();
-      accumulate(base);
-      base = BUFFER - base;
-    }
+  [[dont_unroll]] for (int depth = 0; depth < depth_count; depth += TILE_DEPTH) {
+    if (BUFFERS == 1) barrier();
+    share(base);
+    barrier();
+    if (depth + TILE_DEPTH < depth_count) fetch(depth + TILE_DEPTH);
+    accumulate(base);
+    base = (BUFFERS - 1) * BUFFER - base;
   }
-  [[unroll]] for (uint i = 0; i < BLOCK_M; ++i) finish_strip(i);
+  [[dont_unroll]] for (uint strip = 0; strip < BLOCK_M; ++strip) finish_strip(strip);
 }
 
 void main() {

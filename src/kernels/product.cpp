@@ -56,7 +56,7 @@ std::optional<Product> Product::of(const Context& context, const Node& node, Ten
 }
 
 void Product::define(const Context& context, Builder& shader, int width, int depth_step) const {
-  const Expr pieces = round_up(depth.extent(), depth_step) / width;
+  const Expr pieces = round_up(max(depth.extent(), 1), depth_step) / width;
   auto operand = [&](const Term& term, const Axis& side) {
     Index index(node.shape.size() + node.inner.size());
     batch.place(argument(0, batch.extent()), index);
@@ -72,8 +72,9 @@ void Product::define(const Context& context, Builder& shader, int width, int dep
   batch.place(argument(0, batch.extent()), index);
   rows.place(argument(1, rows.extent()), index);
   const Expr active = columns.place(4 * argument(2, columns.extent() / 4) + lane(), index);
-  shader.write("store", out, offset_in(context.tensor(out), index),
-               masked(node.body, index, active));
+  shader.type("Result", node.body.type());
+  shader.read("finish", masked(node.body, index, active));
+  shader.write("store", out, offset_in(context.tensor(out), index), Term::result(node.body.type()));
 }
 
 Expr Product::define_grid(Builder& shader, int tile_rows, int tile_columns) const {

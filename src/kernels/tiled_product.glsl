@@ -70,27 +70,46 @@ void accumulate(int m, int n, int slice) {
   }
 }
 
-// Adds up the slices' sums of one row of each block. The slices take turns to store.
-void finish_row(int i, int m, int n, int slice) {
 #if SLICES > 1
-  const int SLICE_THREADS = THREADS_M * THREADS_N;
-  barrier();
-  [[unroll]] for (int j = 0; j < BLOCK_N; ++j) tiles[j * GROUP_SIZE + thread_index()] = sums[i][j];
-  barrier();
-#endif
-  int row = tile.y + i * THREADS_M + m;
-  [[unroll]] for (int j = 0; j < BLOCK_N; ++j) {
-    int quad = tile.z / 4 + j * THREADS_N + n;
-    if (slice != i % SLICES || row >= row_count || 4 * quad >= column_count) continue;
-#if SLICES > 1
-    sums[i][j] = vec4(0.0);
-    [[unroll]] for (int other = 0; other < SLICES; ++other) {
-      sums[i][j] += tiles[j * GROUP_SIZE + other * SLICE_THREADS + m * THREADS_N + n];
+// The slices exchange their sums one row of a block at a time, and take turns to finish them.
+void finish_block(int m, int n, int slice) {
+  const int TURNS = (BLOCK_M + SLICES - 1) / SLICES;
+  vec4 totals[TURNS][BLOCK_N];
+  [[unroll]] for (int i = 0; i < BLOCK_M; ++i) {
+    barrier();
+    [[unroll]] for (int j = 0; j < BLOCK_N; ++j) tiles[j * GROUP_SIZE + thread_index()] = sums[i][j];
+    barrier();
+    if (slice != i % SLICES) continue;
+    [[unroll]] for (int j = 0; j < BLOCK_N; ++j) {
+      vec4 total = vec4(0.0);
+      [[unroll]] for (int other = 0; other < SLICES; ++other) {
+        total += tiles[j * GROUP_SIZE + (other * THREADS_M + m) * THREADS_N + n];
+      }
+      totals[i / SLICES][j] = total;
     }
-#endif
-    store(tile.x, row, quad, sums[i][j]);
+  }
+  [[unroll]] for (int turn = 0; turn < TURNS; ++turn) {
+    int i = turn * SLICES + slice, row = tile.y + i * THREADS_M + m;
+    [[unroll]] for (int j = 0; j < BLOCK_N; ++j) {
+      int quad = tile.z / 4 + j * THREADS_N + n;
+      if (i < BLOCK_M) store_inside(tile.x, row, quad, finish_near(tile.x, row, quad, totals[turn][j]));
+    }
   }
 }
+#else
+void finish_block(int m, int n, int slice) {
+  [[unroll]] for (int j = 0; j < BLOCK_N; ++j) {
+    int quad = tile.z / 4 + j * THREADS_N + n;
+    Result values[BLOCK_M];
+    [[unroll]] for (int i = 0; i < BLOCK_M; ++i) {
+      values[i] = finish_near(tile.x, tile.y + i * THREADS_M + m, quad, sums[i][j]);
+    }
+    [[unroll]] for (int i = 0; i < BLOCK_M; ++i) {
+      store_inside(tile.x, tile.y + i * THREADS_M + m, quad, values[i]);
+    }
+  }
+}
+#endif
 
 void multiply() {
   int n = thread_index() % THREADS_N;
@@ -110,7 +129,7 @@ void multiply() {
     if (ahead && depth + TILE_DEPTH < depth_count) fetch(depth + TILE_DEPTH);
     accumulate(m, n, slice);
   }
-  [[unroll]] for (int i = 0; i < BLOCK_M; ++i) finish_row(i, m, n, slice);
+  finish_block(m, n, slice);
 }
 
 void main() {

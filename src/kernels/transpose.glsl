@@ -2,37 +2,40 @@
 // through shared memory, so that both sides move whole cache lines.
 @variants dtype, storage, packing, parameters
 
-@constant TILE
+// A unit is the four elements of a tile's line that one thread moves. They are a quad where lines
+// are aligned. Otherwise they are spread over the line, so that each of four accesses coalesces.
+@constant TILE, X_ALIGNED, Y_ALIGNED
 @param x_extent, y_extent, y_tiles, tile_count
-@read load(x_quad, y)
-@write store(x, y_quad; ivec4 bits)
+@read load(x_unit, y)
+@write store(x, y_unit; ivec4 bits)
 
-const int TILE_QUADS = TILE / 4;
-const int STEPS = TILE * TILE_QUADS / GROUP_SIZE;
+const int UNITS = TILE / 4;
+const int STEPS = TILE * UNITS / GROUP_SIZE;
+const int LINE_STEP = GROUP_SIZE / UNITS;
 
 // The spare column spreads a tile's column over all banks.
 shared int tile[TILE][TILE + 1];
 
-void move_tile(int x_first, int y_first) {
-  int quad = thread_index() % TILE_QUADS;
-  int first_line = thread_index() / TILE_QUADS;
-  const int line_step = GROUP_SIZE / TILE_QUADS;
+ivec4 places_of(int unit, int aligned) {
+  return aligned == 1 ? 4 * unit + ivec4(0, 1, 2, 3) : unit + UNITS * ivec4(0, 1, 2, 3);
+}
 
+void move_tile(int x_first, int y_first) {
+  int unit = thread_index() % UNITS, first_line = thread_index() / UNITS;
   ivec4 bits[STEPS];
   [[unroll]] for (int i = 0; i < STEPS; ++i) {
-    bits[i] = load(min(x_first / 4 + quad, (x_extent - 1) / 4),
-                   min(y_first + first_line + i * line_step, y_extent - 1));
+    bits[i] = load(x_first / 4 + unit, min(y_first + first_line + i * LINE_STEP, y_extent - 1));
   }
+  ivec4 xs = places_of(unit, X_ALIGNED), ys = places_of(unit, Y_ALIGNED);
   [[unroll]] for (int i = 0; i < STEPS; ++i) {
-    [[unroll]] for (int j = 0; j < 4; ++j) tile[first_line + i * line_step][4 * quad + j] = bits[i][j];
+    [[unroll]] for (int j = 0; j < 4; ++j) tile[first_line + i * LINE_STEP][xs[j]] = bits[i][j];
   }
   barrier();
   UNROLL_ON_GPU for (int i = 0; i < STEPS; ++i) {
-    int x = first_line + i * line_step, y = 4 * quad;
-    if (x_first + x < x_extent && y_first + y < y_extent) {
-      store(x_first + x, y_first / 4 + quad,
-            ivec4(tile[y][x], tile[y + 1][x], tile[y + 2][x], tile[y + 3][x]));
-    }
+    int x = first_line + i * LINE_STEP;
+    if (x_first + x >= x_extent) break;
+    store(x_first + x, y_first / 4 + unit,
+          ivec4(tile[ys.x][x], tile[ys.y][x], tile[ys.z][x], tile[ys.w][x]));
   }
 }
 

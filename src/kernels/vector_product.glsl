@@ -22,7 +22,8 @@ void multiply(ivec3 tile) {
     }
   }
   sums = team_fold(sums, false);
-  if (thread_index() % TEAM == 0 && own_column < column_count) store(tile.x, tile.y, column / 4, sums);
+  if (thread_index() % TEAM != 0) return;
+  store_inside(tile.x, tile.y, own_column / 4, finish(tile.x, tile.y, column / 4, sums));
 }
 
 void main() {

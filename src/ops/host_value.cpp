@@ -102,7 +102,10 @@ class Tracer {
   std::optional<Number> load(NodeId id, const Index& index) {
     const Node& node = graph_.nodes[id];
     if (node.kind == Kind::map) return trace(substitute(node.body, index));
-    if (node.kind == Kind::weight) return weight_element(node, index);
+    if (node.kind == Kind::weight) {
+      if (commit_) call_.scope().read_at_load.insert(id);
+      return weight_element(node, index);
+    }
     if (node.kind != Kind::input || is_float(node.dtype) || numel(node.shape) != 1) {
       return std::nullopt;
     }

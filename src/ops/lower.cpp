@@ -117,18 +117,38 @@ std::vector<bool> needed_nodes(const Graph& graph) {
   return needed;
 }
 
-/// A model keeps no state, so it may change only a buffer whose old contents reach no output.
-void refuse_state(const Graph& graph, const std::vector<Scope::Change>& changes) {
-  if (changes.empty()) return;
-  const std::vector<bool> needed = needed_nodes(graph);
+/// Makes the buffer a hidden input and output, which the runtime carries from call to call.
+void add_state(Scope& scope, const Scope::Change& change) {
+  Graph& graph = scope.graph;
+  Node& node = graph.nodes[change.before];
+  if (node.kind != Kind::weight || scope.read_at_load.contains(change.before)) {
+    fail<UnsupportedError>(
+        "a size or position comes from the model's {}, which it also changes; make that an input",
+        change.name);
+  }
+  node.kind = Kind::input;
+  graph.states.push_back(std::exchange(node.bytes, {}));
+  const Port port{change.name, node.dtype, node.shape};
+  graph.inputs.push_back({port, change.before});
+  graph.outputs.push_back({port, change.after});
+}
+
+/// A changed buffer is state if its old contents reach an output, or other state.
+void keep_state(Scope& scope) {
+  std::vector<Scope::Change> changes = scope.changes();
   for (const Scope::Change& change : changes) {
-    if (graph.nodes[change.before].kind == Kind::input) {
+    if (scope.graph.nodes[change.before].kind == Kind::input) {
       fail<UnsupportedError>("the model writes to its {}; let it work on a clone", change.name);
     }
-    if (needed[change.before]) {
-      fail<UnsupportedError>("the model keeps state in its {}, which is not supported",
-                             change.name);
-    }
+  }
+  for (size_t left = changes.size() + 1; changes.size() < left && !changes.empty();) {
+    left = changes.size();
+    const std::vector<bool> needed = needed_nodes(scope.graph);
+    std::erase_if(changes, [&](const Scope::Change& change) {
+      const bool matters = needed[change.before] || scope.read_at_load.contains(change.before);
+      if (matters) add_state(scope, change);
+      return matters;
+    });
   }
 }
 
@@ -218,7 +238,7 @@ Graph lower(const aten::Graph& source) {
     call.update("target", call.tensor("value"));
   }
 
-  refuse_state(scope.graph, scope.changes());
+  keep_state(scope);
   warn_of_float64(scope.graph);
   choose_typical_values(scope.graph, source.symbols.size());
   return std::move(scope.graph);

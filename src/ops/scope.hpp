@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <unordered_set>
 #include <variant>
@@ -33,6 +34,8 @@ class Scope {
   explicit Scope(int value_count);
 
   Graph graph;
+  /// The weights whose contents decided a size or a position.
+  std::set<NodeId> read_at_load;
 
   /// Gives the node the source of the call at hand.
   NodeId add(Node node);

@@ -44,9 +44,25 @@ int quad_variable(const Node& node, size_t which) {
   }
 }
 
-std::vector<int> gather_wishes(const Graph& graph) {
+// A texture gives whole quads, so a map that takes several taps of one tensor, as resampling does,
+// wants it packed along a dimension that all the taps share.
+void wish_for_taps(const Graph& graph, const Node& map, std::vector<int>& wishes) {
+  const std::vector<Term> loads = loads_of(map.body);
+  if (loads.size() < 2 || map.inputs().size() != 1 || wishes[loads[0].node()] != no_wish) return;
+  const Shape& shape = graph.nodes[loads[0].node()].shape;
+  for (size_t dim = 0; dim < std::min(shape.size(), map.shape.size()); ++dim) {
+    const Expr own = Expr::index(static_cast<int>(dim), map.shape[dim]);
+    auto passes_through = [&](const Term& load) { return load.exprs()[dim] == own; };
+    if (shape[dim].range().max > 2 && std::ranges::all_of(loads, passes_through)) {
+      wishes[loads[0].node()] = static_cast<int>(dim);
+    }
+  }
+}
+
+std::vector<int> gather_wishes(const Graph& graph, Storage storage) {
   std::vector<int> wishes(graph.nodes.size(), no_wish);
   for (const Node& node : graph.nodes) {
+    if (node.kind == Kind::map && storage == Storage::texture) wish_for_taps(graph, node, wishes);
     for (size_t which = 0; which < node.operands.size(); ++which) {
       const int id = quad_variable(node, which);
       if (id == no_wish) continue;
@@ -159,7 +175,7 @@ void drop_unit_inner(Node& node) {
 }  // namespace
 
 void choose_layouts(Graph& graph, const Options& options) {
-  const std::vector<int> wishes = gather_wishes(graph);
+  const std::vector<int> wishes = gather_wishes(graph, options.storage);
   const std::vector<bool> is_output = mark_outputs(graph);
   const bool forced = options.packing != Packing::automatic || options.storage == Storage::texture;
   for (NodeId id = 0; id < std::ssize(wishes); ++id) {

@@ -29,7 +29,7 @@ std::string shapes_text(const Tensor& given, const Port& port) {
 
 std::string input_names(const Graph& graph) {
   std::vector<std::string_view> names;
-  for (const Endpoint& input : graph.inputs) names.emplace_back(input.port.name);
+  for (const Endpoint& input : caller_inputs(graph)) names.emplace_back(input.port.name);
   return names.empty() ? "none" : fmt::format("{}", fmt::join(names, ", "));
 }
 
@@ -100,14 +100,14 @@ void match_value(const Tensor& input, const Expr& expr, const Port& port, Solver
 
 Arguments read_arguments(const Graph& graph, const OpenDevice& device,
                          const std::vector<Tensor>& inputs) {
-  if (inputs.size() != graph.inputs.size()) {
+  if (inputs.size() != caller_inputs(graph).size()) {
     fail<InputError>("got {} input{}, but the model takes {} ({})", inputs.size(),
-                     inputs.size() == 1 ? "" : "s", graph.inputs.size(), input_names(graph));
+                     inputs.size() == 1 ? "" : "s", caller_inputs(graph).size(), input_names(graph));
   }
   Arguments arguments{.inputs = inputs};
   Solver solver(graph);
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const Port& port = graph.inputs[i].port;
+    const Port& port = caller_inputs(graph)[i].port;
     Tensor& input = arguments.inputs[i];
     arguments.resident |= input.resident();
     match_shape(input, port, solver);
@@ -138,23 +138,31 @@ std::vector<Tensor> order_inputs(const Graph& graph, std::vector<Tensor> positio
                                  const std::map<std::string, Tensor>& named) {
   for (const auto& entry : named) {
     const auto input = std::ranges::find_if(
-        graph.inputs, [&](const Endpoint& one) { return one.port.name == entry.first; });
-    if (input == graph.inputs.end()) {
+        caller_inputs(graph), [&](const Endpoint& one) { return one.port.name == entry.first; });
+    if (input == caller_inputs(graph).end()) {
       fail<InputError>("the model has no input '{}' (it takes {})", entry.first,
                        input_names(graph));
     }
-    if (input - graph.inputs.begin() < std::ssize(positional)) {
+    if (input - caller_inputs(graph).begin() < std::ssize(positional)) {
       fail<InputError>("input '{}' is given twice, by position and by name", entry.first);
     }
   }
-  for (size_t i = positional.size(); i < graph.inputs.size(); ++i) {
-    const std::string& name = graph.inputs[i].port.name;
+  for (size_t i = positional.size(); i < caller_inputs(graph).size(); ++i) {
+    const std::string& name = caller_inputs(graph)[i].port.name;
     if (!named.contains(name)) {
       fail<InputError>("input '{}' is missing (the model takes {})", name, input_names(graph));
     }
     positional.push_back(named.at(name));
   }
   return positional;
+}
+
+std::span<const Endpoint> caller_inputs(const Graph& graph) {
+  return std::span(graph.inputs).first(graph.inputs.size() - graph.states.size());
+}
+
+std::span<const Endpoint> caller_outputs(const Graph& graph) {
+  return std::span(graph.outputs).first(graph.outputs.size() - graph.states.size());
 }
 
 std::vector<int64_t> typical_symbols(const Graph& graph) {
@@ -171,7 +179,7 @@ std::vector<int64_t> evaluate(const Shape& shape, std::span<const int64_t> symbo
   return sizes;
 }
 
-std::vector<TensorInfo> describe_ports(const std::vector<Endpoint>& endpoints) {
+std::vector<TensorInfo> describe_ports(std::span<const Endpoint> endpoints) {
   std::vector<TensorInfo> infos;
   for (const auto& [port, node] : endpoints) {
     TensorInfo info{.name = port.name, .dtype = port.dtype, .is_number = port.is_number};

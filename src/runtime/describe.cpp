@@ -20,7 +20,7 @@ std::vector<internal::SourceNode> sources_of(const Graph& graph, const Kernel& k
 }
 
 /// A fixed size is a number, and a dynamic one has its formula and its range.
-Json ports_json(const std::vector<Endpoint>& endpoints) {
+Json ports_json(std::span<const Endpoint> endpoints) {
   Json ports = Json::array();
   for (const TensorInfo& port : describe_ports(endpoints)) {
     Json shape = Json::array();
@@ -112,8 +112,8 @@ std::vector<internal::KernelProfile> list_kernels(const Graph& graph, const Plan
 
 std::string describe_as_json(const Graph& graph, const Plan& plan, const Device& device,
                              const Stats& stats) {
-  const Json description = {{"inputs", ports_json(graph.inputs)},
-                            {"outputs", ports_json(graph.outputs)},
+  const Json description = {{"inputs", ports_json(caller_inputs(graph))},
+                            {"outputs", ports_json(caller_outputs(graph))},
                             {"device",
                              {{"index", device.index},
                               {"name", device.name},

@@ -1,6 +1,7 @@
 #include "runtime/engine.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "ir/fail.hpp"
 #include "kernels/select.hpp"
@@ -20,6 +21,18 @@ int64_t port_bytes(const Graph& graph, const Plan& plan) {
   for (const Endpoint& input : graph.inputs) bytes += plan.room(input.node);
   for (const Endpoint& output : graph.outputs) bytes += plan.room(output.node);
   return bytes;
+}
+
+std::vector<Tensor> take_initial_state(Graph& graph) {
+  std::vector<Tensor> state;
+  const Endpoint* input = graph.inputs.data() + caller_inputs(graph).size();
+  for (Bytes& bytes : graph.states) {
+    Tensor& tensor = state.emplace_back(input->port.dtype, evaluate(input->port.shape, {}));
+    if (tensor.bytes() > 0) std::memcpy(tensor.mutable_data(), bytes.span.data(), tensor.bytes());
+    bytes = {};
+    ++input;
+  }
+  return state;
 }
 
 double median(std::vector<double> values) {
@@ -42,8 +55,8 @@ Engine::Engine(std::shared_ptr<OpenDevice> device, Graph lowered, const Options&
       target_(std::move(target)),
       poison_(platform::environment_flag("PUMICE_POISON")),
       graph_(passes::prepare(std::move(lowered), options_, target_)),
-      inputs_(describe_ports(graph_.inputs)),
-      outputs_(describe_ports(graph_.outputs)),
+      inputs_(describe_ports(caller_inputs(graph_))),
+      outputs_(describe_ports(caller_outputs(graph_))),
       arena_(device_->context),
       ports_(device_, graph_, poison_) {
   check_element_counts(graph_, typical_symbols(graph_));
@@ -58,6 +71,7 @@ Engine::Engine(std::shared_ptr<OpenDevice> device, Graph lowered, const Options&
   const int64_t call_bytes = is_static ? plan_->needs().bytes() + port_bytes(graph_, *plan_) : 0;
   check_available(*device_->context, stats_.weight_bytes + call_bytes, "the model");
   constants_ = builder.run(poison_);
+  state_ = initial_state_ = take_initial_state(graph_);
   // This lets go of the file.
   for (Node& node : graph_.nodes) node.bytes = {};
   if (is_static) {
@@ -150,7 +164,7 @@ std::vector<Tensor> Engine::run(const std::vector<Tensor>& inputs) {
   set_symbols(arguments.symbols);
   std::vector<Tensor> outputs;
   try {
-    outputs = ports_.open(arguments, *plan_);
+    outputs = ports_.open(with_state(arguments), *plan_);
     recording().run();
   } catch (const DeviceError&) {
     // The recording may be unfinished, and the room reserved for this call too much to allocate.
@@ -162,7 +176,20 @@ std::vector<Tensor> Engine::run(const std::vector<Tensor>& inputs) {
   stats_.dispatches = plan_->launcher().dispatches();
   plan_->launcher().check_faults(graph_.faults);
   ports_.close(outputs);
+  const auto new_state = outputs.begin() + std::ssize(outputs_);
+  state_.assign(new_state, outputs.end());
+  outputs.erase(new_state, outputs.end());
   return outputs;
+}
+
+Arguments Engine::with_state(Arguments arguments) const {
+  arguments.inputs.insert(arguments.inputs.end(), state_.begin(), state_.end());
+  return arguments;
+}
+
+void Engine::reset() {
+  const std::scoped_lock lock(mutex_);
+  state_ = initial_state_;
 }
 
 std::vector<internal::KernelProfile> Engine::profile(const std::vector<Tensor>& inputs, int runs) {
@@ -170,7 +197,7 @@ std::vector<internal::KernelProfile> Engine::profile(const std::vector<Tensor>& 
   const Arguments arguments = read_arguments(graph_, *device_, inputs);
   const std::scoped_lock lock(mutex_);
   set_symbols(arguments.symbols);
-  const std::vector<Tensor> outputs = ports_.open(arguments, *plan_);
+  const std::vector<Tensor> outputs = ports_.open(with_state(arguments), *plan_);
   gpu::Commands commands = record(true);
   // The first run warms caches and clocks.
   commands.run();

@@ -25,6 +25,8 @@ class Engine {
   std::vector<Tensor> run(const std::vector<Tensor>& inputs);
   std::vector<internal::KernelProfile> profile(const std::vector<Tensor>& inputs, int runs);
 
+  void reset();
+
   Stats stats() const;
   std::string describe() const;
   /// The distinct shaders so far, without their bindings and parameters.
@@ -45,6 +47,8 @@ class Engine {
   gpu::Commands record(bool timed) const;
   /// For the current plan and routes.
   gpu::Commands& recording();
+  /// Appends the current state to the caller's inputs.
+  Arguments with_state(Arguments arguments) const;
   Stats stats_unlocked() const;
 
   std::shared_ptr<OpenDevice> device_;
@@ -57,7 +61,12 @@ class Engine {
   /// By node.
   std::vector<gpu::Buffer> constants_;
 
+  /// On the host.
+  std::vector<Tensor> initial_state_;
+
   mutable std::mutex mutex_;
+  /// On the device after the first call. A call that fails leaves it as it was.
+  std::vector<Tensor> state_;
   std::list<Plan> plans_;
   Plan* plan_ = nullptr;
   /// What the current plan is set for. Absent until a call has set it, and after a failure.

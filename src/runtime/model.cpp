@@ -42,6 +42,8 @@ std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs,
   return impl_->run(runtime::order_inputs(impl_->graph(), inputs, named));
 }
 
+void Model::reset() const { impl_->reset(); }
+
 Stats Model::stats() const { return impl_->stats(); }
 std::string Model::describe() const { return impl_->describe(); }
 

@@ -93,7 +93,9 @@ void in_parallel(size_t count, const std::function<void(size_t)>& work) {
   };
   // These wait for their threads when they are destroyed.
   std::vector<std::future<void>> others;
-  while (others.size() + 1 < std::min<size_t>(count, std::thread::hardware_concurrency())) {
+  // Each compile holds some 15 MB, and more threads would gain little.
+  const size_t threads = std::min<size_t>({count, std::thread::hardware_concurrency(), 6});
+  while (others.size() + 1 < threads) {
     others.push_back(std::async(std::launch::async | std::launch::deferred, drain));
   }
   drain();

@@ -70,7 +70,7 @@ void Builder::read(std::string_view name, const Term& value) {
   const Declaration& declaration = define(name, {Kind::read, Kind::read_halves});
   const bool halves = declaration.kind == Kind::read_halves;
   Emitter emitter(resources_, declaration);
-  const std::string result = halves ? emitter.halves(value) : emitter.value(value);
+  const std::string result = halves ? emitter.halves(value) : emitter.value(with_separate_lanes(value));
   function(halves ? "uvec4" : value_type(value.type()), declaration,
            fmt::format("{}  return {};\n", emitter.code(), result));
 }
@@ -79,7 +79,7 @@ void Builder::write(std::string_view name, TensorId tensor, const Expr& offset, 
                     const Expr& active) {
   const Declaration& declaration = define(name, {Kind::write});
   Emitter emitter(resources_, declaration);
-  emitter.store(tensor, offset, value, active);
+  emitter.store(tensor, offset, with_separate_lanes(value), active);
   function("void", declaration, emitter.code());
 }
 

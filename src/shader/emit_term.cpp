@@ -8,6 +8,19 @@
 namespace pumice::shader {
 namespace {
 
+// From here on, a result's slot names one lane of an argument.
+constexpr int first_lane_slot = 16;
+
+std::string argument_value(const Declaration& function, const Term& term) {
+  const int part = term.slot() - first_lane_slot;
+  const std::string& declared = function.values.at(part < 0 ? term.slot() : part / 4);
+  std::string name = declared.substr(declared.rfind(' ') + 1);
+  if (part < 0) return name;
+  const std::string lanes(4, "xyzw"[part % 4]);
+  if (term.type() == DType::int64) return fmt::format("long4({0}.low.{1}, {0}.high.{1})", name, lanes);
+  return fmt::format("{}.{}", name, lanes);
+}
+
 std::string constant(const Term& term) {
   const auto bits = static_cast<uint64_t>(term.integer());
   switch (term.type()) {
@@ -32,6 +45,21 @@ std::string converted(const std::string& value, const Term& term) {
 }
 
 }  // namespace
+
+Term with_separate_lanes(const Term& term) {
+  bool gathers = false;
+  visit(term, [&](const Term& part) { gathers |= std::ranges::any_of(part.exprs(), has_data); });
+  if (!gathers) return term;
+  return rewrite(term, [](const Term& part) {
+    if (part.op() != Op::result) return part;
+    auto lane = [&](int which) { return Term::result(part.type(), first_lane_slot + 4 * part.slot() + which); };
+    Term chosen = lane(3);
+    for (int which = 2; which >= 0; --which) {
+      chosen = guard(less_equal(Expr::index(0, 4), which), lane(which), chosen);
+    }
+    return chosen;
+  });
+}
 
 const char* value_type(DType type) {
   switch (compute_type(type)) {
@@ -66,10 +94,8 @@ std::string Emitter::compute(const Term& term, const Expr& mask) {
       return index_value(term, mask);
     case Op::load:
       return load(term, mask);
-    case Op::result: {
-      const std::string& declared = function_.values.at(term.slot());
-      return declared.substr(declared.rfind(' ') + 1);
-    }
+    case Op::result:
+      return argument_value(function_, term);
     case Op::guard:
       return guarded(term, mask);
     case Op::check:

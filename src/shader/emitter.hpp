@@ -56,6 +56,9 @@ class Emitter {
   Block block_;
 };
 
+/// A term of `Term::result`s, rewritten so that an index made of one can tell its lanes apart.
+Term with_separate_lanes(const Term& term);
+
 /// The GLSL type of four lanes of a compute type.
 const char* value_type(DType type);
 

@@ -56,7 +56,7 @@ def test_sorting_is_stable_and_puts_nan_last():
 
 def test_topk_of_any_length():
     cases = [(torch.randperm(length).float(),) for length in (20, 129, 5000)]
-    check(lambda x: x.topk(7), *cases[0], dynamic_shapes=[{0: Dim("n", min=8)}], more=cases[1:])
+    check(lambda x: tuple(x.topk(7)), *cases[0], dynamic_shapes=[{0: Dim("n", min=8)}], more=cases[1:])
 
 
 def test_search():

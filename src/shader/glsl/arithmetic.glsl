@@ -26,7 +26,11 @@ vec4 op_div(vec4 a, vec4 b) {
 #if SOFTWARE
   return a / b;
 #else
-  // GPUs multiply by a reciprocal, so 21 / 7 may fall short of 3. One Newton step mends that.
+  // GPUs multiply by a reciprocal, which must not underflow, and then 21 / 7 may fall short of 3.
+  // One Newton step mends that.
+  vec4 scale = choose(greaterThan(abs(b), vec4(8e37)), vec4(0.25), vec4(1.0));
+  a *= scale;
+  b *= scale;
   vec4 reciprocal = 1.0 / b;
   precise vec4 rough = a / b;
   precise vec4 refined = fma(fma(-rough, b, a), reciprocal, rough);
