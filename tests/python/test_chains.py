@@ -61,7 +61,9 @@ def random_step(rng, shape):
             f"y.clone().slice_scatter(aten.slice(y, {strided}).flip({other}), {strided})",
             f"y.clone().select_scatter(y.select({dim}, 0), {dim}, -1)",
             f"F.pad(y, {pads}, value=1)",
-            f"F.pad(y, {pads}, {rng.choice(['reflect', 'replicate', 'circular'])!r})",
+            f"F.pad(y, {pads}, {rng.choice(['reflect', 'replicate'])!r})",
+            # No cropping: PyTorch wraps around unwritten memory if too little is left.
+            f"F.pad(y, {[abs(amount) for amount in pads]}, 'circular')",
             "F.pixel_shuffle(y, 2)",
             "F.pixel_unshuffle(y, 2)",
             f"F.interpolate(y, scale_factor={rng.choice([2, 3, 0.5, 1.5, 1.3])}, mode={nearest!r})",
