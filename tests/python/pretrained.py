@@ -4,13 +4,19 @@ import pytest
 from PIL import Image
 
 
-def skip_unless_downloaded(repository, filename="model.safetensors"):
+def is_downloaded(repository, filename="model.safetensors"):
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import LocalEntryNotFoundError
 
     try:
         hf_hub_download(repository, filename)
     except LocalEntryNotFoundError:
+        return False
+    return True
+
+
+def skip_unless_downloaded(repository, filename="model.safetensors"):
+    if not is_downloaded(repository, filename):
         pytest.skip(f"{repository} is not cached and cannot be downloaded")
 
 
