@@ -117,8 +117,9 @@ Results choose_affine(Call& c) {
   for (int d = 0; d < x.rank(); ++d) {
     if (keep || block[d] == 1 || low.size(d) != 1) shape.push_back(low.size(d));
   }
-  return Values{reshape(scale, shape).to(c.dtype("scale_dtype", x.dtype())),
-                reshape(zero, shape).to(c.dtype("zero_point_dtype", DType::int32))};
+  return Values{
+      reshape(scale, shape).to(c.dtype("scale_dtype", x.dtype())),
+      reshape(zero, shape).to(c.dtype("zero_point_dtype", symmetric ? x.dtype() : DType::int32))};
 }
 
 Results choose_per_tensor(Call& c) {

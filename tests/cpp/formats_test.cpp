@@ -216,7 +216,7 @@ TEST(Pt2, AnswersRandomDamageWithAGraphOrAnError) {
 
 TEST(Pte, BecomesOneGraphWithOnlyTheBatchDynamic) {
   const aten::Graph source = parse_model(data_file("mixed.pte"));
-  for (const char* op : {"et_vk.conv_with_clamp.default", "aten.cumsum.default"}) {
+  for (const char* op : {"et_vk.conv_with_clamp.default", "aten.log1p.default"}) {
     EXPECT_EQ(std::ranges::count(source.nodes, op, &aten::Node::op), 1) << op;
   }
   const Graph graph = ops::lower(source);

@@ -14,7 +14,7 @@ class Mixed(torch.nn.Module):
         self.head = torch.nn.Linear(12, 2)
 
     def forward(self, x: torch.Tensor, shift: torch.Tensor) -> torch.Tensor:
-        return self.head(self.conv(x).relu().cumsum(1).flatten(1)) + shift
+        return self.head(self.conv(x).relu().log1p().flatten(1)) + shift
 
 
 if __name__ == "__main__":

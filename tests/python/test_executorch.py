@@ -10,7 +10,7 @@ from torch import nn
 from torch.export import Dim
 
 import pumice
-from harness import assert_matches, relative_error
+from harness import assert_matches, check, relative_error
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def test_movement_with_dynamic_sizes(pte, path, vulkan):
 
 
 class Mixed(nn.Module):
-    """Vulkan takes neither cumsum nor erf, so delegates and kernel calls alternate."""
+    """Vulkan takes neither log1p nor erf, so delegates and kernel calls alternate."""
 
     def __init__(self):
         super().__init__()
@@ -68,7 +68,7 @@ class Mixed(nn.Module):
         self.head = nn.Linear(8, 5)
 
     def forward(self, x, ids):
-        y = F.relu6(self.norm(self.conv(x))).cumsum(1).flatten(2).mean(-1)
+        y = F.relu6(self.norm(self.conv(x))).log1p().flatten(2).mean(-1)
         words = self.table(ids).erf().sum(1)
         top, where = y.max(1)
         first, second = self.head(F.gelu(y + words)).split([2, 3], 1)
@@ -90,6 +90,7 @@ def test_mixed_program_finds_out_which_sizes_are_dynamic(pte, path, vulkan):
     assert model.inputs[1].shape[1] == 4
 
 
+@pytest.mark.slow
 def test_force_fp16_halves_the_weights_and_keeps_the_dtypes(pte, path):
     module, inputs = Mixed(), mixed_inputs(2)
     module.head = nn.Sequential(nn.Linear(8, 4096), nn.ReLU(), nn.Linear(4096, 5))
@@ -227,6 +228,24 @@ def test_decoder_with_a_kv_cache(pte, path, halves, vulkan):
         model(torch.randint(20, (1, 3)), torch.tensor([10]))
 
 
+def test_cache_operators_at_any_position():
+    importlib.import_module("executorch.extension.llm.custom_ops.custom_ops")
+
+    def step(q, k, v, keys, values, position):
+        start, keys, values = position.item(), keys.clone(), values.clone()
+        torch._check(start >= 0)
+        torch._check(start <= 6)
+        llama = torch.ops.llama
+        out = llama.sdpa_with_kv_cache(q, k, v, keys, values, start, 3, None, 0.0, True)
+        return out, keys, values
+
+    sizes = [(3, 4), (3, 2), (3, 2), (9, 2), (9, 2)]
+    tensors = [torch.randn(1, length, heads, 8) for length, heads in sizes]
+    first, *more = ((*tensors, torch.tensor([start])) for start in (2, 0, 6))
+    check(step, *first, more=more)
+
+
+@pytest.mark.slow
 def test_other_delegates_are_refused_by_name(pte, path):
     exir = importlib.import_module("executorch.exir")
     xnnpack = importlib.import_module("executorch.backends.xnnpack.partition.xnnpack_partitioner")
@@ -288,7 +307,10 @@ class Bert(nn.Module):
     def __init__(self):
         super().__init__()
         transformers = importlib.import_module("transformers")
-        config = transformers.BertConfig(vocab_size=1000, num_hidden_layers=2)
+        # The exporter cannot write the -inf in the decomposition of the default attention.
+        config = transformers.BertConfig(
+            vocab_size=1000, num_hidden_layers=2, attn_implementation="eager"
+        )
         self.bert = transformers.BertModel(config)
 
     def forward(self, ids, mask):

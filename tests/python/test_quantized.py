@@ -1,6 +1,7 @@
 """Quantised models, against PyTorch running the same quantised graph."""
 
 import importlib
+from collections import OrderedDict
 
 import pytest
 import torch
@@ -29,8 +30,9 @@ def quantized(module, x, quantizer):
     return pt2e.convert_pt2e(prepared)
 
 
-def layers():
-    return nn.Sequential(nn.Linear(128, 256), nn.ReLU(), nn.Linear(256, 30))
+def layers(outputs):
+    named = OrderedDict(up=nn.Linear(128, 256), relu=nn.ReLU(), down=nn.Linear(256, outputs))
+    return nn.Sequential(named)
 
 
 def assert_stays_quantized(model, module, bits):
@@ -42,7 +44,7 @@ def assert_stays_quantized(model, module, bits):
 def test_linear_with_a_scale_per_channel(pte, path, bits, fused):
     vulkan = importlib.import_module("executorch.backends.vulkan.quantizer.vulkan_quantizer")
     config = vulkan.get_symmetric_quantization_config(weight_bits=bits)
-    module, x = layers(), torch.randn(5, 128)
+    module, x = layers(30), torch.randn(5, 128)
     reference = quantized(module, x, vulkan.VulkanQuantizer().set_global(config))
     model = pumice.load(pte.lower(torch.export.export(reference, (x,)), path))
     assert fused <= pte.fused_operators(path)
@@ -54,7 +56,8 @@ def test_linear_with_a_scale_per_channel(pte, path, bits, fused):
 def test_linear_with_grouped_4_bit_weights(pte, path, dynamic):
     ao = importlib.import_module("torchao.quantization")
     kind = ao.Int8DynamicActivationIntxWeightConfig if dynamic else ao.IntxWeightOnlyConfig
-    module = layers()
+    # The exporter fails here on 30 outputs, and on layers that are named by number.
+    module = layers(32)
     ao.quantize_(module, kind(torch.int4, ao.PerGroup(32)))
     shapes = ({1: torch.export.Dim("length", max=16)},)
     model = pumice.load(pte.export(module, (torch.randn(1, 5, 128),), path, dynamic_shapes=shapes))
@@ -93,7 +96,8 @@ class Cnn(nn.Module):
         return self.head(self.grouped(x + self.pointwise(F.relu(self.depthwise(x)))))
 
 
-@pytest.mark.parametrize("vulkan", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("vulkan", [True, False], ids=["vulkan", "portable"])
 def test_int8_cnn(pte, path, vulkan):
     importlib.import_module("executorch.kernels.quantized")
     xnnpack = importlib.import_module("executorch.backends.xnnpack.quantizer.xnnpack_quantizer")
