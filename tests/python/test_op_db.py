@@ -91,6 +91,19 @@ def is_real_and_dense(op, sample):
     return all(not x.is_complex() and x.layout == torch.strided for x in tensors)
 
 
+def deterministic(op, samples):
+    """Those that draw nothing, as with dropout off, and not merely because they are empty."""
+    steady, empty = [], []
+    for sample in samples:
+        batch = Batch(op, [sample])
+        with Randomness() as randomness:
+            results = batch(*batch.inputs())
+        if not randomness.drawn:
+            filled = all(torch.as_tensor(x).numel() for x in results)
+            (steady if filled else empty).append(sample)
+    return steady + empty if len(steady + empty) == len(samples) else steady
+
+
 def exports_statically(batch):
     try:
         program = torch.export.export(batch, batch.inputs())
@@ -107,9 +120,8 @@ def chosen_samples(op):
     if len(samples) > SAMPLES_PER_ENTRY:
         picks = torch.randperm(len(samples), generator=torch.Generator().manual_seed(0))
         samples = [samples[i] for i in picks[:SAMPLES_PER_ENTRY]]
-    with Randomness() as randomness:
-        samples = [sample for sample in samples if is_real_and_dense(op, sample)]
-    return [] if randomness.drawn or op.has_nondeterministic_output else samples
+    samples = [sample for sample in samples if is_real_and_dense(op, sample)]
+    return [] if op.has_nondeterministic_output else deterministic(op, samples)
 
 
 def typical_size(ref):
