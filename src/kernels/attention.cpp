@@ -4,7 +4,6 @@
 
 #include "ir/fail.hpp"
 #include "kernels/product.hpp"
-#include "kernels/tuning.hpp"
 
 namespace pumice::kernels {
 namespace {
@@ -66,7 +65,7 @@ struct Attention {
   /// Whether tiles of this many queries would leave part of the device idle.
   bool idles_with(int tile_queries) const {
     const int64_t typical = queries.constant() ? queries.offset() : 128;
-    return context.estimate(batch.extent()) * tiles(typical, tile_queries) <
+    return context.estimate(batch.extent() * ceil_div(typical, tile_queries)) <
            context.target.compute_units;
   }
 };
@@ -83,7 +82,6 @@ bool add_matrix_attention(const Attention& attention) {
   // Subgroups down and across, and keys to a block in matrices.
   std::vector<std::array<int, 3>> tilings{{4, 2, 4}, {2, 2, 4}, {1, 4, 8}, {1, 4, 4}, {1, 2, 2}};
   if (target.software) tilings = {{1, 2, 2}};
-  if (auto o = forced("PA")) tilings = {{(*o)[0], (*o)[1], (*o)[2]}};
   for (const auto& [down, across, blocks] : tilings) {
     const int threads = down * across * target.subgroup_size;
     const int queries = down * matrix->m;
@@ -95,7 +93,7 @@ bool add_matrix_attention(const Attention& attention) {
     const bool fits = threads <= target.max_invocations && 16 * units <= target.shared_bytes &&
                       team >= 1 && team <= target.subgroup_size && keys % (8 * team) == 0 &&
                       keys % matrix->k == 0;
-    if (!fits || (down > 1 && !forced("PA") && attention.idles_with(2 * queries))) continue;
+    if (!fits || (down > 1 && attention.idles_with(2 * queries))) continue;
 
     Builder shader = attention.context.shader("matrix_attention", Tier::matrix);
     define_matrix_shape(shader, *matrix);

@@ -122,7 +122,8 @@ std::optional<Expr> period_along(const Term& term, int dim) {
   if (term.op() != Op::load) return std::nullopt;
   const auto uses = [&](const Expr& at) { return (at.indices() >> dim & 1) != 0; };
   const Atom* wrapped = as_atom(*std::ranges::find_if(term.exprs(), uses));
-  const bool repeats = wrapped != nullptr && wrapped->kind == Atom::Kind::mod && as_atom(wrapped->args[0]) != nullptr;
+  const bool repeats = wrapped != nullptr && wrapped->kind == Atom::Kind::mod &&
+                       as_atom(wrapped->args[0]) != nullptr;
   return repeats ? std::optional(wrapped->args[1]) : std::nullopt;
 }
 
@@ -137,7 +138,8 @@ Expr block_of(const Expr& group, const Term& body, const TensorPlan& tensor, int
     if (tensor.shape[dim] % *period != 0 || elements % (4 * block_quads) != 0) break;
     const Expr copies = tensor.shape[dim] / *period;
     const Expr blocks = elements / (4 * block_quads);
-    return group / (copies * blocks) * copies * blocks + group % copies * blocks + group / copies % blocks;
+    return group / (copies * blocks) * copies * blocks + group % copies * blocks +
+           group / copies % blocks;
   }
   return group;
 }
@@ -163,7 +165,8 @@ void add_map(const Context& context, const Node& node, TensorId out) {
   const Expr group = argument(0, groups);
   shader.param("quad_count", quad.count);
   shader.param("group_count", groups);
-  shader.read("block_of", Term::index(per_thread > 1 ? block_of(group, body, tensor, block_quads) : group));
+  shader.read("block_of",
+              Term::index(per_thread > 1 ? block_of(group, body, tensor, block_quads) : group));
   shader.read("compute", masked(body, quad.index, quad.active));
   shader.write("store", out, quad.offset, Term::result(body.type()));
   context.add(only_moves(node.body) ? "transfer" : "map", shader.finish(context.group_size()),

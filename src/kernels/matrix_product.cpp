@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "kernels/product.hpp"
-#include "kernels/tuning.hpp"
 
 namespace pumice::kernels {
 namespace {
@@ -16,23 +15,26 @@ struct Tiling {
   int block_m;
   int block_n;
   int steps;
-  int buffers;
 };
 
-constexpr std::array<Tiling, 9> tilings{{
-    {2, 2, 1, 4, 4, 2, 1},
-    {4, 2, 1, 2, 4, 2, 1},
-    {4, 1, 1, 2, 4, 2, 1},
-    {4, 1, 1, 2, 2, 2, 1},
-    {2, 2, 1, 2, 2, 4, 2},
-    {2, 2, 2, 2, 2, 4, 2},
-    {1, 2, 4, 2, 2, 4, 2},
-    {1, 1, 8, 2, 2, 8, 2},
-    {1, 1, 8, 1, 1, 16, 2},
+// From 128 by 128 down to 16 by 16, for matrices of that size. Of some forty tried on an H100 over
+// 54 convolutions and products, these come within 2% of the best on average. A second buffer of
+// shared memory, or more tiles in flight, measured slower than one tile of twice the depth.
+constexpr std::array<Tiling, 10> tilings{{
+    {4, 2, 1, 2, 4, 4},
+    {8, 2, 1, 2, 2, 4},
+    {8, 1, 1, 2, 2, 2},
+    {4, 2, 2, 1, 2, 8},
+    {4, 2, 1, 1, 2, 4},
+    {4, 1, 1, 1, 2, 2},
+    {2, 2, 4, 1, 1, 16},
+    {2, 2, 2, 1, 1, 8},
+    {1, 1, 16, 1, 1, 32},
+    {1, 1, 8, 1, 1, 16},
 }};
 
 // A CPU's driver is slow to compile each access to memory, so this has few.
-constexpr Tiling cpu_tiling{2, 2, 1, 1, 1, 2, 1};
+constexpr Tiling cpu_tiling{2, 2, 1, 1, 1, 2};
 
 struct Tile {
   Tiling tiling;
@@ -47,7 +49,7 @@ struct Tile {
   }
   int shared_bytes() const {
     const int strips = tiling.slices * tiling.subgroups_m * matrix.m * (columns() / 4 + 1);
-    return 16 * std::max(tiling.buffers * (rows() + columns()) * (depth() / 8 + 1), strips);
+    return 16 * std::max((rows() + columns()) * (depth() / 8 + 1), strips);
   }
   bool fits(const Target& target) const {
     return threads() <= target.max_invocations && shared_bytes() <= target.shared_bytes &&
@@ -55,35 +57,31 @@ struct Tile {
   }
 };
 
-// In cycles of one compute unit.
-double cost(const Tile& tile, const ProductSize& size, const Target& target) {
-  const double groups = static_cast<double>(size.batch) * tiles(size.rows, tile.rows()) *
-                        tiles(size.columns, tile.columns());
-  const double per_unit = std::ceil(groups / target.compute_units);
-  const double moving = (tile.rows() + tile.columns()) * tile.depth() * 2 / 40.0;
-  const double multiplying = tile.rows() * tile.columns() * tile.depth() / 1000.0;
-  const double waiting = 600.0;
-  const double busy = std::max(moving, multiplying);
-  const double finishing = tile.rows() * tile.columns() * tile.tiling.slices / 16.0;
-  return tiles(size.depth, tile.depth()) *
-             std::max(per_unit * busy, waiting * std::ceil(per_unit / 3)) +
-         per_unit * finishing;
+// The constants are a least-squares fit to those measurements.
+double nanoseconds(const Tile& tile, const ProductSize& size, const Target& target) {
+  const double area = tile.rows() * tile.columns();
+  const double loaded = (tile.rows() + tile.columns()) * tile.depth();
+
+  return product_time({.rows = tile.rows(),
+                       .columns = tile.columns(),
+                       .depth = tile.depth(),
+                       .registers = area * tile.tiling.slices + loaded / 2 + 48 * tile.threads(),
+                       .busy_per_step = loaded / 32.3 + area * tile.depth() / 5050,
+                       .busy_to_finish = area * (0.061 + 0.113 * tile.tiling.slices),
+                       .wait_per_step = 489,
+                       .wait_to_finish = 707},
+                      size, target);
 }
 
 std::optional<Tile> choose_tile(const ProductSize& size, const Target& target) {
   const auto matrix = best_matrix_shape(target);
   if (!matrix) return std::nullopt;
-  if (auto o = forced("PM")) {
-    return Tile{{(*o)[0], (*o)[1], (*o)[2], (*o)[3], (*o)[4], (*o)[5], (*o)[6]},
-                *matrix,
-                target.subgroup_size};
-  }
   if (target.software) return Tile{cpu_tiling, *matrix, target.subgroup_size};
   std::optional<Tile> best;
   for (const Tiling& tiling : tilings) {
     const Tile tile{tiling, *matrix, target.subgroup_size};
-    if (tile.fits(target) && (!best || cost(tile, size, target) < cost(*best, size, target)))
-      best = tile;
+    if (!tile.fits(target)) continue;
+    if (!best || nanoseconds(tile, size, target) < nanoseconds(*best, size, target)) best = tile;
   }
   return best;
 }
@@ -117,7 +115,7 @@ bool add_matrix_product(const Context& context, const Product& product, const Pr
   shader.constant("BLOCK_M", tile->tiling.block_m);
   shader.constant("BLOCK_N", tile->tiling.block_n);
   shader.constant("TILE_DEPTH", tile->depth());
-  shader.constant("BUFFERS", tile->tiling.buffers);
+
   const Expr groups = product.define_grid(shader, tile->rows(), tile->columns());
   product.define(context, shader, 8, tile->depth());
   product.add(context, shader.finish(tile->threads()), groups);

@@ -5,8 +5,6 @@
 
 // SUBGROUPS_M by SUBGROUPS_N subgroups each take BLOCK_M by BLOCK_N matrices of the result.
 @constant SUBGROUPS_M, SUBGROUPS_N, SLICES, BLOCK_M, BLOCK_N, TILE_DEPTH
-// With two buffers, a step has one barrier. With one, there is room for a larger tile.
-@constant BUFFERS
 @read_halves left(batch, row, depth_octet)
 @read_halves right(batch, column, depth_octet)
 @include product.glsl
@@ -20,7 +18,7 @@ const uint PITCH = DEPTH_OCTETS + 1;
 const uint LINES_PER_PASS = GROUP_SIZE / DEPTH_OCTETS;
 const uint LEFT_LOADS = (TILE_M + LINES_PER_PASS - 1) / LINES_PER_PASS;
 const uint RIGHT_LOADS = (TILE_N + LINES_PER_PASS - 1) / LINES_PER_PASS;
-const uint BUFFER = (TILE_M + TILE_N) * PITCH;
+const uint OPERANDS = (TILE_M + TILE_N) * PITCH;
 // The result leaves in strips: one row of matrices from each subgroup.
 const uint STRIP_ROWS = SUBGROUPS_M * MATRIX_M;
 const uint STRIP_PITCH = TILE_N / 4 + 1;
@@ -28,7 +26,7 @@ const uint STRIPS = SLICES * STRIP_ROWS * STRIP_PITCH;
 const uint LINE_STEP = GROUP_SIZE / (TILE_N / 4);
 const uint AT_ONCE = STRIP_ROWS % (4 * LINE_STEP) == 0 ? 4 : STRIP_ROWS % (2 * LINE_STEP) == 0 ? 2 : 1;
 
-shared uvec4 tiles[BUFFERS * BUFFER > STRIPS ? BUFFERS * BUFFER : STRIPS];
+shared uvec4 tiles[OPERANDS > STRIPS ? OPERANDS : STRIPS];
 
 ivec3 tile;
 uint thread, m, n, slice;
@@ -52,8 +50,8 @@ void fetch(int depth) {
   }
 }
 
-void share(uint base) {
-  uint line = thread / DEPTH_OCTETS, first = base + line * PITCH + thread % DEPTH_OCTETS;
+void share() {
+  uint line = thread / DEPTH_OCTETS, first = line * PITCH + thread % DEPTH_OCTETS;
   [[unroll]] for (uint i = 0; i < LEFT_LOADS; ++i) {
     if (TILE_M % LINES_PER_PASS == 0 || line + i * LINES_PER_PASS < TILE_M) {
       tiles[first + i * LINES_PER_PASS * PITCH] = next_left[i];
@@ -66,9 +64,9 @@ void share(uint base) {
   }
 }
 
-void accumulate(uint base) {
+void accumulate() {
   UNROLL_ON_GPU for (uint step = 0; step < TILE_DEPTH / MATRIX_K / SLICES; ++step) {
-    uint first = base + (step * SLICES + slice) * (MATRIX_K / 8);
+    uint first = (step * SLICES + slice) * (MATRIX_K / 8);
     Right b[BLOCK_N];
     [[unroll]] for (uint j = 0; j < BLOCK_N; ++j) {
       coopMatLoad(b[j], tiles, first + (TILE_M + (n * BLOCK_N + j) * MATRIX_N) * PITCH, PITCH,
@@ -118,14 +116,12 @@ void multiply() {
   [[unroll]] for (uint i = 0; i < BLOCK_M; ++i) {
     [[unroll]] for (uint j = 0; j < BLOCK_N; ++j) sums[i][j] = Sums(0.0);
   }
-  uint base = 0;
   [[dont_unroll]] for (int depth = 0; depth < depth_count; depth += TILE_DEPTH) {
-    if (BUFFERS == 1) barrier();
-    share(base);
+    barrier();
+    share();
     barrier();
     if (depth + TILE_DEPTH < depth_count) fetch(depth + TILE_DEPTH);
-    accumulate(base);
-    base = (BUFFERS - 1) * BUFFER - base;
+    accumulate();
   }
   [[dont_unroll]] for (uint strip = 0; strip < BLOCK_M; ++strip) finish_strip(strip);
 }

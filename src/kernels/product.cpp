@@ -2,6 +2,7 @@
 #include "kernels/product.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ir/polynomial.hpp"
 
@@ -24,9 +25,18 @@ bool slides_window(const Node& node) {
 
 }  // namespace
 
-Term in_lanes(const std::array<Expr, 3>& values) {
-  return Term::index(
-      choose(less(lane(), 1), values[0], choose(less(lane(), 2), values[1], values[2])));
+double product_time(const TileCost& tile, const ProductSize& size, const Target& target) {
+  constexpr double registers_per_unit = 65536;
+  auto tiles = [](int64_t extent, int length) {
+    return std::ceil(static_cast<double>(extent) / length);
+  };
+  const double groups = static_cast<double>(size.batch) * tiles(size.rows, tile.rows) *
+                        tiles(size.columns, tile.columns);
+  const double per_unit = std::ceil(groups / target.compute_units);
+  const double together = std::max(1.0, std::floor(registers_per_unit / tile.registers));
+  const double steps = tiles(size.depth, tile.depth);
+  return per_unit * (steps * tile.busy_per_step + tile.busy_to_finish) +
+         std::ceil(per_unit / together) * (steps * tile.wait_per_step + tile.wait_to_finish);
 }
 
 std::optional<Product> Product::of(const Context& context, const Node& node, TensorId out) {
@@ -86,7 +96,8 @@ Expr Product::define_grid(Builder& shader, int tile_rows, int tile_columns) cons
   shader.param("column_count", columns.extent());
   shader.param("depth_count", depth.extent());
   shader.param("tile_count", numel(grid));
-  shader.read("tile_of", in_lanes({tile[0], tile[1] * tile_rows, tile[2] * tile_columns}));
+  const Expr corner = choose(less(lane(), 2), tile[1] * tile_rows, tile[2] * tile_columns);
+  shader.read("tile_of", Term::index(choose(less(lane(), 1), tile[0], corner)));
   return numel(grid);
 }
 
@@ -110,8 +121,7 @@ void add_matmul(const Context& context, const Node& node, TensorId out) {
       class_size(context, product->columns.extent()), context.estimate(product->depth.extent())};
   if (size.rows == 1) {
     add_vector_product(context, *product, size);
-  } else if (!node.half_operands || !(add_tensor_product(context, *product, size) ||
-                                      add_matrix_product(context, *product, size))) {
+  } else if (!node.half_operands || !add_matrix_product(context, *product, size)) {
     add_tiled_product(context, *product, size);
   }
 }

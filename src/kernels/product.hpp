@@ -36,6 +36,21 @@ struct ProductSize {
   int64_t depth;
 };
 
+/// What one workgroup of a tiling costs, in nanoseconds. It keeps its compute unit busy, and it
+/// waits for memory; groups that share a unit wait at the same time.
+struct TileCost {
+  int rows;
+  int columns;
+  int depth;
+  double registers;
+  double busy_per_step;
+  double busy_to_finish;
+  double wait_per_step;
+  double wait_to_finish;
+};
+
+double product_time(const TileCost& tile, const ProductSize& size, const Target& target);
+
 void add_tiled_product(const Context& context, const Product& product, const ProductSize& size);
 void add_vector_product(const Context& context, const Product& product, const ProductSize& size);
 /// The largest of the device's cooperative matrix shapes that the kernels can use.
@@ -43,11 +58,7 @@ std::optional<MatrixShape> best_matrix_shape(const Target& target);
 /// Defines what matrices.glsl declares.
 void define_matrix_shape(Builder& shader, const MatrixShape& matrix);
 
-// These give false where the device's cooperative matrices do not suit.
+/// False where the device's cooperative matrices do not suit.
 bool add_matrix_product(const Context& context, const Product& product, const ProductSize& size);
-bool add_tensor_product(const Context& context, const Product& product, const ProductSize& size);
-
-/// Three ints for a shader, in lanes x, y and z.
-Term in_lanes(const std::array<Expr, 3>& values);
 
 }  // namespace pumice::kernels

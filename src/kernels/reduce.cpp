@@ -34,6 +34,7 @@ Shares share_out(const Context& context, int64_t quads, int64_t length, bool con
 const char* kernel_name(const Node& node) {
   if (node.kind == Kind::matmul) return "matmul";
   if (node.operands.size() > 1) return "scatter";
+  if (node.shape.size() < 3) return "reduce";
   const uint64_t inner = ~uint64_t{0} << node.shape.size();
   auto slides = [&](const Expr& at) {
     return (at.indices() & inner) != 0 && (at.indices() & ~inner) != 0;

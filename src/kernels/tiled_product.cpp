@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "kernels/product.hpp"
-#include "kernels/tuning.hpp"
 
 namespace pumice::kernels {
 namespace {
@@ -24,41 +23,41 @@ struct Tiling {
   }
 };
 
-constexpr std::array<Tiling, 9> gpu_tilings{{
+// From 128 by 128 down to 16 by 16. Some fit the weakest device's 128 threads.
+constexpr std::array<Tiling, 7> gpu_tilings{{
     {16, 16, 1, 8, 2, 16},
     {16, 16, 1, 8, 1, 16},
-    {16, 16, 1, 4, 1, 32},
-    {8, 16, 1, 8, 1, 16},
     {16, 8, 1, 4, 1, 16},
     {8, 16, 2, 4, 1, 32},
     {8, 8, 4, 4, 1, 64},
-    {4, 8, 8, 4, 1, 128},
+    {4, 4, 16, 4, 1, 128},
     {4, 4, 8, 4, 1, 64},
 }};
 
 // A CPU's driver is slow to compile each access to memory, so this has few.
 constexpr Tiling cpu_tiling{8, 8, 1, 4, 1, 8};
 
-// In cycles of one compute unit.
-double cost(const Tiling& tiling, const ProductSize& size, const Target& target) {
-  const double groups = static_cast<double>(size.batch) * tiles(size.rows, tiling.rows()) *
-                        tiles(size.columns, tiling.columns());
-  const double per_unit = std::ceil(groups / target.compute_units);
-  const double products = tiling.rows() * tiling.columns() * tiling.depth;
-  const double reads_per_product = 1.0 / tiling.block_m + 0.25 / tiling.block_n;
-  const double busy = products / 128 * (1 + 2.5 * reads_per_product);
-  const double waiting = 500;
-  return tiles(size.depth, tiling.depth) *
-         std::max(per_unit * busy, busy + waiting * std::ceil(per_unit / 3));
+// The constants are a least-squares fit to 26 convolutions and products on an H100.
+double nanoseconds(const Tiling& tiling, const ProductSize& size, const Target& target) {
+  const double area = tiling.rows() * tiling.columns();
+  const double loaded = (tiling.rows() + tiling.columns()) * tiling.depth;
+  return product_time({.rows = tiling.rows(),
+                       .columns = tiling.columns(),
+                       .depth = tiling.depth,
+                       .registers = area * tiling.slices + loaded + 48 * tiling.threads(),
+                       .busy_per_step = loaded / 27.9 + area * tiling.depth / 211,
+                       .busy_to_finish = area * (0.269 + 0.018 * tiling.slices),
+                       .wait_per_step = 354,
+                       .wait_to_finish = 2423},
+                      size, target);
 }
 
 Tiling choose_tiling(const ProductSize& size, const Target& target) {
-  if (auto o = forced("PT")) return {(*o)[0], (*o)[1], (*o)[2], (*o)[3], (*o)[4], (*o)[5]};
   if (target.software) return cpu_tiling;
   return *std::ranges::min_element(gpu_tilings, {}, [&](const Tiling& tiling) {
     const bool fits =
         tiling.threads() <= target.max_invocations && tiling.shared_bytes() <= target.shared_bytes;
-    return fits ? cost(tiling, size, target) : INFINITY;
+    return fits ? nanoseconds(tiling, size, target) : INFINITY;
   });
 }
 

@@ -110,7 +110,7 @@ void add_sample(const Context& context, const Choice& choice, const std::string&
   const int b = sample.other(2);
   const int packed = choice.packed;
   if (name == "vector_product") node.shape[b] = 1;
-  node.half_operands = name.starts_with("matrix_") || name.starts_with("tensor_");
+  node.half_operands = name.starts_with("matrix_");
   node.fold = product ? Op::add : Op::maximum;
   node.axes = {packed};
   if (product) {
@@ -134,8 +134,8 @@ void add_sample(const Context& context, const Choice& choice, const std::string&
   sample.finish();
 }
 
-Target desktop(Tier tier) {
-  return {.tier = tier,
+Target desktop() {
+  return {.tier = Tier::matrix,
           .subgroup_size = 32,
           .matrix_shapes = {{16, 16, 16}},
           .compute_units = 32,
@@ -160,8 +160,7 @@ std::vector<Variant> all_variants() {
         std::ranges::copy(vary(choice, over, source.name), std::back_inserter(next));
       choices = std::move(next);
     }
-    const Target target =
-        desktop(source.name.starts_with("tensor_") ? Tier::matrix2 : Tier::matrix);
+    const Target target = desktop();
     const std::vector<Symbol> symbols{{"size", {0, 4096}, 1024}};
     for (const Choice& choice : choices) {
       Program program;

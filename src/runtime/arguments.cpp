@@ -102,7 +102,8 @@ Arguments read_arguments(const Graph& graph, const OpenDevice& device,
                          const std::vector<Tensor>& inputs) {
   if (inputs.size() != caller_inputs(graph).size()) {
     fail<InputError>("got {} input{}, but the model takes {} ({})", inputs.size(),
-                     inputs.size() == 1 ? "" : "s", caller_inputs(graph).size(), input_names(graph));
+                     inputs.size() == 1 ? "" : "s", caller_inputs(graph).size(),
+                     input_names(graph));
   }
   Arguments arguments{.inputs = inputs};
   Solver solver(graph);

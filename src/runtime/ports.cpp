@@ -30,7 +30,8 @@ Ports::Ports(std::shared_ptr<OpenDevice> device, const Graph& graph, bool poison
     : device_(std::move(device)), poison_(poison) {
   for (const Endpoint& input : graph.inputs) inputs_.push_back({input});
   for (const Endpoint& output : graph.outputs) outputs_.push_back({output});
-  for (size_t i = caller_outputs(graph).size(); i < outputs_.size(); ++i) outputs_[i].is_state = true;
+  for (size_t i = caller_outputs(graph).size(); i < outputs_.size(); ++i)
+    outputs_[i].is_state = true;
 }
 
 void Ports::route_through_host(Lane& lane, int64_t bytes, int64_t room, int64_t direct_limit,

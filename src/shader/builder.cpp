@@ -51,12 +51,6 @@ void Builder::param(std::string_view name, const Expr& value) {
   aliases_ += fmt::format("#define {} {}\n", declared, resources_.named(declared, value));
 }
 
-void Builder::buffer(std::string_view name, TensorId tensor, const std::string& element,
-                     bool written) {
-  aliases_ += fmt::format("#define {} {}\n", define(name, {Kind::buffer}).name,
-                          resources_.array(tensor, element, written));
-}
-
 void Builder::function(const std::string& type, const Declaration& declaration,
                        const std::string& code) {
   std::string arguments;
@@ -70,7 +64,8 @@ void Builder::read(std::string_view name, const Term& value) {
   const Declaration& declaration = define(name, {Kind::read, Kind::read_halves});
   const bool halves = declaration.kind == Kind::read_halves;
   Emitter emitter(resources_, declaration);
-  const std::string result = halves ? emitter.halves(value) : emitter.value(with_separate_lanes(value));
+  const std::string result =
+      halves ? emitter.halves(value) : emitter.value(with_separate_lanes(value));
   function(halves ? "uvec4" : value_type(value.type()), declaration,
            fmt::format("{}  return {};\n", emitter.code(), result));
 }

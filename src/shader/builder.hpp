@@ -27,8 +27,6 @@ class Builder {
   /// Stores `value` at element `offset` of the tensor's memory, in the lanes where `active` holds.
   void write(std::string_view name, TensorId tensor, const Expr& offset, const Term& value,
              const Expr& active = 1);
-  /// A whole buffer as an array of the GLSL type `element`, for what accessors cannot do.
-  void buffer(std::string_view name, TensorId tensor, const std::string& element, bool written);
 
   Shader finish(int group_size);
 

@@ -17,7 +17,8 @@ std::string argument_value(const Declaration& function, const Term& term) {
   std::string name = declared.substr(declared.rfind(' ') + 1);
   if (part < 0) return name;
   const std::string lanes(4, "xyzw"[part % 4]);
-  if (term.type() == DType::int64) return fmt::format("long4({0}.low.{1}, {0}.high.{1})", name, lanes);
+  if (term.type() == DType::int64)
+    return fmt::format("long4({0}.low.{1}, {0}.high.{1})", name, lanes);
   return fmt::format("{}.{}", name, lanes);
 }
 
@@ -52,7 +53,9 @@ Term with_separate_lanes(const Term& term) {
   if (!gathers) return term;
   return rewrite(term, [](const Term& part) {
     if (part.op() != Op::result) return part;
-    auto lane = [&](int which) { return Term::result(part.type(), first_lane_slot + 4 * part.slot() + which); };
+    auto lane = [&](int which) {
+      return Term::result(part.type(), first_lane_slot + 4 * part.slot() + which);
+    };
     Term chosen = lane(3);
     for (int which = 2; which >= 0; --which) {
       chosen = guard(less_equal(Expr::index(0, 4), which), lane(which), chosen);

@@ -148,15 +148,6 @@ std::string Resources::reader(TensorId id, Unit unit) { return accessor(id, unit
 
 std::string Resources::writer(TensorId id, Unit unit) { return accessor(id, unit, true); }
 
-std::string Resources::array(TensorId id, const std::string& element, bool written) {
-  const Bound bound = bind(id, written);
-  if (bound.pieces > 1) {
-    fail<UnsupportedError>("a tensor of shape {} is too large for this operator on this device",
-                           to_string(tensor(id).shape));
-  }
-  return declare_array(bound.first, element, written ? "coherent " : "readonly ");
-}
-
 std::string Resources::faults() {
   auto binding = std::ranges::find(bindings_, Binding::Kind::faults, &Binding::kind);
   if (binding == bindings_.end()) {

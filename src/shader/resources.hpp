@@ -45,8 +45,6 @@ class Resources {
   std::string reader(TensorId id, Unit unit);
   /// The name of a function that takes a position and the raw bits to put there.
   std::string writer(TensorId id, Unit unit);
-  /// Binds a whole buffer as an array of `element`, and returns GLSL for that array.
-  std::string array(TensorId id, const std::string& element, bool written);
   /// GLSL for the int that failed checks raise.
   std::string faults();
 

@@ -57,8 +57,7 @@ void parse_declaration(Template& result, std::string_view keyword, std::string_v
                        const std::string& place) {
   static const std::map<std::string_view, Kind> kinds{
       {"@constant", Kind::constant}, {"@type", Kind::type},   {"@param", Kind::param},
-      {"@read", Kind::read},         {"@write", Kind::write}, {"@read_halves", Kind::read_halves},
-      {"@buffer", Kind::buffer}};
+      {"@read", Kind::read},         {"@write", Kind::write}, {"@read_halves", Kind::read_halves}};
   const auto match = kinds.find(keyword);
   if (match == kinds.end()) fail<Error>("{}: unknown declaration '{}'", place, keyword);
   const Kind kind = match->second;

@@ -10,6 +10,7 @@ from pretrained import is_downloaded
 from zoo import MODELS
 
 TOLERANCES = {"model": 1e-3, "fp16": 2e-2}
+MOST_DISPATCHES = {"all-MiniLM-L6-v2": 60, "bert-base-uncased": 115, "u-net": 17, "upscaler": 4}
 QUICK = ["all-MiniLM-L6-v2", "u-net", "upscaler"]
 
 
@@ -37,5 +38,6 @@ def test_model(name):
         weights = "pretrained" if pretrained else "random"
         print(f"{name} {weights} {precision}: {error:.1e}, {model.stats.dispatches} dispatches")
         assert error <= tolerance
+        assert model.stats.dispatches <= MOST_DISPATCHES.get(name, 250)
         assert signal > 10 * error, "another input hardly changes the output"
     path.unlink()

@@ -44,8 +44,8 @@ def describe(value):
 def test_fp32_with_every_epilogue_fused(name):
     model, module = check_model(name, SMALL, {})
     convolutions = sum(isinstance(layer, torch.nn.Conv2d) for layer in module.modules())
-    # A convolution may add a pass to sum its parts; a norm, residual or activation adds none.
-    assert model.stats.dispatches <= 2 * convolutions + 6
+    # Pooling and the classifier add theirs; a norm, residual or activation adds none.
+    assert model.stats.dispatches == convolutions + (2 if name == "mobilenet_v2" else 3)
     assert model.stats.uniform_bytes == 0
 
 
