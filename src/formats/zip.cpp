@@ -28,6 +28,11 @@ constexpr uint16_t zip64_tag = 1;
 constexpr uint32_t see_zip64 = UINT32_MAX;
 constexpr std::string_view directory_text = "the zip directory";
 
+/// A cut-off .pt2 can seem to have an end: that of the sample inputs, an archive inside it.
+[[noreturn]] void reject_directory() {
+  fail<FormatError>("cut off or damaged: no zip directory; download or save the file again");
+}
+
 Bytes find_directory(const Bytes& file) {
   // The end record is followed only by a comment of at most 64 KiB.
   const std::string_view text = as_text(file);
@@ -35,9 +40,7 @@ Bytes find_directory(const Bytes& file) {
   const size_t found = text.size() < end_size
                            ? std::string_view::npos
                            : text.substr(first).rfind(end_magic, text.size() - first - end_size);
-  if (found == std::string_view::npos) {
-    fail<FormatError>("cut off: the zip archive has no end; download or save the file again");
-  }
+  if (found == std::string_view::npos) reject_directory();
   const size_t end = first + found;
   if (end < locator_size || !has_text_at(file, end - locator_size, locator_magic)) {
     return slice(file, load<uint32_t>(file, end + 16, directory_text),
@@ -45,7 +48,7 @@ Bytes find_directory(const Bytes& file) {
   }
   const Bytes end64 =
       slice(file, load<uint64_t>(file, end - locator_size + 8, directory_text), directory_text);
-  if (!has_text_at(end64, 0, end64_magic)) fail<FormatError>("the zip directory is damaged");
+  if (!has_text_at(end64, 0, end64_magic)) reject_directory();
   return slice(file, load<uint64_t>(end64, 48, directory_text),
                load<uint64_t>(end64, 40, directory_text), directory_text);
 }
@@ -140,7 +143,7 @@ Zip::Zip(Bytes file) : file_(std::move(file)) {
 }
 
 uint64_t Zip::add_entry(const Bytes& record) {
-  if (!has_text_at(record, 0, entry_magic)) fail<FormatError>("the zip directory is damaged");
+  if (!has_text_at(record, 0, entry_magic)) reject_directory();
   const auto u16 = [&](size_t at) { return load<uint16_t>(record, at, directory_text); };
   const auto u32 = [&](size_t at) { return load<uint32_t>(record, at, directory_text); };
   const size_t name_size = u16(28);

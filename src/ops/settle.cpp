@@ -97,6 +97,22 @@ class Probe {
 
   const std::set<int>& involved() const { return involved_; }
 
+  /// Whether the requirement is that these two be equal, judging by both ends of their range.
+  bool equates(int a, int b) const {
+    const int64_t bound = recorded_[a];
+    if (involved_.size() != 2 || recorded_[b] != bound) return false;
+    const std::set<int64_t> samples = {2, bound - 1, bound};
+    std::vector<int64_t> values = recorded_;
+    for (const int64_t first : samples) {
+      for (const int64_t second : samples) {
+        values[a] = first;
+        values[b] = second;
+        if ((condition_.evaluate(values) != 0) != (first == second)) return false;
+      }
+    }
+    return true;
+  }
+
   /// Whether no smaller value of `id` will do, even with the other sizes following it.
   bool pins(int id) const {
     constexpr int64_t most_tries = 2048;
@@ -143,10 +159,7 @@ Fates fates_by_requirements(const aten::Graph& source, const Graph& lowered) {
     for (const int id : probe.involved()) {
       if (!sizes.contains(id) || fates[id] != id) continue;
       const int first = *probe.involved().begin();
-      const Expr a = expr_of(symbols, first);
-      const Expr b = expr_of(symbols, id);
-      if (first != id && sizes.contains(first) && symbols[first].typical == symbols[id].typical &&
-          (requirement.condition == equal(a, b) || requirement.condition == equal(b, a))) {
+      if (first != id && sizes.contains(first) && probe.equates(first, id)) {
         fates[id] = first;
       } else if (probe.pins(id)) {
         fates[id] = fixed;
