@@ -75,7 +75,7 @@ int rounded(int size, int multiple) { return (size + multiple - 1) / multiple * 
 bool add_matrix_attention(const Attention& attention) {
   const Target& target = attention.context.target;
   const auto matrix = best_matrix_shape(target);
-  if (!matrix || matrix->n % 8 != 0 || !attention.node.half_operands) return false;
+  if (!matrix || !attention.node.half_operands) return false;
   const int depth = rounded(attention.depth, matrix->k);
   const int width = rounded(attention.width, matrix->n);
 

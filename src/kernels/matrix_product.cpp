@@ -40,6 +40,8 @@ struct Tile {
   Tiling tiling;
   MatrixShape matrix;
   int subgroup_size;
+  bool left_across = false;
+  bool right_across = false;
 
   int rows() const { return tiling.subgroups_m * tiling.block_m * matrix.m; }
   int columns() const { return tiling.subgroups_n * tiling.block_n * matrix.n; }
@@ -49,7 +51,10 @@ struct Tile {
   }
   int shared_bytes() const {
     const int strips = tiling.slices * tiling.subgroups_m * matrix.m * (columns() / 4 + 1);
-    return 16 * std::max((rows() + columns()) * (depth() / 8 + 1), strips);
+    auto units = [&](int side, bool across) {
+      return across ? depth() * (side / 8 | 1) : side * (depth() / 8 | 1);
+    };
+    return 16 * std::max(units(rows(), left_across) + units(columns(), right_across), strips);
   }
   bool fits(const Target& target) const {
     return threads() <= target.max_invocations && shared_bytes() <= target.shared_bytes &&
@@ -73,13 +78,22 @@ double nanoseconds(const Tile& tile, const ProductSize& size, const Target& targ
                       size, target);
 }
 
-std::optional<Tile> choose_tile(const ProductSize& size, const Target& target) {
+// Whether the operand is contiguous along its side and not along the depth, as `b` is in `a @ b`.
+bool runs_across(const Context& context, const Product& product, const Term& operand,
+                 const Axis& side) {
+  if (operand.op() != Op::load || side.dims.empty() || product.depth.dims.size() != 1) return false;
+  const std::vector<double> strides = context.strides(operand, product.node.domain().size());
+  return strides[side.dims.back()] == 1 && strides[product.depth.dims[0]] != 1;
+}
+
+std::optional<Tile> choose_tile(const ProductSize& size, const Target& target, bool left_across,
+                                bool right_across) {
   const auto matrix = best_matrix_shape(target);
   if (!matrix) return std::nullopt;
   if (target.software) return Tile{cpu_tiling, *matrix, target.subgroup_size};
   std::optional<Tile> best;
   for (const Tiling& tiling : tilings) {
-    const Tile tile{tiling, *matrix, target.subgroup_size};
+    const Tile tile{tiling, *matrix, target.subgroup_size, left_across, right_across};
     if (!tile.fits(target)) continue;
     if (!best || nanoseconds(tile, size, target) < nanoseconds(*best, size, target)) best = tile;
   }
@@ -92,7 +106,7 @@ std::optional<MatrixShape> best_matrix_shape(const Target& target) {
   std::optional<MatrixShape> best;
   if (target.tier < Tier::matrix) return best;
   for (const MatrixShape& shape : target.matrix_shapes) {
-    if (shape.k % 8 != 0 || shape.n % 4 != 0) continue;
+    if (shape.m % 8 != 0 || shape.n % 8 != 0 || shape.k % 8 != 0) continue;
     if (!best || shape.m * shape.n * shape.k > best->m * best->n * best->k) best = shape;
   }
   return best;
@@ -105,7 +119,9 @@ void define_matrix_shape(Builder& shader, const MatrixShape& matrix) {
 }
 
 bool add_matrix_product(const Context& context, const Product& product, const ProductSize& size) {
-  const auto tile = choose_tile(size, context.target);
+  const bool left_across = runs_across(context, product, product.left, product.rows);
+  const bool right_across = runs_across(context, product, product.right, product.columns);
+  const auto tile = choose_tile(size, context.target, left_across, right_across);
   if (!tile) return false;
   Builder shader = context.shader("matrix_product", Tier::matrix);
   define_matrix_shape(shader, tile->matrix);
@@ -117,7 +133,15 @@ bool add_matrix_product(const Context& context, const Product& product, const Pr
   shader.constant("TILE_DEPTH", tile->depth());
 
   const Expr groups = product.define_grid(shader, tile->rows(), tile->columns());
-  product.define(context, shader, 8, tile->depth());
+  shader.constant("LEFT_ACROSS", int{left_across});
+  shader.constant("RIGHT_ACROSS", int{right_across});
+  auto operand = [&](const Term& term, const Axis& side, bool across, int lines) {
+    return across ? product.across_depth(term, side, 8, tile->depth(), lines)
+                  : product.along_depth(term, side, 8, tile->depth());
+  };
+  shader.read("left", operand(product.left, product.rows, left_across, tile->rows()));
+  shader.read("right", operand(product.right, product.columns, right_across, tile->columns()));
+  product.define_result(context, shader);
   product.add(context, shader.finish(tile->threads()), groups);
   return true;
 }

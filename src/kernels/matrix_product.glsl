@@ -5,20 +5,26 @@
 
 // SUBGROUPS_M by SUBGROUPS_N subgroups each take BLOCK_M by BLOCK_N matrices of the result.
 @constant SUBGROUPS_M, SUBGROUPS_N, SLICES, BLOCK_M, BLOCK_N, TILE_DEPTH
-@read_halves left(batch, row, depth_octet)
-@read_halves right(batch, column, depth_octet)
+// An operand is read in lines of octets: a line per row or column, or with ACROSS a line per step of
+// depth, for one that is contiguous that way.
+@constant LEFT_ACROSS, RIGHT_ACROSS
+@read_halves left(batch, line, octet)
+@read_halves right(batch, line, octet)
 @include product.glsl
 @include matrices.glsl
 
 const uint TILE_M = SUBGROUPS_M * BLOCK_M * MATRIX_M;
 const uint TILE_N = SUBGROUPS_N * BLOCK_N * MATRIX_N;
-const uint DEPTH_OCTETS = TILE_DEPTH / 8;
+const uint LEFT_LINES = LEFT_ACROSS == 1 ? TILE_DEPTH : TILE_M;
+const uint RIGHT_LINES = RIGHT_ACROSS == 1 ? TILE_DEPTH : TILE_N;
+const uint LEFT_OCTETS = TILE_M * TILE_DEPTH / 8 / LEFT_LINES;
+const uint RIGHT_OCTETS = TILE_N * TILE_DEPTH / 8 / RIGHT_LINES;
+const uint LEFT_LOADS = (LEFT_LINES * LEFT_OCTETS + GROUP_SIZE - 1) / GROUP_SIZE;
+const uint RIGHT_LOADS = (RIGHT_LINES * RIGHT_OCTETS + GROUP_SIZE - 1) / GROUP_SIZE;
 // An odd pitch puts neighbouring lines in different banks.
-const uint PITCH = DEPTH_OCTETS + 1;
-const uint LINES_PER_PASS = GROUP_SIZE / DEPTH_OCTETS;
-const uint LEFT_LOADS = (TILE_M + LINES_PER_PASS - 1) / LINES_PER_PASS;
-const uint RIGHT_LOADS = (TILE_N + LINES_PER_PASS - 1) / LINES_PER_PASS;
-const uint OPERANDS = (TILE_M + TILE_N) * PITCH;
+const uint LEFT_PITCH = LEFT_OCTETS | 1, RIGHT_PITCH = RIGHT_OCTETS | 1;
+const uint RIGHT_START = LEFT_LINES * LEFT_PITCH;
+const uint OPERANDS = RIGHT_START + RIGHT_LINES * RIGHT_PITCH;
 // The result leaves in strips: one row of matrices from each subgroup.
 const uint STRIP_ROWS = SUBGROUPS_M * MATRIX_M;
 const uint STRIP_PITCH = TILE_N / 4 + 1;
@@ -33,49 +39,55 @@ uint thread, m, n, slice;
 uvec4 next_left[LEFT_LOADS], next_right[RIGHT_LOADS];
 Sums sums[BLOCK_M][BLOCK_N];
 
+// Runs `action` for each octet `i` of an operand's tile that this thread moves.
+#define FOR_OWN_OCTETS(LOADS, LINES, OCTETS, action)                      \
+  [[unroll]] for (uint i = 0; i < LOADS; ++i) {                           \
+    uint line = thread / OCTETS + i * (GROUP_SIZE / OCTETS);              \
+    uint octet = thread % OCTETS;                                         \
+    if (LINES * OCTETS % GROUP_SIZE == 0 || line < LINES) action;         \
+  }
+
+#if LEFT_ACROSS
+#define LEFT_OCTET left(tile.x, depth + int(line), (tile.y >> 3) + int(octet))
+#define LOAD_LEFT(a, row, k) coopMatLoad(a, tiles, k * LEFT_PITCH + row / 8, LEFT_PITCH, BY_COLUMNS)
+#else
+#define LEFT_OCTET left(tile.x, min(tile.y + int(line), row_count - 1), (depth >> 3) + int(octet))
+#define LOAD_LEFT(a, row, k) coopMatLoad(a, tiles, row * LEFT_PITCH + k / 8, LEFT_PITCH, BY_ROWS)
+#endif
+#if RIGHT_ACROSS
+#define RIGHT_OCTET right(tile.x, depth + int(line), (tile.z >> 3) + int(octet))
+#define LOAD_RIGHT(b, column, k) \
+  coopMatLoad(b, tiles, RIGHT_START + k * RIGHT_PITCH + column / 8, RIGHT_PITCH, BY_ROWS)
+#else
+#define RIGHT_OCTET \
+  right(tile.x, min(tile.z + int(line), column_count - 1), (depth >> 3) + int(octet))
+#define LOAD_RIGHT(b, column, k) \
+  coopMatLoad(b, tiles, RIGHT_START + column * RIGHT_PITCH + k / 8, RIGHT_PITCH, BY_COLUMNS)
+#endif
+
 void fetch(int depth) {
-  int octet = (depth >> 3) + int(thread % DEPTH_OCTETS);
-  uint line = thread / DEPTH_OCTETS;
-  [[unroll]] for (uint i = 0; i < LEFT_LOADS; ++i) {
-    uint row = line + i * LINES_PER_PASS;
-    if (TILE_M % LINES_PER_PASS == 0 || row < TILE_M) {
-      next_left[i] = left(tile.x, min(tile.y + int(row), row_count - 1), octet);
-    }
-  }
-  [[unroll]] for (uint i = 0; i < RIGHT_LOADS; ++i) {
-    uint column = line + i * LINES_PER_PASS;
-    if (TILE_N % LINES_PER_PASS == 0 || column < TILE_N) {
-      next_right[i] = right(tile.x, min(tile.z + int(column), column_count - 1), octet);
-    }
-  }
+  FOR_OWN_OCTETS(LEFT_LOADS, LEFT_LINES, LEFT_OCTETS, next_left[i] = LEFT_OCTET)
+  FOR_OWN_OCTETS(RIGHT_LOADS, RIGHT_LINES, RIGHT_OCTETS, next_right[i] = RIGHT_OCTET)
 }
 
 void share() {
-  uint line = thread / DEPTH_OCTETS, first = line * PITCH + thread % DEPTH_OCTETS;
-  [[unroll]] for (uint i = 0; i < LEFT_LOADS; ++i) {
-    if (TILE_M % LINES_PER_PASS == 0 || line + i * LINES_PER_PASS < TILE_M) {
-      tiles[first + i * LINES_PER_PASS * PITCH] = next_left[i];
-    }
-  }
-  [[unroll]] for (uint i = 0; i < RIGHT_LOADS; ++i) {
-    if (TILE_N % LINES_PER_PASS == 0 || line + i * LINES_PER_PASS < TILE_N) {
-      tiles[first + (TILE_M + i * LINES_PER_PASS) * PITCH] = next_right[i];
-    }
-  }
+  FOR_OWN_OCTETS(LEFT_LOADS, LEFT_LINES, LEFT_OCTETS, tiles[line * LEFT_PITCH + octet] = next_left[i])
+  FOR_OWN_OCTETS(RIGHT_LOADS, RIGHT_LINES, RIGHT_OCTETS,
+                 tiles[RIGHT_START + line * RIGHT_PITCH + octet] = next_right[i])
 }
 
 void accumulate() {
   UNROLL_ON_GPU for (uint step = 0; step < TILE_DEPTH / MATRIX_K / SLICES; ++step) {
-    uint first = (step * SLICES + slice) * (MATRIX_K / 8);
+    uint k = (step * SLICES + slice) * MATRIX_K;
     Right b[BLOCK_N];
     [[unroll]] for (uint j = 0; j < BLOCK_N; ++j) {
-      coopMatLoad(b[j], tiles, first + (TILE_M + (n * BLOCK_N + j) * MATRIX_N) * PITCH, PITCH,
-                  BY_COLUMNS);
+      uint column = (n * BLOCK_N + j) * MATRIX_N;
+      LOAD_RIGHT(b[j], column, k);
     }
     [[unroll]] for (uint i = 0; i < BLOCK_M; ++i) {
       Left a;
-      coopMatLoad(a, tiles, first + (m * BLOCK_M + i) * MATRIX_M * PITCH, PITCH,
-                  BY_ROWS);
+      uint row = (m * BLOCK_M + i) * MATRIX_M;
+      LOAD_LEFT(a, row, k);
       [[unroll]] for (uint j = 0; j < BLOCK_N; ++j) sums[i][j] = coopMatMulAdd(a, b[j], sums[i][j]);
     }
   }

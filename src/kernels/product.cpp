@@ -19,6 +19,15 @@ int64_t class_size(const Context& context, const Expr& extent) {
   return context.shapes.holds(less_equal(extent, 512)) ? 128 : 4096;
 }
 
+Term element(const Product& product, const Term& operand, const Axis& side, const Expr& line,
+             const Expr& step) {
+  Index index(product.node.domain().size());
+  product.batch.place(argument(0, product.batch.extent()), index);
+  const Expr in_side = side.place(line, index);
+  const Expr in_depth = product.depth.place(step, index);
+  return masked(operand, index, both(in_side, in_depth));
+}
+
 bool slides_window(const Node& node) {
   return node.inner.size() > 1 && node.shape.size() > node.inner.size();
 }
@@ -65,19 +74,26 @@ std::optional<Product> Product::of(const Context& context, const Node& node, Ten
                  Axis::of(sequence(order.size(), domain.size()), domain, true)};
 }
 
-void Product::define(const Context& context, Builder& shader, int width, int depth_step) const {
+Term Product::along_depth(const Term& operand, const Axis& side, int width, int depth_step) const {
   const Expr pieces = round_up(max(depth.extent(), 1), depth_step) / width;
-  auto operand = [&](const Term& term, const Axis& side) {
-    Index index(node.shape.size() + node.inner.size());
-    batch.place(argument(0, batch.extent()), index);
-    const Expr in_side = side.place(argument(1, side.extent()), index);
-    const Expr in_depth = depth.place(width * argument(2, pieces) + lane(width), index);
-    return masked(term, index, both(in_side, in_depth));
-  };
+  return element(*this, operand, side, argument(1, side.extent()),
+                 width * argument(2, pieces) + lane(width));
+}
 
-  shader.read("left", operand(left, rows));
-  shader.read("right", operand(right, columns));
+Term Product::across_depth(const Term& operand, const Axis& side, int width, int depth_step,
+                           int side_step) const {
+  const Expr pieces = round_up(side.extent(), side_step) / width;
+  return element(*this, operand, side, width * argument(2, pieces) + lane(width),
+                 argument(1, round_up(max(depth.extent(), 1), depth_step)));
+}
 
+void Product::define_in_quads(const Context& context, Builder& shader, int depth_step) const {
+  shader.read("left", along_depth(left, rows, 4, depth_step));
+  shader.read("right", along_depth(right, columns, 4, depth_step));
+  define_result(context, shader);
+}
+
+void Product::define_result(const Context& context, Builder& shader) const {
   Index index(node.shape.size());
   batch.place(argument(0, batch.extent()), index);
   rows.place(argument(1, rows.extent()), index);

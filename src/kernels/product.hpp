@@ -20,9 +20,16 @@ struct Product {
   /// Nothing where the output is packed along a dimension that both operands share.
   static std::optional<Product> of(const Context& context, const Node& node, TensorId out);
 
-  /// Defines `store`, `left` and `right`, whose last argument counts
-  /// `width` elements of depth and may run on to a multiple of `depth_step`.
-  void define(const Context& context, Builder& shader, int width, int depth_step) const;
+  /// The operand along `side` as a function of batch, line and piece. A piece is `width` elements
+  /// of depth, which may run on to a multiple of `depth_step`.
+  Term along_depth(const Term& operand, const Axis& side, int width, int depth_step) const;
+  /// The same with a line for each step of depth, and pieces that run on to a multiple of
+  /// `side_step`.
+  Term across_depth(const Term& operand, const Axis& side, int width, int depth_step,
+                    int side_step) const;
+  void define_result(const Context& context, Builder& shader) const;
+  /// Defines the result, and `left` and `right` in quads along the depth.
+  void define_in_quads(const Context& context, Builder& shader, int depth_step) const;
   /// Defines the sizes and the grid, and returns the number of groups.
   Expr define_grid(Builder& shader, int tile_rows, int tile_columns) const;
   void add(const Context& context, Shader shader, const Expr& groups) const;

@@ -73,7 +73,7 @@ void add_tiled_product(const Context& context, const Product& product, const Pro
   shader.constant("BLOCK_N", tiling.block_n);
   shader.constant("TILE_DEPTH", tiling.depth);
   const Expr groups = product.define_grid(shader, tiling.rows(), tiling.columns());
-  product.define(context, shader, 4, tiling.depth);
+  product.define_in_quads(context, shader, tiling.depth);
   product.add(context, shader.finish(tiling.threads()), groups);
 }
 

@@ -13,7 +13,7 @@ void add_vector_product(const Context& context, const Product& product, const Pr
   Builder shader = context.shader("vector_product", context.team_tier());
   shader.constant("TEAM", team);
   const Expr groups = product.define_grid(shader, 1, context.group_size() / team * 4);
-  product.define(context, shader, 4, team * 8);
+  product.define_in_quads(context, shader, team * 8);
   product.add(context, shader.finish(context.group_size()), groups);
 }
 

@@ -16,14 +16,6 @@ bool reads(const Term& term, NodeId source) {
   return std::ranges::count(loads_of(term), source, &Term::node) > 0;
 }
 
-bool reads_as_index(const Term& term, NodeId source) {
-  bool found = false;
-  visit(term, [&](const Term& part) {
-    for (const Expr& at : part.exprs()) found |= has_data(at) && reads(Term::index(at), source);
-  });
-  return found;
-}
-
 /// What one element of a map costs.
 struct Work {
   int loads = 0;
@@ -92,8 +84,7 @@ bool try_epilogue(Graph& graph, NodeId id, NodeId producer, const Budget& budget
   const Node map = graph.nodes[id];
   std::vector<Term> loads = loads_of(map.body);
   std::erase_if(loads, [&](const Term& load) { return load.node() != producer; });
-  // A result names no index variable, so an index made of it would pass for the same in all lanes.
-  if (loads.size() != 1 || reads_as_index(map.body, producer)) return false;
+  if (loads.size() != 1) return false;
   Node fused = graph.nodes[producer];
   const auto inverse = inverse_of(loads[0], map.shape, fused.shape);
   if (!inverse) return false;

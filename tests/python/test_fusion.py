@@ -138,3 +138,10 @@ def test_long_rows_and_reductions():
         return x.softmax(-1), F.layer_norm(x, x.shape[-1:]), x.sum(), x.amax(1), x @ x.t()
 
     check(long, torch.rand(2, 70_001), rtol=2e-4)
+
+
+def test_half_products_in_every_orientation():
+    def products(a, b):
+        return a @ b, b.t() @ a.t(), (a @ b[:, :20]).t(), a.t() @ a
+
+    check(products, torch.randn(24, 37).half(), torch.randn(37, 40).half())
