@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Callable
@@ -32,12 +33,20 @@ def gcc_headers() -> list[str]:
     return [f"--extra-arg={flag}" for flag in flags]
 
 
+def write_compile_commands(folder: Path) -> None:
+    """The build's own, without the precompiled header, which only GCC can read."""
+    commands = (ROOT / "build" / "compile_commands.json").read_text()
+    without = re.sub(r" -include \S*cmake_pch\.hxx", "", commands)
+    (folder / "compile_commands.json").write_text(without)
+
+
 def clang_tidy() -> bool:
     # A file that passed is not checked again until it, a header or the checks change.
     passed = ROOT / "build" / "tidy"
     passed.mkdir(exist_ok=True)
+    write_compile_commands(passed)
     common = b"".join(path.read_bytes() for path in [ROOT / ".clang-tidy", *cpp_files("*.hpp")])
-    command = ["clang-tidy", "--quiet", "-p", str(ROOT / "build"), *gcc_headers()]
+    command = ["clang-tidy", "--quiet", "-p", str(passed), *gcc_headers()]
 
     def check(path: Path) -> bool:
         stamp = passed / hashlib.sha256(common + path.read_bytes()).hexdigest()

@@ -200,8 +200,7 @@ std::string Expr::to_string() const {
   auto append = [&](int64_t coefficient, const Factors& factors) {
     std::string product = std::to_string(coefficient).substr(coefficient < 0 ? 1 : 0);
     if (product == "1" && !factors.empty()) product.clear();
-    for (const auto& atom : factors)
-      product += (product.empty() ? "" : "*") + describe(*atom);
+    for (const auto& atom : factors) product += (product.empty() ? "" : "*") + describe(*atom);
     if (!text.empty()) text += coefficient < 0 ? " - " : " + ";
     if (text.empty() && coefficient < 0) text = "-";
     text += product;

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 import torch
-from harness import assert_matches, export_file
 
 import pumice
+from harness import assert_matches, export_file
 
 
 def fn(x):

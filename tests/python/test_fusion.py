@@ -3,11 +3,11 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import assert_matches, check, export_file, relative_error
 from torch import nn
 from torch.export import Dim
 
 import pumice
+from harness import assert_matches, check, export_file, relative_error
 
 
 def kernel_names(model):

@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from harness import assert_matches, check, export_file
 from torch.export import Dim
 
 import pumice
+from harness import assert_matches, check, export_file
 
 
 def test_scans():
@@ -56,7 +56,9 @@ def test_sorting_is_stable_and_puts_nan_last():
 
 def test_topk_of_any_length():
     cases = [(torch.randperm(length).float(),) for length in (20, 129, 5000)]
-    check(lambda x: tuple(x.topk(7)), *cases[0], dynamic_shapes=[{0: Dim("n", min=8)}], more=cases[1:])
+    check(
+        lambda x: tuple(x.topk(7)), *cases[0], dynamic_shapes=[{0: Dim("n", min=8)}], more=cases[1:]
+    )
 
 
 def test_search():

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from harness import assert_matches, assert_same, check, export_file
 from torch.export import Dim
 
 import pumice
+from harness import assert_matches, assert_same, check, export_file
 
 # With limits="minimum" even lavapipe moves large inputs and outputs as a discrete card does.
 ROUTES = [{}, {"limits": "minimum"}, {"storage": "texture"}]

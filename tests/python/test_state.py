@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from harness import assert_same, export_file
 
 import pumice
+from harness import assert_same, export_file
 
 
 class Cache(torch.nn.Module):
