@@ -16,7 +16,7 @@ from pathlib import Path
 import torch
 
 from bench import models, peers
-from bench.cases import ModelCase
+from bench.cases import ModelCase, PteCase
 
 
 @contextmanager
@@ -58,6 +58,16 @@ class Artifacts:
                 torch.export.save(program, draft)
         return path
 
+    def pte(self) -> Path:
+        path = self.folder / "model.pte"
+        if not path.exists():
+            from bench import pte
+
+            module = self.module()
+            with _whole_or_absent(path) as draft:
+                pte.export(module, self.workload.inputs(), draft, force_fp16=True)
+        return path
+
     def ncnn(self) -> Path:
         """A folder with model.ncnn.param and model.ncnn.bin."""
         path = self.folder / "ncnn"
@@ -78,6 +88,8 @@ def _make(artifacts: Artifacts, wanted: set[tuple[str, bool]], threads: int) -> 
     torch.set_num_threads(threads)
     artifacts.exported()
     for peer, half in wanted:
+        if peer == "pte":
+            artifacts.pte()
         if peer == "ncnn":
             artifacts.ncnn()
         if peer == "compiled":
@@ -95,6 +107,8 @@ def make_in_parallel(cache: Path, cases: Iterable[ModelCase], chosen: list[str])
             for peer in peers.applicable(case, chosen)
             if peer == "compiled" or (peer == "ncnn" and not (artifacts.folder / "ncnn").exists())
         }
+        if isinstance(case, PteCase) and not (artifacts.folder / "model.pte").exists():
+            wanted.add(("pte", case.half))
         if wanted or not (artifacts.folder / "model.pt2").exists():
             jobs.setdefault(artifacts, set()).update(wanted)
     cores = len(os.sched_getaffinity(0))

@@ -27,6 +27,11 @@ class ModelCase:
 
 
 @dataclass(frozen=True)
+class PteCase(ModelCase):
+    """The same from a .pte file that was lowered for ExecuTorch's Vulkan backend."""
+
+
+@dataclass(frozen=True)
 class LoadCase(ModelCase):
     """Load time with empty and with warm caches, and the peak of host memory."""
 
@@ -113,6 +118,7 @@ CASES: list[Case] = [
         for name in ("resnet50", "bert_base")
         for tier in ("baseline", "subgroup", "matrix")
     ),
+    *(PteCase("executorch", f"{name}-pte", Workload(name), FP16) for name in CNNS),
     LoadCase("load", "resnet50-load", Workload("resnet50"), FP16),
     NewLengthCase("dynamic", "minilm-new-length", Workload("minilm", dynamic_tokens=True), FP16),
     _product("matmul-4096", {}),

@@ -13,7 +13,7 @@ import torch
 import pumice
 from bench import peers
 from bench.artifacts import Artifacts
-from bench.cases import ModelCase
+from bench.cases import ModelCase, PteCase
 from bench.measure import Row, median_ms, once_ms, require_close
 from bench.reference import Reference, relative_error
 from bench.settings import Settings
@@ -27,7 +27,8 @@ class _Checked:
 
 
 def _load_checked(case: ModelCase, settings: Settings, reference: Reference) -> _Checked:
-    path = Artifacts(settings.cache, case.workload).exported()
+    artifacts = Artifacts(settings.cache, case.workload)
+    path = artifacts.pte() if isinstance(case, PteCase) else artifacts.exported()
     model = pumice.load(path, device=settings.device, **case.options)
     arrays = [x.numpy() for x in case.workload.inputs()]
     error = relative_error(model(*arrays), reference.output)

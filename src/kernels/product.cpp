@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "ir/polynomial.hpp"
 
@@ -104,10 +105,16 @@ void Product::define_result(const Context& context, Builder& shader) const {
 }
 
 Expr Product::define_grid(Builder& shader, int tile_rows, int tile_columns) const {
-  // Columns vary fastest: neighbouring groups share rows, and the weights stay in the cache.
-  const Shape grid{batch.extent(), ceil_div(rows.extent(), tile_rows),
-                   ceil_div(columns.extent(), tile_columns)};
-  const Index tile = unflatten(argument(0, numel(grid)), grid);
+  // Columns vary fastest, so that neighbouring groups share rows. Where there are many, a band of
+  // rows goes along together, so that the groups that run at once cover a square, which reads
+  // least.
+  const Expr down = ceil_div(rows.extent(), tile_rows);
+  const Expr across = ceil_div(columns.extent(), tile_columns);
+  const int64_t band =
+      down.constant() && across.range().min >= 32 ? std::gcd(down.offset(), 16) : 1;
+  const Shape grid{batch.extent(), down / band, across, band};
+  Index tile = unflatten(argument(0, numel(grid)), grid);
+  tile[1] = tile[1] * band + tile[3];
   shader.param("row_count", rows.extent());
   shader.param("column_count", columns.extent());
   shader.param("depth_count", depth.extent());

@@ -72,7 +72,13 @@ void expect_clean_failures(const std::string& function, int calls, Fault fault) 
     const bool retried = function == "vkAllocateMemory" || function == "vkMapMemory" ||
                          function.starts_with("vkBind");
     faulty_vulkan::arm(function, fault, skip, retried ? INT_MAX : 1);
-    EXPECT_THROW(whole_life(), DeviceError);
+    try {
+      whole_life();
+      // It checked its answer. Memory that is mapped already may serve in place of new.
+      EXPECT_EQ(function, "vkMapMemory");
+    } catch (const DeviceError&) {
+      SUCCEED();
+    }
     EXPECT_TRUE(faulty_vulkan::disarm());
     EXPECT_EQ(faulty_vulkan::live_objects(), before);
   }

@@ -121,7 +121,8 @@ def chosen_samples(op):
         picks = torch.randperm(len(samples), generator=torch.Generator().manual_seed(0))
         samples = [samples[i] for i in picks[:SAMPLES_PER_ENTRY]]
     samples = [sample for sample in samples if is_real_and_dense(op, sample)]
-    return [] if op.has_nondeterministic_output else deterministic(op, samples)
+    varies = getattr(op, "has_nondeterministic_output", False)
+    return [] if varies else deterministic(op, samples)
 
 
 def typical_size(ref):

@@ -11,7 +11,9 @@ def test_every_entry_is_an_overload_of_pytorch():
         _, name, overload = entry.split(".")
         return hasattr(getattr(torch.ops.aten, name, None), overload)
 
-    assert [x for x in operator_names() if x.startswith("aten.") and not exists(x)] == []
+    newer = ("aten._upsample_lanczos",) if torch.__version__ < (2, 13) else ()
+    names = [x for x in operator_names() if x.startswith("aten.") and not x.startswith(newer)]
+    assert [x for x in names if not exists(x)] == []
 
 
 def test_forms_derive_from_their_entry():

@@ -14,7 +14,7 @@ from harness import assert_matches, check, relative_error
 
 @pytest.fixture
 def pte():
-    return importlib.import_module("pte")
+    return importlib.import_module("bench.pte")
 
 
 @pytest.fixture

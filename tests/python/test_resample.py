@@ -46,7 +46,9 @@ def test_interpolation(mode, source):
     Formulas(interpolations(source, [mode], *arguments), x=normal(2, 3, 5, 8)).check(exact=False)
 
 
-@pytest.mark.parametrize("mode", ["bilinear", "bicubic", "lanczos"])
+@pytest.mark.parametrize(
+    "mode", ["bilinear", "bicubic", *["lanczos"] * (torch.__version__ >= (2, 13))]
+)
 def test_antialiasing(mode):
     # No width of 1: there PyTorch gives every row the weights of the first.
     sizes = ["(1, 30)", "scale_factor=(1.02, 0.37)"]

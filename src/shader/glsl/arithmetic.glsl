@@ -1,17 +1,23 @@
 // Exact elementwise functions on floats, ints and bools, with PyTorch's results where GLSL leaves
 // them undefined.
 
-#define FOR_NUMBERS(T)                                        \
-  T op_neg(T a) { return -a; }                                \
-  T op_abs(T a) { return abs(a); }                            \
-  T op_add(T a, T b) { return a + b; }                        \
-  T op_sub(T a, T b) { return a - b; }                        \
-  T op_mul(T a, T b) { return a * b; }                        \
-  bvec4 op_equal(T a, T b) { return equal(a, b); }            \
-  bvec4 op_less(T a, T b) { return lessThan(a, b); }          \
-  bvec4 op_less_equal(T a, T b) { return lessThanEqual(a, b); }
+#define FOR_NUMBERS(T)                 \
+  T op_neg(T a) { return -a; }         \
+  T op_abs(T a) { return abs(a); }     \
+  T op_add(T a, T b) { return a + b; } \
+  T op_sub(T a, T b) { return a - b; } \
+  T op_mul(T a, T b) { return a * b; }
 FOR_NUMBERS(vec4)
 FOR_NUMBERS(ivec4)
+
+// Drivers reason that abs(x) >= 0 whatever x is, so NaN is ruled out by its bits.
+bvec4 ordered(vec4 a, vec4 b) { return not(either(is_nan(a), is_nan(b))); }
+bvec4 op_equal(vec4 a, vec4 b) { return both(equal(a, b), ordered(a, b)); }
+bvec4 op_less(vec4 a, vec4 b) { return both(lessThan(a, b), ordered(a, b)); }
+bvec4 op_less_equal(vec4 a, vec4 b) { return both(lessThanEqual(a, b), ordered(a, b)); }
+bvec4 op_equal(ivec4 a, ivec4 b) { return equal(a, b); }
+bvec4 op_less(ivec4 a, ivec4 b) { return lessThan(a, b); }
+bvec4 op_less_equal(ivec4 a, ivec4 b) { return lessThanEqual(a, b); }
 
 vec4 op_minimum(vec4 a, vec4 b) { return choose(either(lessThan(a, b), is_nan(a)), a, b); }
 vec4 op_maximum(vec4 a, vec4 b) { return choose(either(greaterThan(a, b), is_nan(a)), a, b); }
