@@ -51,6 +51,16 @@ double stride_along(const Term& load, int id, const Shape& strides,
   return std::fabs(first != 0 ? first : mean);
 }
 
+bool slides_window(const Node& node) {
+  const uint64_t inner = ~uint64_t{0} << node.shape.size();
+  auto slides = [&](const Expr& at) {
+    return (at.indices() & inner) != 0 && (at.indices() & ~inner) != 0;
+  };
+  return std::ranges::any_of(loads_of(node.operands[0]), [&](const Term& load) {
+    return std::ranges::any_of(load.exprs(), slides);
+  });
+}
+
 bool only_moves(const Term& term) {
   if (term.op() == Op::guard) return std::ranges::all_of(term.args(), only_moves);
   return term.op() == Op::load || term.op() == Op::constant;

@@ -18,6 +18,9 @@ double stride_along(const Term& load, int id, const Shape& strides,
 
 inline bool depends_on(const Term& term, int id) { return (term.indices() >> id & 1) != 0; }
 
+/// Whether the first operand is read through a window that moves with the output, as in pooling.
+bool slides_window(const Node& node);
+
 /// Whether the term only chooses among loaded elements and constants.
 bool only_moves(const Term& term);
 

@@ -36,6 +36,15 @@ struct Attention {
            int padded_width, int lanes) const {
     const Expr query_tiles = ceil_div(queries, tile_queries);
     const Expr padded_keys = round_up(max(keys, 1), tile_keys);
+    // lavapipe silently ends a thread's loops after 65535 rounds in all.
+    const int rounds =
+        (padded_depth + padded_width) / 4 * (threads + tile_keys) / threads + tile_keys + 8;
+    const int64_t most_keys = int64_t{60000} / rounds * tile_keys;
+    if (context.target.software && !context.shapes.holds(less_equal(keys, most_keys))) {
+      fail<UnsupportedError>(
+          "a software device takes at most {} keys in this attention, unless fusion is off",
+          most_keys);
+    }
     shader.constant("TILE_QUERIES", tile_queries);
     shader.constant("VALUE_QUADS", (width + 3) / 4);
     shader.param("query_count", queries);

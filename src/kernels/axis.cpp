@@ -43,9 +43,9 @@ void sort_by_stride(std::vector<int>& dims, const std::vector<double>& strides) 
   std::ranges::stable_sort(dims, std::greater{}, reach);
 }
 
-Quad::Quad(const TensorPlan& tensor)
-    : count(tensor.layout.quads(tensor.shape)),
-      offset(4 * shader::argument(0, count) + shader::lane()),
+Quad::Quad(const TensorPlan& tensor, int64_t first, const Expr& count)
+    : count(count),
+      offset(4 * (first + shader::argument(0, count)) + shader::lane()),
       index(tensor.shape.size()),
       active(
           Axis::of(tensor.layout.order, tensor.shape, tensor.layout.padded).place(offset, index)) {}

@@ -35,7 +35,9 @@ struct Quad {
   Index index;
   Expr active;
 
-  explicit Quad(const TensorPlan& tensor);
+  explicit Quad(const TensorPlan& tensor) : Quad(tensor, 0, tensor.layout.quads(tensor.shape)) {}
+  /// Of a window: `count` quads from `first` on.
+  Quad(const TensorPlan& tensor, int64_t first, const Expr& count);
 };
 
 /// The term at `index`, or `otherwise` where `active` fails.

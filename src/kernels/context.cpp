@@ -20,9 +20,10 @@ void check_bindings(const std::string& name, const Shader& shader, const Target&
 // Each tensor once, which is the least that a kernel that uses all of it can move.
 Expr bytes_bound(const Shader& shader, const Program& program) {
   Expr bytes = 0;
+  std::set<TensorId> counted;
   for (const Binding& binding : shader.bindings) {
-    if (binding.tensor >= 0 && binding.piece <= 0)
-      bytes = bytes + program.tensors[binding.tensor].bytes();
+    if (binding.tensor < 0 || !counted.insert(binding.tensor).second) continue;
+    bytes = bytes + program.tensors[binding.tensor].bytes();
   }
   return bytes;
 }

@@ -144,18 +144,9 @@ Expr block_of(const Expr& group, const Term& body, const TensorPlan& tensor, int
   return group;
 }
 
-}  // namespace
-
-void add_map(const Context& context, const Node& node, TensorId out) {
+void add_quads(const Context& context, const Term& body, TensorId out, const Quad& quad,
+               bool whole) {
   const TensorPlan tensor = context.tensor(out);
-  const Term body = as_bits(context, node.body, tensor.layout.dtype).value_or(node.body);
-  if (body.type() == DType::float32 || body.type() == DType::int32) {
-    if (const auto crossing = find_crossing(context, body, tensor)) {
-      add_transpose(context, body, out, *crossing);
-      return;
-    }
-  }
-  const Quad quad(tensor);
   const int per_thread = quads_per_thread(context, body, quad);
   Builder shader = context.shader("map");
   shader.constant("QUADS_PER_THREAD", per_thread);
@@ -165,12 +156,49 @@ void add_map(const Context& context, const Node& node, TensorId out) {
   const Expr group = argument(0, groups);
   shader.param("quad_count", quad.count);
   shader.param("group_count", groups);
-  shader.read("block_of",
-              Term::index(per_thread > 1 ? block_of(group, body, tensor, block_quads) : group));
+  shader.read(
+      "block_of",
+      Term::index(whole && per_thread > 1 ? block_of(group, body, tensor, block_quads) : group));
   shader.read("compute", masked(body, quad.index, quad.active));
   shader.write("store", out, quad.offset, Term::result(body.type()));
-  context.add(only_moves(node.body) ? "transfer" : "map", shader.finish(context.group_size()),
-              groups);
+  context.add(only_moves(body) ? "transfer" : "map", shader.finish(context.group_size()), groups);
+}
+
+// Tensors beyond one binding may need more bindings in all than the device has. The map then goes
+// window by window, each so small that an input which keeps pace with it lies in one piece or two.
+bool add_in_windows(const Context& context, const Node& node, const Term& body, TensorId out) {
+  std::vector<TensorId> ids = node.inputs();
+  ids.push_back(out);
+  int bindings = 0;
+  int64_t widest = 1;
+  for (TensorId id : ids) {
+    const TensorPlan tensor = context.tensor(id);
+    if (tensor.layout.storage != Storage::buffer) continue;
+    bindings += shader::pieces_of(tensor, context.target, context.shapes);
+    widest = std::max(widest, static_cast<int64_t>(size_of(tensor.layout.dtype)));
+  }
+  if (bindings <= context.target.storage_buffers) return false;
+  const TensorPlan tensor = context.tensor(out);
+  const Expr quads = tensor.layout.quads(tensor.shape);
+  const int64_t window = context.target.piece_bytes() / (4 * widest);
+  for (int64_t first = 0; first == 0 || context.shapes.holds(less(first, quads)); first += window) {
+    add_quads(context, body, out, Quad(tensor, first, min(quads - first, window)), false);
+  }
+  return true;
+}
+
+}  // namespace
+
+void add_map(const Context& context, const Node& node, TensorId out) {
+  const TensorPlan tensor = context.tensor(out);
+  const Term body = as_bits(context, node.body, tensor.layout.dtype).value_or(node.body);
+  if (add_in_windows(context, node, body, out)) return;
+  const bool fits_word = body.type() == DType::float32 || body.type() == DType::int32;
+  if (const auto crossing = fits_word ? find_crossing(context, body, tensor) : std::nullopt) {
+    add_transpose(context, body, out, *crossing);
+  } else {
+    add_quads(context, body, out, Quad(tensor), true);
+  }
 }
 
 }  // namespace pumice::kernels

@@ -29,7 +29,7 @@ Term element(const Product& product, const Term& operand, const Axis& side, cons
   return masked(operand, index, both(in_side, in_depth));
 }
 
-bool slides_window(const Node& node) {
+bool is_convolution(const Node& node) {
   return node.inner.size() > 1 && node.shape.size() > node.inner.size();
 }
 
@@ -125,7 +125,7 @@ Expr Product::define_grid(Builder& shader, int tile_rows, int tile_columns) cons
 }
 
 void Product::add(const Context& context, Shader shader, const Expr& groups) const {
-  context.add(slides_window(node) ? "conv" : "matmul", std::move(shader), groups,
+  context.add(is_convolution(node) ? "conv" : "matmul", std::move(shader), groups,
               2 * numel(node.domain()));
 }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "ir/fail.hpp"
 #include "kernels/axis.hpp"
 #include "kernels/context.hpp"
 
@@ -35,14 +36,8 @@ const char* kernel_name(const Node& node) {
   if (node.kind == Kind::matmul) return "matmul";
   if (node.operands.size() > 1) return "scatter";
   if (node.shape.size() < 3) return "reduce";
-  const uint64_t inner = ~uint64_t{0} << node.shape.size();
-  auto slides = [&](const Expr& at) {
-    return (at.indices() & inner) != 0 && (at.indices() & ~inner) != 0;
-  };
-  const std::vector<Term> loads = loads_of(node.operands[0]);
-  const bool windowed = std::ranges::any_of(
-      loads, [&](const Term& load) { return std::ranges::any_of(load.exprs(), slides); });
-  return !windowed ? "reduce" : loads.size() > 1 ? "depthwise" : "pool";
+  if (!slides_window(node)) return "reduce";
+  return loads_of(node.operands[0]).size() > 1 ? "depthwise" : "pool";
 }
 
 }  // namespace
@@ -117,6 +112,9 @@ void add_in_parts(const Context& context, const Node& node, TensorId out, int64_
   std::vector<int> inner = sequence(rank, domain.size());
   if (!product) sort_by_stride(inner, context.strides(node.operands[0], domain.size()));
   const Axis run = Axis::of(inner, domain, product);
+  if (!context.shapes.holds(less(run.extent(), (int64_t{1} << 31) - chunk))) {
+    fail<UnsupportedError>("a reduction over {} has 2^31 elements or more", to_string(node.inner));
+  }
   const Expr parts = ceil_div(run.extent(), chunk);
   const DType type = node.operands[0].type();
 

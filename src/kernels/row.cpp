@@ -33,7 +33,9 @@ void add_row(const Context& context, const Node& node, TensorId out) {
   const Expr quads = ceil_div(line.extent(), 4);
 
   const int64_t typical = std::max<int64_t>(context.estimate(quads), quads.constant() ? 1 : 32);
-  const int team = team_size(context, context.estimate(rows.extent()), typical);
+  int team = team_size(context, context.estimate(rows.extent()), typical);
+  // A row far longer than the typical one gets the whole group; lavapipe cuts long loops short.
+  if (!context.shapes.holds(less_equal(quads, team * 1024))) team = context.group_size();
   const int64_t per_thread = ceil_div(quads, team).range().max;
   const int64_t kept = per_thread <= (context.target.software ? 1 : most_kept) ? per_thread : 0;
 

@@ -1,6 +1,8 @@
 // Small questions and edits that several passes share.
 #include <algorithm>
+#include <unordered_set>
 
+#include "ir/hash.hpp"
 #include "ir/polynomial.hpp"
 #include "passes/passes.hpp"
 
@@ -10,6 +12,19 @@ namespace {
 // Past this, a driver's compile time outgrows what fusion saves.
 constexpr int most_terms = 300;
 constexpr int64_t most_index_weight = 400;
+
+// What a term shares between the two sides of a guard is written out for each, and nested guards
+// multiply that. Counting stops at the limit.
+void count_as_written(const Term& term, uint64_t side, std::unordered_set<uint64_t>& written) {
+  if (std::ssize(written) > 2 * most_terms ||
+      !written.insert(hash_combine(side, term.hash())).second)
+    return;
+  uint64_t which = 0;
+  for (const Term& arg : term.args()) {
+    const uint64_t inner = hash_combine(hash_combine(side, term.hash()), which++);
+    count_as_written(arg, term.op() == Op::guard ? inner : side, written);
+  }
+}
 
 }  // namespace
 
@@ -30,13 +45,19 @@ int Budget::used_by(const Graph& graph, const Node& node) const {
   }
   int count = pieces(node) - 1 + int{checks};
   for (NodeId input : node.inputs()) count += pieces(graph.nodes[input]);
-  return count;
+  // A kernel in several steps reads its partial results too: a scan beside all else, and the others
+  // beside what their body reads.
+  if (node.kind == Kind::scan) return count + 1;
+  if (node.operands.empty()) return count;
+  return std::max(count, static_cast<int>(Node{.body = node.body}.inputs().size()) + 1);
 }
 
 bool Budget::admits(const Graph& graph, const Node& node) const {
   int terms = 0;
   int64_t heaviest = 0;
+  std::unordered_set<uint64_t> written;
   for (const Term& term : node.terms()) {
+    count_as_written(term, 0, written);
     visit(term, [&](const Term& part) {
       ++terms;
       for (const Expr& expr : part.exprs()) {
@@ -44,7 +65,8 @@ bool Budget::admits(const Graph& graph, const Node& node) const {
       }
     });
   }
-  return terms <= most_terms && heaviest <= most_index_weight && used_by(graph, node) <= inputs;
+  return terms <= most_terms && std::ssize(written) <= 2 * most_terms &&
+         heaviest <= most_index_weight && used_by(graph, node) <= inputs;
 }
 
 std::vector<int> count_readers(const Graph& graph) {

@@ -53,7 +53,10 @@ void fold_scale(Graph& graph, Node& node) {
   // As nodes at once, so that the kernel's budget counts one binding for each.
   std::vector<int> order(node.shape.size() + node.inner.size());
   std::iota(order.begin(), order.end(), 0);
-  *weights = hoist(graph, node, *weights * affine->scale, order);
+  const bool halves = weights->op() == Op::load && weights->target() == DType::float16;
+  const Term scaled = hoist(graph, node, *weights * affine->scale, order);
+  if (halves) graph.nodes[scaled.node()].dtype = DType::float16;
+  *weights = graph.load(scaled.node(), scaled.exprs());
   node.operands = node.kind == Kind::matmul ? factors : std::vector{factors[0] * factors[1]};
   const Term& shift = affine->shift;
   const bool plain = shift.op() == Op::load || !is_constant(graph, shift);

@@ -134,17 +134,19 @@ bool belongs_inside(const Graph& graph, const Node& node, NodeId source) {
 
 void fuse_forward(Graph& graph, const Budget& budget) {
   // First views alone, so that what remains as a reader really is one.
-  auto read_through_views = [&](NodeId id) {
-    for (NodeId input : graph.nodes[id].inputs()) {
-      if (is_view(graph, graph.nodes[input])) try_inline(graph, graph.nodes[id], input, budget);
+  for (Node& node : graph.nodes) {
+    for (NodeId input : node.inputs()) {
+      if (is_view(graph, graph.nodes[input])) try_inline(graph, node, input, budget);
     }
-  };
-  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) read_through_views(id);
+  }
   compact(graph);
 
   std::vector<int> readers = count_readers(graph);
+  std::vector<bool> became_view(readers.size());
   for (NodeId id = 0; id < std::ssize(readers); ++id) {
-    read_through_views(id);
+    for (NodeId input : graph.nodes[id].inputs()) {
+      if (became_view[input]) try_inline(graph, graph.nodes[id], input, budget);
+    }
     const Node& node = graph.nodes[id];
     if (node.kind != Kind::map || node.constant || node.body.op() == Op::load) continue;
     std::vector<NodeId> producers = node.inputs();
@@ -157,6 +159,7 @@ void fuse_forward(Graph& graph, const Budget& budget) {
     for (NodeId producer : producers) {
       if (!try_epilogue(graph, id, producer, budget)) continue;
       readers[producer] = readers[id];
+      became_view[id] = true;
       break;
     }
   }

@@ -157,7 +157,8 @@ void repack_input(Graph& graph, NodeId id) {
   const int dim = dim_walked_by(loads[0], quad_variable(node, 0));
   if (dim == no_wish) return;
   const NodeId source = loads[0].node();
-  const DType dtype = node.half_operands ? DType::float16 : graph.nodes[source].layout.dtype;
+  const DType stored = graph.nodes[source].layout.dtype;
+  const DType dtype = node.half_operands && is_float(stored) ? DType::float16 : stored;
   const NodeId copy = add_copy(graph, source);
   graph.nodes[copy].layout.dtype = dtype;
   graph.nodes[copy].layout = packed_along(graph.nodes[copy], dim, true);

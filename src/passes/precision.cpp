@@ -26,21 +26,57 @@ constexpr int64_t longest_narrow_sum = 256;
 
 bool beyond_half(double value) { return std::isfinite(value) && std::fabs(value) > half_max; }
 
-bool any_beyond_half(std::span<const std::byte> floats) {
-  constexpr uint32_t half_max_bits = 0x477fe000;
-  constexpr uint32_t infinity_bits = 0x7f800000;
+// `Bits` holds one element, whose magnitudes order as its bits do.
+template <class Bits>
+bool any_between(std::span<const std::byte> bytes, Bits low, Bits high) {
   bool found = false;
-  for (size_t at = 0; at + 4 <= floats.size(); at += 4) {
-    uint32_t bits = 0;
-    std::memcpy(&bits, &floats[at], 4);
-    found |= (bits & 0x7fffffff) - half_max_bits - 1 < infinity_bits - half_max_bits - 1;
+  for (size_t at = 0; at + sizeof(Bits) <= bytes.size(); at += sizeof(Bits)) {
+    Bits bits = 0;
+    std::memcpy(&bits, &bytes[at], sizeof(Bits));
+    bits &= std::numeric_limits<Bits>::max() >> 1;
+    found |= bits > low && bits < high;
   }
   return found;
 }
 
+// Between 65504 and infinity.
+bool any_beyond_half(const Node& weight) {
+  switch (weight.dtype) {
+    case DType::bfloat16:
+      return any_between<uint16_t>(weight.bytes.span, 0x477f, 0x7f80);
+    case DType::float32:
+      return any_between<uint32_t>(weight.bytes.span, 0x477fe000, 0x7f800000);
+    case DType::float64:
+      return any_between<uint64_t>(weight.bytes.span, 0x40effc0000000000, 0x7ff0000000000000);
+    default:
+      return false;
+  }
+}
+
+// Whether the body divides the sum, as a mean does.
+bool scales_result(const Term& body) {
+  bool scales = false;
+  visit(body, [&](const Term& part) {
+    if (part.op() != Op::mul && part.op() != Op::div) return;
+    const Term& by = part.args()[1];
+    scales |= part.args()[0].op() == Op::result && by.indices() == 0 && loads_of(by).empty();
+  });
+  return scales;
+}
+
+// Reductions over whole dimensions, and what is made of those alone. They are small, and with their
+// epsilons and reciprocals they reach both ends of the range.
+bool is_statistic(const Graph& graph, const Node& node, const std::vector<bool>& statistics) {
+  if (node.kind == Kind::reduce) return node.operands.size() == 1 && !slides_window(node);
+  std::vector<NodeId> inputs = node.inputs();
+  std::erase_if(inputs, [&](NodeId input) { return graph.nodes[input].constant; });
+  return node.kind == Kind::map && !inputs.empty() &&
+         std::ranges::all_of(inputs, [&](NodeId input) { return statistics[input]; });
+}
+
 class Grader {
  public:
-  explicit Grader(Precision precision) : precision_(precision) {}
+  Grader(const Graph& graph, Precision precision) : graph_(graph), precision_(precision) {}
 
   /// Grades the next node, and tells whether its operands may be rounded to fp16.
   bool add(const Node& node) {
@@ -57,6 +93,9 @@ class Grader {
     } else {
       grades_.push_back(Grade::exact);
     }
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (operands[i] == Grade::exact && !is_constant(graph_, node.operands[i])) return false;
+    }
     // A half tensor that the model widened before multiplying loses nothing by being rounded again.
     const auto factors = std::span(node.operands).first(operands.size());
     return highest == Grade::narrow &&
@@ -70,7 +109,7 @@ class Grader {
   Grade of_data(const Node& node) const {
     if (precision_ != Precision::fp16) return Grade::wide;
     if (node.kind == Kind::input) return node.shape.empty() ? Grade::exact : Grade::narrow;
-    if (node.dtype == DType::float32 && any_beyond_half(node.bytes.span)) return Grade::wide;
+    if (any_beyond_half(node)) return Grade::wide;
     const bool large =
         node.shape.size() > 1 && numel(node.shape).offset() >= least_narrowed_weights;
     return large ? Grade::narrow : Grade::exact;
@@ -84,7 +123,7 @@ class Grader {
     if (node.kind != Kind::reduce) {
       return std::ranges::count(operands, Grade::narrow) > 0 ? Grade::narrow : highest;
     }
-    const bool long_sum = node.fold == Op::add && node.body.op() == Op::result &&
+    const bool long_sum = node.fold == Op::add && !scales_result(node.body) &&
                           numel(node.inner).range().max > longest_narrow_sum;
     return highest == Grade::narrow && (long_sum || node.fold == Op::mul) ? Grade::wide : highest;
   }
@@ -127,6 +166,7 @@ class Grader {
     }
   }
 
+  const Graph& graph_;
   Precision precision_;
   std::vector<Grade> grades_;
 };
@@ -150,16 +190,18 @@ void read_narrow_copies(Graph& graph, const std::vector<bool>& narrowed) {
 void choose_precision(Graph& graph, Precision precision) {
   const std::vector<bool> is_output = mark_outputs(graph);
   std::vector<bool> narrowed(graph.nodes.size());
-  Grader grader(precision);
+  std::vector<bool> statistics(graph.nodes.size());
+  Grader grader(graph, precision);
   for (size_t id = 0; id < graph.nodes.size(); ++id) {
     Node& node = graph.nodes[id];
     node.half_operands = grader.add(node);
+    statistics[id] = is_statistic(graph, node, statistics);
     node.layout = Layout::dense(node.dtype, node.shape.size());
     if (node.kind == Kind::input || is_output[id]) continue;
     if (node.dtype == DType::float64 && node.kind != Kind::weight)
       node.layout.dtype = DType::float32;
     if (precision != Precision::fp16 || node.dtype == DType::float16) continue;
-    if (grader.last() != Grade::narrow) continue;
+    if (grader.last() != Grade::narrow || statistics[id]) continue;
     narrowed[id] = node.constant;
     if (!node.constant) node.layout.dtype = DType::float16;
   }

@@ -2,6 +2,7 @@
 
 #include "formats/model.hpp"
 #include "ops/lower.hpp"
+#include "platform/system.hpp"
 #include "runtime/engine.hpp"
 #include "runtime/warnings.hpp"
 
@@ -15,6 +16,9 @@ Model Model::load(const std::filesystem::path& path, const Options& options) {
   const auto device =
       runtime::OpenDevice::get(Device::select(options.device).index, options.limits);
   Target target = device->capabilities().target;
+  // For tests: a software device then runs the tilings that GPUs get, however slowly it compiles
+  // them.
+  if (platform::environment_flag("PUMICE_GPU_TILINGS")) target.software = false;
   if (options.tier != Tier::automatic) target.tier = std::min(target.tier, options.tier);
 
   std::shared_ptr<Impl> impl;

@@ -52,7 +52,7 @@ std::string Emitter::fetch(TensorId tensor, Unit unit, const Expr& position, con
   const std::string type = unit_type(unit, dtype);
   const std::string zero = type == "Raw8" ? "Raw8(uvec4(0), uvec4(0))" : type + "(0)";
   if (mask == 0) return zero;
-  const std::string read = resources_.reader(tensor, unit);
+  const std::string read = resources_.reader(tensor, unit, position.range());
   const std::string call = fmt::format("{}({})", read, integer(position, mask));
   if (mask == 1) return block_.let(type, call);
   const std::string test = condition(mask);
@@ -141,7 +141,8 @@ void Emitter::store(TensorId tensor, const Expr& offset, const Term& term, const
     block_.open(fmt::format("if ({})", condition(masks[0])));
     const std::string bits = encoded(same_in_all_lanes(active) ? 1 : active);
     const std::string at = integer(offsets[0] / 4, 1);
-    block_.statement(fmt::format("{}({}, {});", resources_.writer(tensor, Unit::quad), at, bits));
+    block_.statement(fmt::format(
+        "{}({}, {});", resources_.writer(tensor, Unit::quad, (offsets[0] / 4).range()), at, bits));
     block_.close();
     return;
   }
@@ -149,7 +150,7 @@ void Emitter::store(TensorId tensor, const Expr& offset, const Term& term, const
     fail<Error>("{}: the lanes of {} do not fill a quad", function_.place, offset.to_string());
   }
   const std::string bits = block_.let("uvec4", encoded(active));
-  const std::string write = resources_.writer(tensor, Unit::word);
+  const std::string write = resources_.writer(tensor, Unit::word, offset.range());
   for (size_t lane = 0; lane < 4; ++lane) {
     const std::string test = condition(masks.at(lane));
     const std::string at = integer(offsets.at(lane), masks.at(lane));

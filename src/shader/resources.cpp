@@ -66,16 +66,16 @@ std::string Resources::named(const std::string& name, const Expr& value) {
   return "push." + name;
 }
 
-Resources::Bound Resources::bind(TensorId id, bool written) {
-  if (const auto known = bound_.find({id, written}); known != bound_.end()) return known->second;
-  const Bound bound{static_cast<int>(bindings_.size()),
-                    pieces_of(tensor(id), environment_.target, environment_.shapes)};
+int Resources::bind(TensorId id, bool written, int piece) {
+  const auto known = std::ranges::find_if(bindings_, [&](const Binding& binding) {
+    return binding.tensor == id && binding.written == written && binding.piece == piece;
+  });
+  const auto number = static_cast<int>(known - bindings_.begin());
+  if (known != bindings_.end()) return number;
   const auto image = written ? Binding::Kind::storage_image : Binding::Kind::sampled_image;
   const auto kind = tensor(id).layout.storage == Storage::texture ? image : Binding::Kind::buffer;
-  for (int piece = 0; piece < bound.pieces; ++piece) {
-    bindings_.push_back({kind, id, written, bound.pieces == 1 ? -1 : piece});
-  }
-  return bound_[{id, written}] = bound;
+  bindings_.push_back({kind, id, written, piece});
+  return number;
 }
 
 std::string Resources::declare_array(int binding, const std::string& element,
@@ -89,21 +89,33 @@ std::string Resources::declare_array(int binding, const std::string& element,
   return name + ".data";
 }
 
-std::string Resources::buffer_access(Bound bound, DType dtype, Unit unit, bool written) {
+std::string Resources::buffer_access(TensorId id, Unit unit, bool written, Range pieces) {
+  const DType dtype = tensor(id).layout.dtype;
   const int64_t per_piece = environment_.target.piece_bytes() / unit_bytes(unit, dtype);
   std::string code;
-  for (int piece = 0; piece < bound.pieces; ++piece) {
-    const std::string data = declare_array(bound.first + piece, unit_type(unit, dtype),
-                                           written ? "restrict writeonly " : "readonly ");
-    const std::string place = piece == 0
+  for (int64_t piece = pieces.min; piece <= pieces.max; ++piece) {
+    const std::string data =
+        declare_array(bind(id, written, static_cast<int>(piece)), unit_type(unit, dtype),
+                      written ? "restrict writeonly " : "readonly ");
+    const std::string place = piece <= 0
                                   ? fmt::format("{}[uint(at)]", data)
                                   : fmt::format("{}[uint(at) - {}u]", data, piece * per_piece);
-    if (piece + 1 < bound.pieces)
-      code += fmt::format("if (uint(at) < {}u) ", (piece + 1) * per_piece);
+    if (piece < pieces.max) code += fmt::format("if (uint(at) < {}u) ", (piece + 1) * per_piece);
     code += written ? fmt::format("{} = bits; ", place) : fmt::format("return {}; ", place);
-    if (written && piece + 1 < bound.pieces) code += "else ";
+    if (written && piece < pieces.max) code += "else ";
   }
   return code;
+}
+
+Range Resources::pieces_reached(TensorId id, Unit unit, Range positions) const {
+  const int64_t last = pieces_of(tensor(id), environment_.target, environment_.shapes) - 1;
+  if (last == 0) return {-1, -1};
+  const int64_t per_piece =
+      environment_.target.piece_bytes() / unit_bytes(unit, tensor(id).layout.dtype);
+  auto piece_at = [&](int64_t position) {
+    return std::clamp<int64_t>(position / per_piece, 0, last);
+  };
+  return {piece_at(positions.min), piece_at(positions.max)};
 }
 
 std::string Resources::texture_access(int binding, DType dtype, bool written) {
@@ -129,24 +141,30 @@ std::string Resources::texture_access(int binding, DType dtype, bool written) {
   return store("at", bytes == 8 ? "uvec4(bits, 0, 0)" : "uvec4(bits)");
 }
 
-std::string Resources::accessor(TensorId id, Unit unit, bool written) {
-  const Bound bound = bind(id, written);
+std::string Resources::accessor(TensorId id, Unit unit, bool written, Range positions) {
+  const Range pieces = pieces_reached(id, unit, positions);
+  const int first = bind(id, written, static_cast<int>(pieces.min));
   const Layout& layout = tensor(id).layout;
   const char* unit_name = unit == Unit::word ? "word" : unit == Unit::quad ? "quad" : "octet";
-  const std::string name = fmt::format("{}{}_{}", written ? "put" : "get", bound.first, unit_name);
+  std::string name = fmt::format("{}{}_{}", written ? "put" : "get", first, unit_name);
+  if (pieces.max > pieces.min) name += fmt::format("_to{}", pieces.max);
   if (!declared_.insert(name).second) return name;
   const std::string code = layout.storage == Storage::texture
-                               ? texture_access(bound.first, layout.dtype, written)
-                               : buffer_access(bound, layout.dtype, unit, written);
+                               ? texture_access(first, layout.dtype, written)
+                               : buffer_access(id, unit, written, pieces);
   const char* type = unit_type(unit, layout.dtype);
   declarations_ += written ? fmt::format("void {}(int at, {} bits) {{ {}}}\n", name, type, code)
                            : fmt::format("{} {}(int at) {{ {}}}\n", type, name, code);
   return name;
 }
 
-std::string Resources::reader(TensorId id, Unit unit) { return accessor(id, unit, false); }
+std::string Resources::reader(TensorId id, Unit unit, Range positions) {
+  return accessor(id, unit, false, positions);
+}
 
-std::string Resources::writer(TensorId id, Unit unit) { return accessor(id, unit, true); }
+std::string Resources::writer(TensorId id, Unit unit, Range positions) {
+  return accessor(id, unit, true, positions);
+}
 
 std::string Resources::faults() {
   auto binding = std::ranges::find(bindings_, Binding::Kind::faults, &Binding::kind);

@@ -41,10 +41,11 @@ class Resources {
   /// As `shared`, under a name of its own.
   std::string named(const std::string& name, const Expr& value);
 
-  /// The name of a function from a position, in `unit`s, to the raw bits there.
-  std::string reader(TensorId id, Unit unit);
+  /// The name of a function from a position, in `unit`s, to the raw bits there. Of a tensor beyond
+  /// one binding, only the pieces that `positions` reach are bound.
+  std::string reader(TensorId id, Unit unit, Range positions);
   /// The name of a function that takes a position and the raw bits to put there.
-  std::string writer(TensorId id, Unit unit);
+  std::string writer(TensorId id, Unit unit, Range positions);
   /// GLSL for the int that failed checks raise.
   std::string faults();
 
@@ -52,20 +53,17 @@ class Resources {
   std::string finish(Shader& shader);
 
  private:
-  struct Bound {
-    int first = 0;
-    int pieces = 1;
-  };
-
-  Bound bind(TensorId id, bool written);
-  std::string accessor(TensorId id, Unit unit, bool written);
+  int bind(TensorId id, bool written, int piece);
+  /// -1 for a tensor that one binding holds.
+  Range pieces_reached(TensorId id, Unit unit, Range positions) const;
+  std::string accessor(TensorId id, Unit unit, bool written, Range positions);
   std::string declare_array(int binding, const std::string& element, const char* qualifiers);
-  std::string buffer_access(Bound bound, DType dtype, Unit unit, bool written);
+  std::string buffer_access(TensorId id, Unit unit, bool written, Range pieces);
   std::string texture_access(int binding, DType dtype, bool written);
 
   Environment environment_;
   std::vector<Binding> bindings_;
-  std::map<std::pair<TensorId, bool>, Bound> bound_;
+
   std::set<std::string> declared_;
   std::string declarations_;
 

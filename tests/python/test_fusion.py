@@ -145,3 +145,57 @@ def test_half_products_in_every_orientation():
         return a @ b, b.t() @ a.t(), (a @ b[:, :20]).t(), a.t() @ a
 
     check(products, torch.randn(24, 37).half(), torch.randn(37, 40).half())
+
+
+def test_fp16_keeps_sums_and_epsilons_in_range():
+    class Module(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("large", torch.full((2, 512), 1e5, dtype=torch.bfloat16))
+            self.linear = nn.Linear(16, 32)
+
+        def forward(self, x, ids):
+            return (
+                x / (x.sum(-1, keepdim=True) + 1e-6) * 512,
+                F.normalize(x),
+                x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-12),
+                x + self.large,
+                self.linear(ids.float()) / 70_000,
+            )
+
+    x = torch.stack([torch.full((512,), 300.0), torch.zeros(512)])
+    check(Module(), x, torch.full((2, 16), 70_000), precision="fp16")
+
+
+def test_half_model_keeps_half_weights_when_its_norm_folds():
+    module = nn.Sequential(nn.Conv2d(16, 16, 3), nn.BatchNorm2d(16)).half().eval()
+    model = check(module, torch.randn(1, 16, 6, 6).half())
+    assert model.stats.weight_bytes < 1.2 * 2 * module[0].weight.numel()
+
+
+def test_many_overlapping_writes_make_small_shaders():
+    def overlap_add(x):
+        y = x.clone()
+        for k in range(30):
+            y[:, 4 * k : 4 * k + 8] += 1
+        return y
+
+    model = pumice.load(export_file(overlap_add, torch.randn(2, 128)))
+    assert len(kernel_names(model)) < 30
+
+
+def test_tensors_in_more_pieces_than_bindings():
+    a, b = torch.randn(2, 130, 2**18)
+    check(lambda a, b: a + b, a, b, limits="minimum", exact=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["model", "fp16"])
+def test_the_tilings_of_a_gpu(monkeypatch, precision):
+    monkeypatch.setenv("PUMICE_GPU_TILINGS", "1")
+
+    def products(a, b, image):
+        return (a @ b).softmax(-1), a @ a.t(), b.t(), image.repeat(1, 4, 1, 1) / 3
+
+    a, b = torch.randn(40, 520) / 20, torch.randn(520, 200)
+    check(products, a, b, torch.randn(1, 4, 256, 256), precision=precision)
