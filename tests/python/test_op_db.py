@@ -121,7 +121,7 @@ def chosen_samples(op):
         picks = torch.randperm(len(samples), generator=torch.Generator().manual_seed(0))
         samples = [samples[i] for i in picks[:SAMPLES_PER_ENTRY]]
     samples = [sample for sample in samples if is_real_and_dense(op, sample)]
-    varies = getattr(op, "has_nondeterministic_output", False)
+    varies = "empty" in op.name or getattr(op, "has_nondeterministic_output", False)
     return [] if varies else deterministic(op, samples)
 
 
@@ -140,6 +140,7 @@ def compare(batch):
         return "refused", str(error)
     try:
         for index, (out, ref) in enumerate(zip(outputs, batch(*batch.inputs()), strict=True)):
+            ref = ref.cpu() if isinstance(ref, torch.Tensor) else ref
             assert_same(out, ref, atol=1e-5 * typical_size(ref), label=f"output {index}")
     except AssertionError as error:
         return "wrong", " ".join(str(error).split())
