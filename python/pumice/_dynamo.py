@@ -112,8 +112,16 @@ class _Runner:
                 weakref.finalize(weight, self.models.pop, key, None)
         if loaded is None or loaded[0] != state:
             loaded = self.models[key] = state, self._load(values, inputs)
+        try:
+            outputs = loaded[1](*inputs)
+        except pumice.InputError as error:
+            # The export may have assumed more of the sizes than Dynamo did.
+            if "the export holds only where" not in str(error):
+                raise
+            loaded = self.models[key] = state, self._load(values, inputs)
+            outputs = loaded[1](*inputs)
         # A graph without tensor inputs gives NumPy arrays.
-        return [torch.as_tensor(x) if hasattr(x, "shape") else x for x in loaded[1](*inputs)]
+        return [torch.as_tensor(x) if hasattr(x, "shape") else x for x in outputs]
 
     def _load(self, values: Sequence[Any], inputs: tuple[Any, ...]) -> pumice.Model:
         module = _Frozen(self.traced, self.arguments, values)

@@ -64,18 +64,28 @@ void add_weight(Call& call, Weights& known, const aten::Weight& weight) {
   scope.bind(weight.id, scope.view(call, dense_weight(scope, known, weight, {extent}), view));
 }
 
+/// Unlike an assertion, a guard that fails means a wrong result, so none is dropped in silence.
+void warn_if_guard(Scope& scope, const aten::Node& node) {
+  if (node.name != "guard") return;
+  for (const auto& [name, argument] : node.arguments) {
+    if (const auto* message = std::get_if<std::string>(&argument.value)) {
+      scope.graph.warnings.push_back(*message + ", which Pumice cannot check");
+    }
+  }
+}
+
 /// Assertions and arithmetic on sizes keep nothing alive, but hold wherever their arguments exist.
 void lower_if_possible(Scope& scope, const aten::Node& node) {
   const auto match = table().find(node.op);
   const bool about_sizes = node.op.starts_with("sym.") || node.op.starts_with("aten.sym_");
   if (!match || !(about_sizes || match->entry->role == Table::Role::assertion)) return;
   for (const aten::ValueId id : references(node)) {
-    if (std::holds_alternative<std::monostate>(scope.slot(id))) return;
+    if (std::holds_alternative<std::monostate>(scope.slot(id))) return warn_if_guard(scope, node);
   }
   try {
     dispatch(scope, node, *match);
   } catch (const UnsupportedError&) {
-    return;
+    warn_if_guard(scope, node);
   }
 }
 
@@ -133,10 +143,27 @@ void add_state(Scope& scope, const Scope::Change& change) {
   graph.outputs.push_back({port, change.after});
 }
 
+/// Different views of one storage are separate nodes, so a write to one would miss the other.
+void refuse_overlap(const Graph& graph, const Scope::Change& change,
+                    const std::vector<bool>& needed) {
+  const auto own = graph.nodes[change.before].bytes.span;
+  for (NodeId id = 0; id < std::ssize(needed); ++id) {
+    const auto other = graph.nodes[id].bytes.span;
+    if (id == change.before || !needed[id] || own.empty() || other.empty()) continue;
+    if (std::less()(own.data(), other.data() + other.size()) &&
+        std::less()(other.data(), own.data() + own.size())) {
+      fail<UnsupportedError>("the model changes its {}, whose memory another shares; clone one",
+                             change.name);
+    }
+  }
+}
+
 /// A changed buffer is state if its old contents reach an output, or other state.
 void keep_state(Scope& scope) {
   std::vector<Scope::Change> changes = scope.changes();
+  const std::vector<bool> read = needed_nodes(scope.graph);
   for (const Scope::Change& change : changes) {
+    refuse_overlap(scope.graph, change, read);
     if (scope.graph.nodes[change.before].kind == Kind::input) {
       fail<UnsupportedError>("the model writes to its {}; let it work on a clone", change.name);
     }

@@ -93,7 +93,8 @@ TEST_P(Pt2Versions, InlineWrappersAndKeepModulePaths) {
   const auto linear = std::ranges::find(graph.nodes, "aten.linear.default", &aten::Node::op);
   ASSERT_NE(linear, graph.nodes.end());
   EXPECT_EQ(linear->module, "layers.0");
-  EXPECT_EQ(std::ranges::count(graph.nodes, "sym.mul", &aten::Node::op), 1);
+  // One is the model's, and one is in a guard.
+  EXPECT_EQ(std::ranges::count(graph.nodes, "sym.mul", &aten::Node::op), 2);
   for (const aten::Node& node : graph.nodes) EXPECT_FALSE(node.op.starts_with("higher_order"));
 }
 

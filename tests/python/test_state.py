@@ -1,5 +1,7 @@
 """Buffers that a model changes stay on the device between calls."""
 
+import importlib
+
 import pytest
 import torch
 
@@ -48,3 +50,39 @@ def test_a_position_kept_as_state_is_refused():
 
     with pytest.raises(pumice.UnsupportedError, match="also changes"):
         pumice.load(export_file(Cursor(), torch.randn(4, 3)))
+
+
+class Twins(torch.nn.Module):
+    """Three buffers of equal contents, of which one never changes."""
+
+    def __init__(self):
+        super().__init__()
+        for name in ("first", "second", "fixed"):
+            self.register_buffer(name, torch.ones(2, 3))
+
+    def forward(self, x):
+        self.first.add_(x)
+        self.second.mul_(x)
+        return self.first * self.second + self.fixed
+
+
+@pytest.mark.parametrize("form", ["pt2", "portable", "vulkan"])
+def test_buffers_of_equal_contents_stay_apart(tmp_path, form):
+    x = torch.randn(2, 3)
+    if form == "pt2":
+        path = export_file(Twins(), x)
+    else:
+        passes = importlib.import_module("executorch.exir.passes.init_mutable_pass")
+        config = {"passes": [passes.InitializedMutableBufferPass(["first", "second"])]}
+        export = importlib.import_module("pte").export
+        path = export(Twins(), (x,), tmp_path / "m.pte", vulkan=form == "vulkan", config=config)
+    model, module = pumice.load(path), Twins()
+    for x in torch.randn(3, 2, 3):
+        assert_same(model(x), module(x))
+
+
+def test_a_changed_buffer_that_another_is_a_view_of_is_refused():
+    module = Twins()
+    module.fixed = module.first[0]
+    with pytest.raises(pumice.UnsupportedError, match="whose memory another shares"):
+        pumice.load(export_file(module, torch.randn(2, 3)))

@@ -5,6 +5,7 @@
 
 #include "formats/binary.hpp"
 #include "formats/limits.hpp"
+#include "formats/pt2/guards.hpp"
 #include "formats/pt2/names.hpp"
 #include "formats/sympy.hpp"
 #include "ir/fail.hpp"
@@ -143,14 +144,19 @@ void read_inputs(const Json& program, GraphBuilder& builder, Scope& scope) {
   const std::vector<std::string> names = input_names(module, specs.size());
 
   Symbols symbols(program.at("range_constraints"));
+  const std::vector<std::string> paths = input_paths(module);
   std::vector<Draft> drafts;
+  std::vector<Leaf> leaves(specs.size());
   for (size_t i = 0; i < specs.size(); ++i) {
     if (specs[i].kind == "user_input") {
       drafts.push_back(
           draft_variable(specs[i].value, names[i], module.at("graph"), symbols, scope));
     } else if (auto draft = draft_constant(specs[i].value, names[i], builder)) {
       drafts.push_back(std::move(*draft));
+    } else {
+      continue;
     }
+    leaves[i] = {paths.size() == specs.size() ? paths[i] : "", drafts.back().input.id};
   }
   symbols.declare(builder);
 
@@ -163,6 +169,7 @@ void read_inputs(const Json& program, GraphBuilder& builder, Scope& scope) {
     if (draft.value) port.value = symbols.expr(*draft.value);
     builder.graph.inputs.push_back(std::move(draft.input));
   }
+  read_guards(program, leaves, builder);
 }
 
 }  // namespace pumice::formats::pt2

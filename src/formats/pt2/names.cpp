@@ -68,7 +68,7 @@ Names tidy(Names names, std::string_view stem, size_t count) {
 
 }  // namespace
 
-Names input_names(const Json& module, size_t count) {
+Names input_paths(const Json& module) {
   const Json& signature = root_signature(module);
   const Json tree = parse_tree(signature.at("in_spec"));
   const Json& parameters = optional(signature, "forward_arg_names");
@@ -80,7 +80,11 @@ Names input_names(const Json& module, size_t count) {
     name_leaves(module, positional.at(i), name, names);
   }
   name_leaves(module, tree.at("children_spec").at(1), "", names);
-  return tidy(std::move(names), "input", count);
+  return names;
+}
+
+Names input_names(const Json& module, size_t count) {
+  return tidy(input_paths(module), "input", count);
 }
 
 Names output_names(const Json& module, size_t count) {
