@@ -15,8 +15,8 @@ Operator softmax(Norm norm, bool safe = false) {
     x = x.to(c.dtype("dtype", c.flag("half_to_float", false) ? wide : x.dtype()));
     const int dim = c.dim("dim", x.rank());
     if (!safe) return c.row(norm, x, {dim});
-    const Value masked = fold(c, Op::maximum, x, {{dim}, true}, DType::boolean,
-                              [](const Value& top) { return top == -infinity; });
+    const Value masked = fold(c, Op::maximum, x != -infinity, {{dim}, true}, DType::boolean,
+                              [](const Value& any) { return any == 0; });
     return c.row(norm, x, {dim}, 0, [&](const Term& y, const Index& i) {
       return select(masked.broadcast_at(i), 0.0, y);
     });

@@ -1,6 +1,7 @@
 // Finds softmax(f(q k')) v among the primitives, however the model spelled it, so that the matrix
 // of scores never reaches memory.
 #include <algorithm>
+#include <limits>
 
 #include "passes/passes.hpp"
 
@@ -21,14 +22,79 @@ bool is_plain_product(const Node& node) {
   return node.kind == Kind::matmul && node.inner.size() == 1;
 }
 
+bool has_result(const Term& term) {
+  bool found = false;
+  visit(term, [&](const Term& part) { found |= part.op() == Op::result; });
+  return found;
+}
+
+bool is_softmax(const Node& node) {
+  return node.kind == Kind::row && node.norm == Norm::softmax && node.axes.size() == 1;
+}
+
+// PyTorch's attention gives zeros to a query that sees no key. This is the condition for that, if
+// the body of a softmax is `where(condition, 0, result)`.
+std::optional<Term> hidden_in(const Node& row) {
+  const Term& body = without_casts(row.body);
+  if (body.op() != Op::select || body.args()[1] != Term(0.0) ||
+      without_casts(body.args()[2]).op() != Op::result || has_result(body.args()[0]) ||
+      depends_on(body.args()[0], row.axes[0])) {
+    return std::nullopt;
+  }
+  return body.args()[0];
+}
+
+// What is added to a product to make `score`, looking through at most `depth` nodes.
+std::optional<Term> mask_in(const Graph& graph, const Term& score, int depth) {
+  if (score.op() == Op::result) return Term(0.0);
+  if (score.op() == Op::load) {
+    const Node& node = graph.nodes[score.node()];
+    const bool open = node.kind == Kind::map || is_plain_product(node);
+    if (depth == 0 || !open || node.dtype != DType::float32) return std::nullopt;
+    return mask_in(graph, substitute(node.body, score.exprs()), depth - 1);
+  }
+  if (score.op() != Op::add) return std::nullopt;
+  for (const int side : {0, 1}) {
+    const Term& other = score.args()[1 - side];
+    if (has_result(other)) continue;
+    if (const auto mask = mask_in(graph, score.args()[side], depth)) return *mask + other;
+  }
+  return std::nullopt;
+}
+
+// The decomposed form finds hidden queries by comparing the scores with minus infinity, which would
+// keep them in memory. Finite products have no say in that, so the mask alone is compared, as when
+// the attention is lowered whole. Returns whether anything changed.
+bool find_hidden_from_masks(Graph& graph) {
+  const Term lowest = -std::numeric_limits<double>::infinity();
+  const auto on_mask = [&](const Term& part) {
+    if (part.op() != Op::equal || part.args()[1] != lowest) return part;
+    const auto mask = mask_in(graph, part.args()[0], 2);
+    return mask ? part.with({*mask, lowest}, {}) : part;
+  };
+  const std::vector<int> readers = count_readers(graph);
+  bool changed = false;
+  for (const Node& row : graph.nodes) {
+    const auto hidden = is_softmax(row) ? hidden_in(row) : std::nullopt;
+    if (!hidden) continue;
+    for (const Term& load : loads_of(*hidden)) {
+      Node& any = graph.nodes[load.node()];
+      if (any.kind != Kind::reduce || readers[load.node()] != 1) continue;
+      const Term operand = rewrite(any.operands[0], on_mask);
+      changed |= operand != any.operands[0];
+      any.operands[0] = operand;
+    }
+  }
+  return changed;
+}
+
 // The scores in terms of the index variables of `mix`, if its first operand is their softmax.
 std::optional<Term> scores_under(const Graph& graph, const Node& mix,
                                  const std::vector<int>& readers) {
   const Term& weights = without_casts(mix.operands[0]);
   if (weights.op() != Op::load || readers[weights.node()] != 1) return std::nullopt;
   const Node& row = graph.nodes[weights.node()];
-  if (row.kind != Kind::row || row.norm != Norm::softmax || row.axes.size() != 1 ||
-      without_casts(row.body).op() != Op::result) {
+  if (!is_softmax(row) || (without_casts(row.body).op() != Op::result && !hidden_in(row))) {
     return std::nullopt;
   }
   const Expr key = Expr::index(static_cast<int>(mix.shape.size()), mix.inner[0]);
@@ -72,14 +138,25 @@ std::optional<Node> as_attention(const Graph& graph, const Node& mix,
   attention.inner.push_back(product.inner[0]);
   attention.operands = {query, key, value,
                         replace(*scores, loads[0], substitute(product.body, index))};
+  const Term& weights = without_casts(mix.operands[0]);
+  const Node& row = graph.nodes[weights.node()];
+  if (const auto hidden = hidden_in(row)) {
+    const Term mixed = Term::result(DType::float32);
+    attention.body =
+        replace(mix.body, mixed, select(substitute(*hidden, weights.exprs()), 0.0, mixed));
+  }
   add_sources(attention, product);
-  add_sources(attention, graph.nodes[without_casts(mix.operands[0]).node()]);
+  add_sources(attention, row);
   return attention;
 }
 
 }  // namespace
 
 void fuse_attention(Graph& graph, const Budget& budget) {
+  if (find_hidden_from_masks(graph)) {
+    compact(graph);
+    fuse_maps(graph, budget);
+  }
   const std::vector<int> readers = count_readers(graph);
   for (Node& node : graph.nodes) {
     auto attention = as_attention(graph, node, readers);

@@ -199,3 +199,29 @@ def test_the_tilings_of_a_gpu(monkeypatch, precision):
 
     a, b = torch.randn(40, 520) / 20, torch.randn(520, 200)
     check(products, a, b, torch.randn(1, 4, 256, 256), precision=precision)
+
+
+@pytest.mark.parametrize("whole_softmax", [False, True])
+def test_decomposed_attention_is_fused_again(tmp_path, whole_softmax):
+    class Attend(nn.Module):
+        def forward(self, q, k, v, mask):
+            attend = F.scaled_dot_product_attention
+            return attend(q, k, v, mask), attend(q + 1, k, v)
+
+    def inputs(queries, keys):
+        q, k, v, mask = attention_inputs(queries, keys)
+        mask[1, :, 0] = False
+        return q, k, v, mask
+
+    table = torch.export.default_decompositions()
+    if whole_softmax:
+        del table[torch.ops.aten._safe_softmax.default]
+    size = Dim.AUTO
+    shapes = [{2: size}] * 3 + [{2: size, 3: size}]
+    program = torch.export.export(Attend(), inputs(7, 9), dynamic_shapes=shapes)
+    torch.export.save(program.run_decompositions(table), tmp_path / "model.pt2")
+    model = pumice.load(tmp_path / "model.pt2")
+    for sizes in [(7, 9), (3, 70)]:
+        assert_matches(model, Attend(), inputs(*sizes))
+    assert kernel_names(model).count("attention") == 2
+    assert "matmul" not in kernel_names(model)
