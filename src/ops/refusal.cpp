@@ -20,6 +20,8 @@ void add_refusal(Table& table) {
       "aten._unique2 aten.unique_dim aten.unique_consecutive aten.unique_dim_consecutive "
       "aten._pack_padded_sequence",
       "its size depends on the data");
+  table.refuse("aten.resize aten.resize_as", "it changes a tensor's storage; reshape or slice it");
+  table.refuse("aten.sym_is_contiguous", "Pumice chooses its own layouts");
 }
 
 }  // namespace pumice::ops

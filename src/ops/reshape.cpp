@@ -197,6 +197,8 @@ void add_reshape(Table& table) {
     view.sharing = View::Sharing::if_contiguous;
     return view;
   });
+  table.add("aten._reshape_copy",
+            [](Call& c) { return read(view_as(c, c.exprs("size")), c.tensor("self")); });
   table.add("aten.clone", [](Call& c) { return c.tensor("self"); });
 }
 

@@ -18,6 +18,7 @@ STATIC = {
     """,
     "permute": """
         x.permute(2, -1, 0, 1), x.swapaxes(0, 2), x.swapdims(1, -1), m.t(), m.T, v.t()
+        aten._reshape_copy(x.transpose(0, 1), [-1])
         x.movedim(1, -1), x.movedim((0, 3), (2, 0)), x.moveaxis(-1, 0), s.transpose(0, -1)
         m[:, :1].expand(2, -1, 5), s.expand(3, 2), v.broadcast_to(2, 9), v.expand_as(m)
         v[None].expand(0, 9), torch.broadcast_tensors(m[:, :1], v)
