@@ -1,6 +1,7 @@
 """Measures the cases that are whole models."""
 
 import json
+import math
 import os
 import statistics
 import tempfile
@@ -40,6 +41,21 @@ def _reference(case: ModelCase, module: torch.nn.Module) -> Reference:
     return Reference(module, case.workload.inputs(), case.workload.inputs(seed=2), case.half)
 
 
+def live_peak(model: pumice.Model) -> int:
+    """The most bytes of activations that are live while the kernels run one after another."""
+    kernels = model.describe()["kernels"]
+    spans: dict[int, tuple[int, int, int]] = {}
+    for step, kernel in enumerate(kernels):
+        for tensor in kernel["inputs"] + kernel["outputs"]:
+            if tensor["role"] in ("activation", "scratch"):
+                size = math.prod(tensor["shape"]) * getattr(torch, tensor["dtype"]).itemsize
+                spans[tensor["id"]] = (spans.get(tensor["id"], (step,))[0], step, size)
+    return max(
+        sum(size for first, last, size in spans.values() if first <= step <= last)
+        for step in range(len(kernels))
+    )
+
+
 def _time_pumice(row: Row, case: ModelCase, settings: Settings, reference: Reference) -> None:
     checked = _load_checked(case, settings, reference)
     model, arrays = checked.model, checked.arrays
@@ -49,6 +65,7 @@ def _time_pumice(row: Row, case: ModelCase, settings: Settings, reference: Refer
     row.values["resident"] = median_ms(partial(model, *resident))
     stats = model.stats
     row.values |= {"dispatches": stats.dispatches, "error": checked.error}
+    row.values["arena/live"] = stats.arena_bytes / live_peak(model)
     row.details |= {"arena_bytes": stats.arena_bytes, "pipelines": stats.pipelines}
     if settings.profile:
         row.details["kernels"] = pumice._core.profile(model, *resident)

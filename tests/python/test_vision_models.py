@@ -8,6 +8,7 @@ import torch
 import pumice
 from bench.models import Workload
 from bench.reference import Reference
+from bench.whole_models import live_peak
 from harness import export_file, relative_error
 from pretrained import photo, resnet18
 
@@ -47,6 +48,7 @@ def test_fp32_with_every_epilogue_fused(name):
     # Pooling and the classifier add theirs; a norm, residual or activation adds none.
     assert model.stats.dispatches == convolutions + (2 if name == "mobilenet_v2" else 3)
     assert model.stats.uniform_bytes == 0
+    assert model.stats.arena_bytes <= 1.25 * live_peak(model)
 
 
 @pytest.mark.parametrize(
