@@ -15,7 +15,7 @@ namespace {
 
 using namespace nb::literals;
 
-// Warnings arise without the GIL, so they wait here until the load returns.
+// Warnings arise without the GIL, so they wait here until the load or call returns.
 thread_local std::vector<std::string> pending_warnings;
 
 void raise_pending_warnings() {
@@ -163,7 +163,9 @@ void bind_model(nb::module_& m) {
       .def("__init__", &load_model)
       .def("__call__",
            [](const Model& model, const nb::args& args, const nb::kwargs& kwargs) {
-             return Arguments(model, args, kwargs).call();
+             auto outputs = Arguments(model, args, kwargs).call();
+             raise_pending_warnings();
+             return outputs;
            })
       .def_prop_ro("inputs", [](const Model& model) { return model.inputs(); })
       .def_prop_ro("outputs", [](const Model& model) { return model.outputs(); })

@@ -23,7 +23,7 @@ Operator running_extreme(Op fold) {
       return Term::index(index.empty() ? 0 : index[dim]);
     });
     // PyTorch gives the latest position that equalled the extreme of its time.
-    const Value leaders = where((x == extremes) | (x != x), positions, 0);
+    const Value leaders = where((x == extremes) | is_nan(x), positions, 0);
     return Values{extremes, scan(c, Op::maximum, leaders, dim).to(DType::int64)};
   };
 }

@@ -57,7 +57,7 @@ Values median(Call& c, const Value& self, int dim, bool skip_nan) {
   const auto pick = [&](const Value& x) {
     c.require(less(0, x.size(dim)), "there is no median of nothing");
     const Value order = sorting_order(c, x, dim);
-    const Value numbers = sum(c, (x == x).to(DType::int32), {{dim}, true});
+    const Value numbers = sum(c, (~is_nan(x)).to(DType::int32), {{dim}, true});
     // NaN sorts last, so the first of them follows the numbers.
     const Value middle =
         skip_nan ? maximum(numbers - 1, 0) : where(numbers < x.size(dim), 2 * numbers, numbers - 1);

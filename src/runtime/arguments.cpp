@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ir/assumption.hpp"
 #include "ir/fail.hpp"
 #include "ir/polynomial.hpp"
 #include "runtime/convert.hpp"
@@ -122,7 +123,8 @@ Arguments read_arguments(const Graph& graph, const OpenDevice& device,
   return arguments;
 }
 
-void check_requirements(const Graph& graph, std::span<const int64_t> symbols) {
+std::vector<std::string> check_requirements(const Graph& graph, std::span<const int64_t> symbols) {
+  std::vector<std::string> doubts;
   for (const Requirement& requirement : graph.requirements) {
     if (requirement.condition.evaluate(symbols) != 0) continue;
     // The text may quote names from the model's file, so it is no format string.
@@ -131,8 +133,10 @@ void check_requirements(const Graph& graph, std::span<const int64_t> symbols) {
       const size_t at = message.find("{}");
       if (at != std::string::npos) message.replace(at, 2, std::to_string(value.evaluate(symbols)));
     }
-    throw InputError(message);
+    if (message.find(assumption_words) == std::string::npos) throw InputError(message);
+    doubts.push_back(message + "; if the model branches on that, it takes its example's branch");
   }
+  return doubts;
 }
 
 std::vector<Tensor> order_inputs(const Graph& graph, std::vector<Tensor> positional,

@@ -108,7 +108,9 @@ Plan& Engine::plan_for(const std::vector<int64_t>& symbols) {
 
 void Engine::set_symbols(const std::vector<int64_t>& symbols) {
   if (symbols_ == symbols) return;
-  check_requirements(graph_, symbols);
+  for (const std::string& doubt : check_requirements(graph_, symbols)) {
+    if (warned_.insert(doubt).second) warn(doubt);
+  }
   symbols_.reset();
   plan_ = &plan_for(symbols);
   if (plan_->reserve(symbols)) {

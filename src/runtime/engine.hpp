@@ -71,6 +71,7 @@ class Engine {
   Plan* plan_ = nullptr;
   /// What the current plan is set for. Absent until a call has set it, and after a failure.
   std::optional<std::vector<int64_t>> symbols_;
+  std::unordered_set<std::string> warned_;
   Arena arena_;
   Ports ports_;
   /// The most recently used first.

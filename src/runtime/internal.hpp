@@ -15,7 +15,7 @@ namespace pumice::internal {
 PUMICE_API std::string_view version();
 
 /// Replaces the default, which prints to standard error. An empty function restores it.
-/// The sink is called on the thread that loads the model.
+/// The sink is called on the thread that loads or calls the model.
 PUMICE_API void set_warning_sink(std::function<void(const std::string&)> sink);
 
 /// Whether the operator table has this overload, as in "aten.add_.Tensor".

@@ -59,7 +59,7 @@ class Formulas:
         shapes = None
         if dynamic:
             shapes = [self._marks(dynamic.get(name)) for name in inputs]
-        self.path = export_file(self._all, *inputs.values(), dynamic_shapes=shapes, guards=False)
+        self.path = export_file(self._all, *inputs.values(), dynamic_shapes=shapes)
 
     @staticmethod
     def _marks(dims):

@@ -37,20 +37,17 @@ def _copies(inputs):
     return pytree.tree_map_only(torch.Tensor, torch.clone, tuple(inputs))
 
 
-def export_file(fn, *inputs, dynamic_shapes=None, guards=True):
+def export_file(fn, *inputs, dynamic_shapes=None):
     """Saves a plain export of `fn` and returns its path.
 
     `dynamic_shapes` has one entry per input; for a module it may also be a dict by name. The inputs
-    of a function are named inputs_0, inputs_1 and so on. Without `guards`, a function that does not
-    branch on sizes also runs at those that PyTorch's tracing happened to rule out.
+    of a function are named inputs_0, inputs_1 and so on.
     """
     if not isinstance(fn, torch.nn.Module):
         fn = _Function(fn)
         if dynamic_shapes is not None:
             dynamic_shapes = (tuple(dynamic_shapes),)
     program = torch.export.export(fn, _copies(inputs), dynamic_shapes=dynamic_shapes)
-    if not guards:
-        program._guards_code = []
     path = Path(_folder.name) / f"model{next(_file_numbers)}.pt2"
     torch.export.save(program, path)
     return path

@@ -28,7 +28,7 @@ def sample():
 
 def assert_runs_the_sample(path, sample):
     model = pumice.load(path)
-    for rows in (3, 9, 2):
+    for rows in (3, 9, 1):
         (x, pair, count), keywords = sample.inputs(rows)
         outputs = model(x, pair_1=pair[1], pair_0=pair[0], count=count, **keywords)
         expected = sample.Tiny()(x, pair, count, **keywords)

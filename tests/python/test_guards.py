@@ -16,7 +16,7 @@ from harness import assert_same, export_file
 
 Pair = collections.namedtuple("Pair", ["left", "right"])
 torch.utils._pytree._register_namedtuple(Pair, serialized_type_name="test_guards.Pair")
-pytestmark = pytest.mark.filterwarnings("error:.*cannot check")
+pytestmark = pytest.mark.filterwarnings("error:.*the export (holds|was traced) only")
 
 
 class Branches(nn.Module):
@@ -36,7 +36,7 @@ def arguments(x=6, right=4, z=9, count=4):
 
 
 @pytest.mark.parametrize("strict", [False, True])
-def test_the_other_side_of_a_branch_is_an_error(tmp_path, strict):
+def test_the_other_side_of_a_branch_is_never_silent(tmp_path, strict):
     size = {0: Dim.AUTO}
     shapes = {"x": size, "pair": Pair(None, size), "rest": ({"z": size},), "count": Dim.AUTO}
     program = torch.export.export(Branches(), *arguments(), dynamic_shapes=shapes, strict=strict)
@@ -46,7 +46,9 @@ def test_the_other_side_of_a_branch_is_an_error(tmp_path, strict):
     args, kwargs = arguments(5, 8, 7, 4 if strict else 10)  # Dynamo fixes the integer.
     out = model(*torch.utils._pytree.tree_leaves((args, kwargs)))
     assert_same(out, Branches()(*args, **kwargs))
-    for change in [{"x": 4}, {"right": 5}, {"z": 6}, {"count": 5}]:
+    with pytest.warns(UserWarning, match="traced only where.*example's branch"):
+        model(*torch.utils._pytree.tree_leaves(arguments(z=6)))
+    for change in [{"x": 4}, {"right": 5}, {"count": 5}]:
         with pytest.raises(pumice.InputError):
             model(*torch.utils._pytree.tree_leaves(arguments(**change)))
 
@@ -85,9 +87,13 @@ def test_guards_mean_what_they_do_in_python(plain, tmp_path, guard):
         x = torch.randn(size)
         if eval(guard, {"N": size, "math": math, "torch": torch}):
             assert_same(model(x), -x)
-        else:
+        elif "==" in guard and "min(" not in guard:
             with pytest.raises(pumice.InputError, match=r"holds only where.*inputs\[0\]"):
                 model(x)
+        else:
+            # A model warns once.
+            with pytest.warns(UserWarning, match=r"traced only where.*inputs\[0\]"):
+                pumice.load(tmp_path / "model.pt2")(x)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +102,7 @@ def test_guards_mean_what_they_do_in_python(plain, tmp_path, guard):
     ids=["function", "input", "operator", "depth"],
 )
 def test_a_guard_that_is_not_understood_is_a_warning(plain, tmp_path, guard):
-    with pytest.warns(UserWarning, match="holds only where.*cannot check"):
+    with pytest.warns(UserWarning, match="only where.*cannot check"):
         model = load_with_guard(plain, tmp_path / "model.pt2", guard)
     assert_same(model(torch.ones(3)), -torch.ones(3))
 

@@ -74,8 +74,7 @@ def test_a_new_position_neither_compiles_nor_records():
         return x[:i].exp() + 1, x.select(0, i)
 
     x = torch.randn(200, 8)
-    model = pumice.load(export_file(fn, x, 3, dynamic_shapes=(None, Dim.DYNAMIC), guards=False))
-    assert_matches(model, fn, (x, 3))
+    model = check(fn, x, 3, dynamic_shapes=(None, Dim.DYNAMIC))
     before = model.stats
     for i in [199, 0, 1, 57]:
         assert_matches(model, fn, (x, i))

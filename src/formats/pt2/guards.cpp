@@ -12,6 +12,8 @@
 #include "formats/scanner.hpp"
 #include "ir/fail.hpp"
 
+#include "ir/assumption.hpp"
+
 namespace pumice::formats::pt2 {
 namespace {
 
@@ -213,7 +215,12 @@ void read_guards(const Json& program, const std::vector<Leaf>& leaves, GraphBuil
     } catch (const FormatError&) {
       condition = {builder.call("sym.unknown", "guard", {})};
     }
-    const std::string message = "the export holds only where " + readable(text);
+    // An equality is built into the graph, as a number of chunks is. Most inequalities are only
+    // cases that PyTorch's own operators told apart, such as a slice that is not empty.
+    const bool binding =
+        text.find("==") != std::string::npos && text.find("min(") == std::string::npos;
+    const std::string message =
+        std::string(binding ? "the export holds only where " : assumption_words) + readable(text);
     builder.add({.op = "aten._assert_scalar.default",
                  .name = "guard",
                  .arguments = {{"self", condition}, {"assert_msg", {message}}}});
