@@ -96,6 +96,8 @@ struct Requirement {
   /// Each "{}" stands for the next of `values`.
   std::string message;
   std::vector<Expr> values;
+  /// Tracing may have recorded it for no reason of the model's, so failing it is only a warning.
+  bool assumed = false;
 };
 
 struct Endpoint {

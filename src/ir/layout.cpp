@@ -39,9 +39,9 @@ Packing Layout::packing() const {
 
 int texel_bytes(DType dtype) { return std::min(4 * static_cast<int>(size_of(dtype)), 16); }
 
-std::array<int64_t, 2> texture_extent(int64_t texels, const Target& target) {
+std::array<int64_t, 2> texture_extent(int64_t texels) {
   const int64_t tiles = std::max<int64_t>((texels + 31) / 32, 1);
-  const int64_t across = target.texture_size / 4;
+  const int64_t across = texture_width / 4;
   return {4 * std::min(tiles, across), 8 * ((tiles + across - 1) / across)};
 }
 

@@ -38,8 +38,11 @@ struct Layout {
 int texel_bytes(DType dtype);
 
 /// Width and height of the 2D image for `texels` texels. Consecutive texels fill tiles 4 wide and
-/// 8 high, which suits tiled memory, and the tiles run in bands across `Target::texture_size`.
+/// 8 high, which suits tiled memory, and the tiles run in bands across `texture_width`.
 /// An image that is larger in either direction serves as well.
-std::array<int64_t, 2> texture_extent(int64_t texels, const Target& target);
+std::array<int64_t, 2> texture_extent(int64_t texels);
+
+/// What every device allows. Wider bands would waste more of an image's last one.
+constexpr int texture_width = 4096;
 
 }  // namespace pumice

@@ -57,9 +57,9 @@ void apply_limits(const Graph& graph, const Options& options, const Context& con
     };
     const Expr texels = layout.bytes(node.shape) / texel_bytes(layout.dtype);
     if (layout.storage == Storage::texture &&
-        !context.shapes.holds(less_equal(texels, side * side))) {
+        !context.shapes.holds(less_equal(texels, texture_width * side))) {
       layout.storage = Storage::buffer;
-      note(fmt::format("in a buffer, as no texture of {0} by {0} holds it", side));
+      note(fmt::format("in a buffer, as no texture of {} by {} holds it", texture_width, side));
     } else if (options.storage == Storage::texture && layout.storage != Storage::texture) {
       note("in a buffer, as its kernel writes single elements");
     }

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "ops/scope.hpp"
 #include "ops/table.hpp"
 
 // Python's arithmetic on sizes, and assertions. All of it happens on the host.
@@ -144,7 +145,13 @@ void add_operators(Table& table) {
 Results assert_scalar(Call& c) {
   std::string message = c.text("assert_msg", "an assertion failed");
   std::erase(message, '{');
-  c.require(truth(c.number("self")), message);
+  const Expr condition = truth(c.number("self"));
+  // No argument of PyTorch's: the reader sets it on some of an export's guards.
+  if (!c.flag("assumed", false)) {
+    c.require(condition, message);
+  } else if (!proven(condition)) {
+    c.scope().graph.requirements.push_back({condition, message, {}, true});
+  }
   return {};
 }
 

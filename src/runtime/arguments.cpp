@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "ir/assumption.hpp"
 #include "ir/fail.hpp"
 #include "ir/polynomial.hpp"
 #include "runtime/convert.hpp"
@@ -133,7 +132,7 @@ std::vector<std::string> check_requirements(const Graph& graph, std::span<const 
       const size_t at = message.find("{}");
       if (at != std::string::npos) message.replace(at, 2, std::to_string(value.evaluate(symbols)));
     }
-    if (message.find(assumption_words) == std::string::npos) throw InputError(message);
+    if (!requirement.assumed) throw InputError(message);
     doubts.push_back(message + "; if the model branches on that, it takes its example's branch");
   }
   return doubts;

@@ -79,7 +79,7 @@ void Plan::place() {
     const std::vector<int> objects = passes::share_objects(group.lifetimes);
     for (size_t i = 0; i < objects.size(); ++i) {
       image_slots_.push_back({group.tensors[i], {texel, objects[i]}});
-      const auto extent = texture_extent(group.lifetimes[i].bytes / texel, capabilities_.target);
+      const auto extent = texture_extent(group.lifetimes[i].bytes / texel);
       auto& needed = needs_.images[image_slots_.back().image];
       needed = {std::max(needed[0], extent[0]), std::max(needed[1], extent[1])};
     }

@@ -74,7 +74,7 @@ TensorSizes::TensorSizes(const Graph& graph, const Program& program,
     const TensorPlan& tensor = program.tensors[id];
     const Expr bytes = tensor.bytes();
     const int64_t limit = tensor.layout.storage == Storage::texture
-                              ? side * side * texel_bytes(tensor.layout.dtype)
+                              ? texture_width * side * texel_bytes(tensor.layout.dtype)
                               : bound[id];
     const auto [place, fresh] = places.try_emplace({bytes.hash(), limit}, sizes_.size());
     if (fresh) sizes_.push_back({bytes, tensor.shape, limit, name_tensor(graph, id)});

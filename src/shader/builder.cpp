@@ -88,9 +88,9 @@ Shader Builder::finish(int group_size) {
   Shader shader{.name = template_.name, .tier = tier_};
   const std::string resources = resources_.finish(shader);
   const std::string settings = fmt::format(
-      "#define GROUP_SIZE {}\n#define SUBGROUP_SIZE {}\n#define TEXTURE_SIZE {}\n"
+      "#define GROUP_SIZE {}\n#define SUBGROUP_SIZE {}\n#define TEXTURE_WIDTH {}\n"
       "#define NATIVE_HALF {:d}\n#define SOFTWARE {:d}\n",
-      group_size, tier_ == Tier::baseline ? 1 : target.subgroup_size, target.texture_size,
+      group_size, tier_ == Tier::baseline ? 1 : target.subgroup_size, texture_width,
       target.tier >= Tier::matrix, target.software);
   const std::string code = fmt::format("#line 1 \"generated for {}.glsl\"\n", template_.name) +
                            resources + functions_ + aliases_ + template_.body;

@@ -1,4 +1,5 @@
 // Elementwise arithmetic, as calls into the GLSL library.
+#include <algorithm>
 #include <bit>
 #include <cmath>
 

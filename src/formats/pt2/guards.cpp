@@ -12,8 +12,6 @@
 #include "formats/scanner.hpp"
 #include "ir/fail.hpp"
 
-#include "ir/assumption.hpp"
-
 namespace pumice::formats::pt2 {
 namespace {
 
@@ -220,10 +218,12 @@ void read_guards(const Json& program, const std::vector<Leaf>& leaves, GraphBuil
     const bool binding =
         text.find("==") != std::string::npos && text.find("min(") == std::string::npos;
     const std::string message =
-        std::string(binding ? "the export holds only where " : assumption_words) + readable(text);
-    builder.add({.op = "aten._assert_scalar.default",
-                 .name = "guard",
-                 .arguments = {{"self", condition}, {"assert_msg", {message}}}});
+        (binding ? "the export holds only where " : "the export was traced only where ") +
+        readable(text);
+    builder.add(
+        {.op = "aten._assert_scalar.default",
+         .name = "guard",
+         .arguments = {{"self", condition}, {"assert_msg", {message}}, {"assumed", {!binding}}}});
   }
 }
 

@@ -1,5 +1,5 @@
 // What every shader starts with. The generator defines GROUP_SIZE, SUBGROUP_SIZE (1 at the baseline
-// tier), TEXTURE_SIZE, NATIVE_HALF and SOFTWARE (the device is a CPU).
+// tier), TEXTURE_WIDTH, NATIVE_HALF and SOFTWARE (the device is a CPU).
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_samplerless_texture_functions : require
 #if NATIVE_HALF

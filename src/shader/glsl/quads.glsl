@@ -9,7 +9,7 @@ int divide(int x, int magic, int shift) {
 
 // Texels fill tiles 4 wide and 8 high, and tiles run in bands across the image.
 ivec2 texel_at(int texel) {
-  uint t = uint(texel), tile = t / 32, across = TEXTURE_SIZE / 4;
+  uint t = uint(texel), tile = t / 32, across = TEXTURE_WIDTH / 4;
   return ivec2(tile % across * 4 + t % 4, tile / across * 8 + t / 4 % 8);
 }
 
