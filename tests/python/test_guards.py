@@ -87,7 +87,7 @@ def test_guards_mean_what_they_do_in_python(plain, tmp_path, guard):
         x = torch.randn(size)
         if eval(guard, {"N": size, "math": math, "torch": torch}):
             assert_same(model(x), -x)
-        elif "==" in guard and "min(" not in guard:
+        elif "==" in guard and "min(" not in guard and "//" not in guard:
             with pytest.raises(pumice.InputError, match=r"holds only where.*inputs\[0\]"):
                 model(x)
         else:

@@ -74,7 +74,7 @@ def test_buffers_of_equal_contents_stay_apart(tmp_path, form):
     else:
         passes = importlib.import_module("executorch.exir.passes.init_mutable_pass")
         config = {"passes": [passes.InitializedMutableBufferPass(["first", "second"])]}
-        export = importlib.import_module("pte").export
+        export = importlib.import_module("bench.pte").export
         path = export(Twins(), (x,), tmp_path / "m.pte", vulkan=form == "vulkan", config=config)
     model, module = pumice.load(path), Twins()
     for x in torch.randn(3, 2, 3):

@@ -213,10 +213,11 @@ void read_guards(const Json& program, const std::vector<Leaf>& leaves, GraphBuil
     } catch (const FormatError&) {
       condition = {builder.call("sym.unknown", "guard", {})};
     }
-    // An equality is built into the graph, as a number of chunks is. Most inequalities are only
-    // cases that PyTorch's own operators told apart, such as a slice that is not empty.
-    const bool binding =
-        text.find("==") != std::string::npos && text.find("min(") == std::string::npos;
+    // An equality is built into the graph. Most other guards are only cases that PyTorch's own
+    // operators told apart: a slice that is not empty, or whose length, a minimum or quotient,
+    // is 1.
+    auto has = [&](const char* part) { return text.find(part) != std::string::npos; };
+    const bool binding = has("==") && !has("min(") && !has("//");
     const std::string message =
         (binding ? "the export holds only where " : "the export was traced only where ") +
         readable(text);
