@@ -56,7 +56,8 @@ Operator rounding(Expr (*function)(const Real&)) {
 Number quotient(Call& c) {
   const Number a = c.number("a");
   const Number b = c.number("b");
-  c.require(truth(b), "division by zero");
+  // A guard only describes the example, so its arithmetic must not refuse an empty tensor.
+  if (c.node().name != "guard") c.require(truth(b), "division by zero");
   if (is_real(a) || is_real(b)) return Number::real(Real::of(floor(a.as_real() / b.as_real())));
   if (proven(less_equal(0, b.bits))) return Number::integer(a.bits / b.bits);
   const Expr negative = -a.bits / max(-b.bits, 1);
