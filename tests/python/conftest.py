@@ -1,3 +1,4 @@
+import importlib
 import os
 from pathlib import Path
 
@@ -13,3 +14,10 @@ pytest.register_assert_rewrite("harness")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: a long sweep, run only by `./dev test --all`")
+
+
+@pytest.fixture
+def pte():
+    """ExecuTorch's exporter. A machine that only runs a bundle may lack it."""
+    pytest.importorskip("executorch")
+    return importlib.import_module("bench.pte")

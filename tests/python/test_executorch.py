@@ -14,11 +14,6 @@ from harness import assert_matches, check, relative_error
 
 
 @pytest.fixture
-def pte():
-    return importlib.import_module("bench.pte")
-
-
-@pytest.fixture
 def path(tmp_path):
     torch.manual_seed(0)
     return tmp_path / "model.pte"
