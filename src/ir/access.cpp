@@ -16,6 +16,18 @@ std::vector<Term> loads_of(const Term& term) {
   return loads;
 }
 
+bool contains(const Term& term, Op op) {
+  bool found = false;
+  visit(term, [&](const Term& part) { found |= part.op() == op; });
+  return found;
+}
+
+const Term& without_rounding(const Term& term) {
+  const bool rounds =
+      term.op() == Op::cast && is_float(term.target()) && term.args()[0].type() == DType::float32;
+  return rounds ? without_rounding(term.args()[0]) : term;
+}
+
 int64_t estimate(const Expr& expr, const std::vector<Symbol>& symbols,
                  std::span<const int64_t> indices) {
   if (expr.constant()) return expr.offset();

@@ -8,6 +8,12 @@ namespace pumice {
 /// The distinct loads of a term.
 std::vector<Term> loads_of(const Term& term);
 
+/// Whether any part of the term, those inside indices too, is this operation.
+bool contains(const Term& term, Op op);
+
+/// The term without the conversions to float types that it ends in.
+const Term& without_rounding(const Term& term);
+
 /// The value at typical sizes, with index variables at `indices` and data taken as zero.
 int64_t estimate(const Expr& expr, const std::vector<Symbol>& symbols,
                  std::span<const int64_t> indices = {});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,7 @@ enum class Kind {
   row,
   /// softmax(f(q k')) v, of shape [batch..., queries, value size] with `inner` [keys, key size].
   /// The operands are q, k, v and f, in which `Term::result` is one product of a query and a key.
+  /// An operands[4] says after how many keys f is sure to be minus infinity.
   attention,
   /// The running `fold` of operands[0] along axes[0].
   scan,
@@ -72,6 +74,9 @@ struct Node {
   Layout layout;
   /// Set by the passes: a product may round its operands to fp16.
   bool half_operands = false;
+  /// Set by the passes: a map that is written over this earlier version of a state, after all else
+  /// has read that. See ir/update.hpp.
+  std::optional<NodeId> overwrites;
 
   /// The operands, then the body.
   std::vector<Term> terms() const;
@@ -114,7 +119,8 @@ struct Graph {
   std::vector<Endpoint> inputs;
   std::vector<Endpoint> outputs;
   /// What the model keeps between calls, as it starts out. The last so many inputs and outputs are
-  /// these tensors before and after a call, and are not the caller's.
+  /// these tensors before and after a call, and are not the caller's. After the passes, each such
+  /// output `overwrites` its input.
   std::vector<Bytes> states;
   std::vector<Requirement> requirements;
   /// What each `check` guards, as in "embedding 'tokens': an id is outside the table".

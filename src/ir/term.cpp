@@ -211,6 +211,7 @@ Term apply(Op op, std::vector<Term> args) {
   for (Term& arg : args) arg = cast(arg, type);
   if (auto same = without_identity(op, args)) return *same;
   if (auto zero = zero_or_nan(op, args)) return *zero;
+  if (op == Op::field) type = DType::float32;
   return make({.op = op, .type = op >= Op::equal ? DType::boolean : type, .args = std::move(args)});
 }
 

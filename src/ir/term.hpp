@@ -24,6 +24,9 @@ using NodeId = int;
   X(minimum) X(maximum)                                                                         \
   /* Integers and, but for the shifts, bool. */                                                 \
   X(bit_not) X(bit_and) X(bit_or) X(bit_xor) X(shift_left) X(shift_right)                       \
+  /* Of int32s `word`, `at` and `width`: those bits as a signed number, in a float. They lie */ \
+  /* within one byte. */                                                                        \
+  X(field)                                                                                      \
   /* Floats. */                                                                                 \
   X(floor) X(ceil) X(trunc) X(round) X(sqrt) X(rsqrt) X(exp) X(expm1) X(log) X(log1p) X(sin)    \
   X(cos) X(atan2) X(tanh) X(sigmoid) X(erf) X(erfc)                                             \

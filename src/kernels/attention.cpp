@@ -29,7 +29,8 @@ struct Attention {
     index[line] = argument(1, lines);
     index[along] = lanes * argument(2, size / lanes) + lane(lanes);
     const Expr inside = both(less(index[line], domain[line]), less(index[along], domain[along]));
-    shader.read(name, masked(term, index, inside));
+    const Term value = masked(term, index, inside);
+    lanes == 8 ? shader.read_halves(name, value) : shader.read(name, value);
   }
 
   void add(Builder& shader, int threads, int tile_queries, int tile_keys, int padded_depth,

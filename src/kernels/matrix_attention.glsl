@@ -5,9 +5,10 @@
 
 // DEPTH and WIDTH are the sizes of a key and a value, rounded up to whole matrices.
 @constant TEAM, TILE_QUERIES, TILE_KEYS, DEPTH, WIDTH, VALUE_QUADS
-@read_halves query(batch, row, depth_octet)
-@read_halves key(batch, row, depth_octet)
-@read_halves value(batch, row, value_octet)
+// An octet is eight packed halves.
+@read query(batch, row, depth_octet)
+@read key(batch, row, depth_octet)
+@read value(batch, row, value_octet)
 @include matrices.glsl
 @include attention.glsl
 

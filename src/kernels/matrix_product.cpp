@@ -139,8 +139,9 @@ bool add_matrix_product(const Context& context, const Product& product, const Pr
     return across ? product.across_depth(term, side, 8, tile->depth(), lines)
                   : product.along_depth(term, side, 8, tile->depth());
   };
-  shader.read("left", operand(product.left, product.rows, left_across, tile->rows()));
-  shader.read("right", operand(product.right, product.columns, right_across, tile->columns()));
+  shader.read_halves("left", operand(product.left, product.rows, left_across, tile->rows()));
+  shader.read_halves("right",
+                     operand(product.right, product.columns, right_across, tile->columns()));
   product.define_result(context, shader);
   product.add(context, shader.finish(tile->threads()), groups);
   return true;

@@ -5,11 +5,11 @@
 
 // SUBGROUPS_M by SUBGROUPS_N subgroups each take BLOCK_M by BLOCK_N matrices of the result.
 @constant SUBGROUPS_M, SUBGROUPS_N, SLICES, BLOCK_M, BLOCK_N, TILE_DEPTH
-// An operand is read in lines of octets: a line per row or column, or with ACROSS a line per step of
+// An operand is read in lines of eight halves: a line per row or column, or with ACROSS a line per step of
 // depth, for one that is contiguous that way.
 @constant LEFT_ACROSS, RIGHT_ACROSS
-@read_halves left(batch, line, octet)
-@read_halves right(batch, line, octet)
+@read left(batch, line, octet)
+@read right(batch, line, octet)
 @include product.glsl
 @include matrices.glsl
 

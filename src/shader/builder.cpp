@@ -27,27 +27,27 @@ std::string library_for(const std::string& code) {
 Builder::Builder(const Template& source, const Environment& environment, Tier tier)
     : template_(source), tier_(tier), resources_(environment) {}
 
-const Declaration& Builder::define(std::string_view name, std::initializer_list<Kind> kinds) {
+const Declaration& Builder::define(std::string_view name, Kind kind) {
   const auto match = std::ranges::find(template_.declarations, name, &Declaration::name);
   if (match == template_.declarations.end()) {
     fail<Error>("{}.glsl: '{}' is not declared", template_.name, name);
   }
-  if (std::ranges::count(kinds, match->kind) == 0 || !defined_.insert(match->name).second) {
+  if (match->kind != kind || !defined_.insert(match->name).second) {
     fail<Error>("{}: '{}' is defined twice, or as something else", match->place, name);
   }
   return *match;
 }
 
 void Builder::constant(std::string_view name, int64_t value) {
-  constants_ += fmt::format("#define {} {}\n", define(name, {Kind::constant}).name, value);
+  constants_ += fmt::format("#define {} {}\n", define(name, Kind::constant).name, value);
 }
 
 void Builder::type(std::string_view name, DType dtype) {
-  constants_ += fmt::format("#define {} {}\n", define(name, {Kind::type}).name, value_type(dtype));
+  constants_ += fmt::format("#define {} {}\n", define(name, Kind::type).name, value_type(dtype));
 }
 
 void Builder::param(std::string_view name, const Expr& value) {
-  const std::string& declared = define(name, {Kind::param}).name;
+  const std::string& declared = define(name, Kind::param).name;
   aliases_ += fmt::format("#define {} {}\n", declared, resources_.named(declared, value));
 }
 
@@ -61,18 +61,23 @@ void Builder::function(const std::string& type, const Declaration& declaration,
 }
 
 void Builder::read(std::string_view name, const Term& value) {
-  const Declaration& declaration = define(name, {Kind::read, Kind::read_halves});
-  const bool halves = declaration.kind == Kind::read_halves;
+  const Declaration& declaration = define(name, Kind::read);
   Emitter emitter(resources_, declaration);
-  const std::string result =
-      halves ? emitter.halves(value) : emitter.value(with_separate_lanes(value));
-  function(halves ? "uvec4" : value_type(value.type()), declaration,
+  const std::string result = emitter.value(with_separate_lanes(value));
+  function(value_type(value.type()), declaration,
            fmt::format("{}  return {};\n", emitter.code(), result));
+}
+
+void Builder::read_halves(std::string_view name, const Term& value) {
+  const Declaration& declaration = define(name, Kind::read);
+  Emitter emitter(resources_, declaration);
+  const std::string result = emitter.halves(value);
+  function("uvec4", declaration, fmt::format("{}  return {};\n", emitter.code(), result));
 }
 
 void Builder::write(std::string_view name, TensorId tensor, const Expr& offset, const Term& value,
                     const Expr& active) {
-  const Declaration& declaration = define(name, {Kind::write});
+  const Declaration& declaration = define(name, Kind::write);
   Emitter emitter(resources_, declaration);
   emitter.store(tensor, offset, with_separate_lanes(value), active);
   function("void", declaration, emitter.code());

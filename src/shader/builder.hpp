@@ -22,8 +22,10 @@ class Builder {
   /// Four lanes of what `dtype` is computed in.
   void type(std::string_view name, DType dtype);
   void param(std::string_view name, const Expr& value);
-  /// For @read and @read_halves: a term of `lane`, `argument`s and `Term::result`s.
+  /// A term of `lane`, `argument`s and `Term::result`s.
   void read(std::string_view name, const Term& value);
+  /// The same for eight lanes, which the function gives as packed halves in a `uvec4`.
+  void read_halves(std::string_view name, const Term& value);
   /// Stores `value` at element `offset` of the tensor's memory, in the lanes where `active` holds.
   void write(std::string_view name, TensorId tensor, const Expr& offset, const Term& value,
              const Expr& active = 1);
@@ -31,7 +33,7 @@ class Builder {
   Shader finish(int group_size);
 
  private:
-  const Declaration& define(std::string_view name, std::initializer_list<Declaration::Kind> kinds);
+  const Declaration& define(std::string_view name, Declaration::Kind kind);
   void function(const std::string& type, const Declaration& declaration, const std::string& code);
 
   const Template& template_;

@@ -55,13 +55,15 @@ void declare(Template& result, Declaration declaration) {
 
 void parse_declaration(Template& result, std::string_view keyword, std::string_view rest,
                        const std::string& place) {
-  static const std::map<std::string_view, Kind> kinds{
-      {"@constant", Kind::constant}, {"@type", Kind::type},   {"@param", Kind::param},
-      {"@read", Kind::read},         {"@write", Kind::write}, {"@read_halves", Kind::read_halves}};
+  static const std::map<std::string_view, Kind> kinds{{"@constant", Kind::constant},
+                                                      {"@type", Kind::type},
+                                                      {"@param", Kind::param},
+                                                      {"@read", Kind::read},
+                                                      {"@write", Kind::write}};
   const auto match = kinds.find(keyword);
   if (match == kinds.end()) fail<Error>("{}: unknown declaration '{}'", place, keyword);
   const Kind kind = match->second;
-  if (kind != Kind::read && kind != Kind::read_halves && kind != Kind::write) {
+  if (kind != Kind::read && kind != Kind::write) {
     for (const std::string& name : list(rest, ',')) declare(result, {kind, name, {}, {}, place});
     return;
   }

@@ -8,7 +8,7 @@ namespace pumice::shader {
 
 /// A line of a template that starts with '@'. docs/shaders.md explains each kind.
 struct Declaration {
-  enum class Kind { constant, type, param, read, read_halves, write };
+  enum class Kind { constant, type, param, read, write };
 
   Kind kind = Kind::constant;
   std::string name;
