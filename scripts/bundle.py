@@ -55,9 +55,11 @@ def add_pumice(folder: Path) -> None:
     build = ROOT / "build"
     install: list[str | Path] = ["cmake", "--install", build, "--prefix", folder, "--strip"]
     subprocess.run(install, check=True, stdout=subprocess.DEVNULL)
-    for name in ["lib/libpumice.so", "bin/pumice_tests", "bin/classify"]:
-        if (build / name).exists():
-            add_binary(build / name, folder / name, folder)
+    # These copies of the dependencies would double those that `add_binary` makes.
+    shutil.rmtree(folder / "lib/pumice")
+    library = (build / "lib/libpumice.so").resolve()
+    for binary in [library, *build.glob("bin/*"), *build.glob("python/pumice/_core*.so")]:
+        add_binary(binary, folder / binary.relative_to(build), folder)
     add_binary(ENVIRONMENT / "lib/libvulkan.so.1", folder / "lib/libvulkan.so.1", folder)
     (folder / "activate").write_text(ACTIVATE)
 

@@ -71,9 +71,11 @@ set_up_environment() {
 activate_environment() {
   export PATH=$build/bin:$prefix/bin:$PATH
   export PYTHONPATH=$build/python${PYTHONPATH:+:$PYTHONPATH} PYTHONNOUSERSITE=1
+  export CC=$prefix/bin/$(uname -m)-conda-linux-gnu-gcc
   export CXX=$prefix/bin/$(uname -m)-conda-linux-gnu-g++
   # Relative paths let checkouts in different folders share compiled objects.
   export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1 CCACHE_SLOPPINESS=pch_defines,time_macros
+  export CCACHE_COMPILERCHECK='%compiler% -dumpmachine; %compiler% -dumpversion'
   # Beside the system's drivers, not in place of them.
   export VK_ADD_DRIVER_FILES=$lavapipe${VK_ADD_DRIVER_FILES:+:$VK_ADD_DRIVER_FILES}
   export VK_ADD_LAYER_PATH=$prefix/share/vulkan/explicit_layer.d

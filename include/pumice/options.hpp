@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <string_view>
 
@@ -32,6 +33,9 @@ struct PUMICE_API Options {
   bool fuse = true;
   /// Which of a .pte's methods to load. Empty picks "forward", or the only one.
   std::string method;
+  /// A folder that `pumice shaders MODEL --output DIR` wrote, to take the model's shaders from.
+  /// It is only read. Empty compiles them at load.
+  std::filesystem::path shaders;
 
   /// Sets an option from text, as in `set("storage", "auto")` or `set("fuse", "off")`.
   /// Throws InputError for an unknown name or value.

@@ -11,6 +11,12 @@
 
 #include <atomic>
 #include <mutex>
+#if __has_include(<format>)
+// Vulkan-Hpp would print a number with std::format, which is large and needs a new C++ library.
+#include <format>
+#include <version>
+#undef __cpp_lib_format
+#endif
 #include <vulkan/vulkan_raii.hpp>
 
 #include "gpu/resources.hpp"

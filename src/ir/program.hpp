@@ -84,6 +84,8 @@ class ShapeClass {
   /// The smallest power of `base` that is at least `size`, but no more than `cap`.
   int64_t bucket(const Expr& size, int64_t base, int64_t cap);
   bool contains(std::span<const int64_t> symbols) const;
+  /// The answers so far, each as a condition that holds, in the order of the questions.
+  const std::vector<Expr>& conditions() const { return conditions_; }
 
  private:
   std::vector<int64_t> symbols_;

@@ -94,10 +94,11 @@ class ConstantBuilder::Batch {
   int64_t allocated_ = 0;
 };
 
-ConstantBuilder::ConstantBuilder(OpenDevice& device, const Graph& graph, Program program)
+ConstantBuilder::ConstantBuilder(OpenDevice& device, const Graph& graph, Program program,
+                                 const Options& options, const Target& target)
     : device_(device),
       graph_(graph),
-      launcher_(device, std::move(program)),
+      launcher_(device, std::move(program), options, target),
       sizes_(graph, launcher_.program(), device.capabilities()),
       kept_(launcher_.program().tensors.size()) {
   const std::vector<int64_t> symbols = typical_symbols(graph);

@@ -11,7 +11,8 @@ namespace pumice::runtime {
 class ConstantBuilder {
  public:
   /// Builds the pipelines, but touches no weight yet.
-  ConstantBuilder(OpenDevice& device, const Graph& graph, Program program);
+  ConstantBuilder(OpenDevice& device, const Graph& graph, Program program, const Options& options,
+                  const Target& target);
 
   const Program& program() const { return launcher_.program(); }
   /// What the result of `run` will hold.

@@ -60,7 +60,8 @@ Engine::Engine(std::shared_ptr<OpenDevice> device, Graph lowered, const Options&
       arena_(device_->context),
       ports_(device_, graph_, poison_) {
   check_element_counts(graph_, typical_symbols(graph_));
-  ConstantBuilder builder(*device_, graph_, kernels::select_constants(graph_, target_));
+  ConstantBuilder builder(*device_, graph_, kernels::select_constants(graph_, target_), options_,
+                          target_);
   plan_ = &plans_.emplace_back(*device_, graph_, options_, target_, typical_symbols(graph_));
   note_shaders(builder.program());
   note_shaders(plan_->program());

@@ -9,22 +9,26 @@
 
 #include "pumice/pumice.hpp"
 
-// What the command line and the Python package need beyond the public API. Not installed.
+// What the command line and the Python package need beyond the public API. It is neither
+// installed nor exported: they link the objects themselves.
 namespace pumice::internal {
 
-PUMICE_API std::string_view version();
+std::string_view version();
 
 /// Replaces the default, which prints to standard error. An empty function restores it.
 /// The sink is called on the thread that loads or calls the model.
-PUMICE_API void set_warning_sink(std::function<void(const std::string&)> sink);
+void set_warning_sink(std::function<void(const std::string&)> sink);
+
+/// From now on, a slow build of shaders counts them on standard error, if that is a terminal.
+void show_progress();
 
 /// Whether the operator table has this overload, as in "aten.add_.Tensor".
-PUMICE_API bool supports(std::string_view op);
+bool supports(std::string_view op);
 /// Every entry of the table, sorted.
-PUMICE_API std::vector<std::string> operator_names();
+std::vector<std::string> operator_names();
 /// The distinct operators of a model file that the table lacks, sorted. Needs no device.
-PUMICE_API std::vector<std::string> unsupported_operators(const std::filesystem::path& model,
-                                                          std::string_view method = {});
+std::vector<std::string> unsupported_operators(const std::filesystem::path& model,
+                                               std::string_view method = {});
 
 struct NamedTensor {
   std::string name;
@@ -32,17 +36,16 @@ struct NamedTensor {
 };
 
 /// The arrays of an .npz file, or the one array of an .npy file under an empty name.
-PUMICE_API std::vector<NamedTensor> read_tensors(const std::filesystem::path& path);
+std::vector<NamedTensor> read_tensors(const std::filesystem::path& path);
 /// Writes an .npz file, whole or not at all. NumPy has no bfloat16, so that becomes float32.
-PUMICE_API void write_tensors(const std::filesystem::path& path,
-                              const std::vector<NamedTensor>& tensors);
+void write_tensors(const std::filesystem::path& path, const std::vector<NamedTensor>& tensors);
 /// Writes any file, whole or not at all. Throws FormatError on failure.
-PUMICE_API void write_file(const std::filesystem::path& path, std::string_view contents);
+void write_file(const std::filesystem::path& path, std::string_view contents);
 
 /// Host inputs of typical sizes that the model accepts, for benchmarks. Floats are standard normal,
 /// bools true, integers that the host reads have their typical value, and other integers are 1,
 /// which serves as a token id and as an attention mask.
-PUMICE_API std::vector<Tensor> typical_inputs(const Model& model, uint64_t seed = 0);
+std::vector<Tensor> typical_inputs(const Model& model, uint64_t seed = 0);
 
 /// An operator call of the source model.
 struct SourceNode {
@@ -67,8 +70,8 @@ struct KernelProfile {
 };
 
 /// Times each kernel by itself with timestamp queries. The result is in order of execution.
-PUMICE_API std::vector<KernelProfile> profile(const Model& model, const std::vector<Tensor>& inputs,
-                                              int runs = 10);
+std::vector<KernelProfile> profile(const Model& model, const std::vector<Tensor>& inputs,
+                                   int runs = 10);
 
 struct ShaderDump {
   /// Unique within the list and safe as a file name, as in "matmul_3".
@@ -79,8 +82,8 @@ struct ShaderDump {
 };
 
 /// The distinct shaders of a model: those run at load, then those of every plan made so far.
-PUMICE_API std::vector<ShaderDump> shaders(const Model& model);
+std::vector<ShaderDump> shaders(const Model& model);
 /// Every template, expanded over its declared variants. Needs no device.
-PUMICE_API std::vector<ShaderDump> template_shaders();
+std::vector<ShaderDump> template_shaders();
 
 }  // namespace pumice::internal

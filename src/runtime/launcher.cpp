@@ -29,10 +29,12 @@ gpu::Grid fold_grid(int64_t groups, int64_t limit) {
   return {uint32_t(divide(groups, y * z)), uint32_t(y), uint32_t(z)};
 }
 
-Launcher::Launcher(OpenDevice& device, Program program)
+Launcher::Launcher(OpenDevice& device, Program program, const Options& options,
+                   const Target& planned)
     : target_(device.capabilities().target),
+      piece_bytes_(planned.piece_bytes()),
       program_(std::move(program)),
-      pipelines_(device.pipelines.get(program_.kernels)),
+      pipelines_(device.pipelines.get(program_.kernels, options)),
       slices_(program_.kernels.size()) {
   if (const int64_t bytes = lay_out_parameters(); bytes > 0) {
     parameters_ = gpu::Buffer(device.context, bytes, gpu::Memory::upload);
@@ -113,10 +115,10 @@ gpu::Descriptor Launcher::descriptor(const Binding& binding, int kernel,
     place.bytes = std::min(place.bytes, target_.binding_bytes);
     return place;
   }
-  const int64_t start = binding.piece * target_.piece_bytes();
+  const int64_t start = binding.piece * piece_bytes_;
   // A piece past the end is never touched, but something must be bound.
   if (start >= place.bytes) return {place.buffer, place.offset, bound_size(0)};
-  return {place.buffer, place.offset + start, std::min(place.bytes - start, target_.piece_bytes())};
+  return {place.buffer, place.offset + start, std::min(place.bytes - start, piece_bytes_)};
 }
 
 void Launcher::record(gpu::Commands& commands, int kernel, const Locations& locations) const {

@@ -18,7 +18,8 @@ gpu::Grid fold_grid(int64_t groups, int64_t limit);
 /// what depends on the symbols and report faults.
 class Launcher {
  public:
-  Launcher(OpenDevice& device, Program program);
+  /// `planned` is the target that the program was selected for, which may be less than the device.
+  Launcher(OpenDevice& device, Program program, const Options& options, const Target& planned);
 
   const Program& program() const { return program_; }
   int64_t uniform_bytes() const { return uniform_bytes_; }
@@ -50,6 +51,7 @@ class Launcher {
   gpu::Descriptor descriptor(const Binding& binding, int kernel, const Locations& locations) const;
 
   const Target& target_;
+  int64_t piece_bytes_;
   Program program_;
   std::vector<std::shared_ptr<const gpu::Pipeline>> pipelines_;
   std::vector<Slices> slices_;

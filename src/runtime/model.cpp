@@ -2,8 +2,8 @@
 
 #include "formats/model.hpp"
 #include "ops/lower.hpp"
-#include "platform/system.hpp"
 #include "runtime/engine.hpp"
+#include "runtime/targets.hpp"
 #include "runtime/warnings.hpp"
 
 namespace pumice {
@@ -15,11 +15,7 @@ Model Model::load(const std::filesystem::path& path, const Options& options) {
   const Graph graph = ops::lower(formats::read_model(path, options.method));
   const auto device =
       runtime::OpenDevice::get(Device::select(options.device).index, options.limits);
-  Target target = device->capabilities().target;
-  // For tests: a software device then runs the tilings that GPUs get, however slowly it compiles
-  // them.
-  if (platform::environment_flag("PUMICE_GPU_TILINGS")) target.software = false;
-  if (options.tier != Tier::automatic) target.tier = std::min(target.tier, options.tier);
+  Target target = runtime::planning_target(device->capabilities().target, options);
 
   std::shared_ptr<Impl> impl;
   while (!impl) {

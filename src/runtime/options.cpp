@@ -47,12 +47,14 @@ void Options::set(std::string_view name, std::string_view value) {
     parse(limits, name, value, limit_sets);
   } else if (name == "method") {
     method = value;
+  } else if (name == "shaders") {
+    shaders = std::u8string(value.begin(), value.end());
   } else if (name == "fuse") {
     parse(fuse, name, value, switches);
   } else {
     fail<InputError>(
         "unknown option '{}': the options are device, precision, storage, packing, tier, limits, "
-        "fuse and method",
+        "fuse, method and shaders",
         name);
   }
 }

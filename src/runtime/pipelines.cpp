@@ -104,7 +104,8 @@ void in_parallel(size_t count, const std::function<void(size_t)>& work) {
 
 }  // namespace
 
-std::vector<std::shared_ptr<const gpu::Pipeline>> Pipelines::get(std::span<const Kernel> kernels) {
+std::vector<std::shared_ptr<const gpu::Pipeline>> Pipelines::get(std::span<const Kernel> kernels,
+                                                                 const Options& /*options*/) {
   struct Wanted {
     const Shader* shader = nullptr;
     std::shared_ptr<const gpu::Pipeline> pipeline;

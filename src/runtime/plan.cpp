@@ -9,7 +9,7 @@ Plan::Plan(OpenDevice& device, const Graph& graph, const Options& options, const
            const std::vector<int64_t>& symbols)
     : capabilities_(device.capabilities()),
       shapes_(symbols),
-      launcher_(device, kernels::select(graph, options, target, shapes_)),
+      launcher_(device, kernels::select(graph, options, target, shapes_), options, target),
       sizes_(graph, program(), capabilities_),
       is_activation_(program().tensors.size(), true),
       is_read_(program().tensors.size()),

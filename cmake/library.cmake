@@ -1,0 +1,85 @@
+# pumice_objects is all of src/, for what may reach inside: the command line, the Python extension
+# and the tests. pumice is the shared library made of it, which exports only the public API.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+file(GLOB_RECURSE shaders CONFIGURE_DEPENDS src/*.glsl)
+file(GLOB_RECURSE schemas CONFIGURE_DEPENDS src/*.fbs)
+
+set(generated ${PROJECT_BINARY_DIR}/generated)
+add_custom_command(
+  OUTPUT ${generated}/embedded.cpp
+  COMMAND ${CMAKE_COMMAND} "-DFILES=${shaders}" -DOUTPUT=${generated}/embedded.cpp
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  DEPENDS ${shaders} cmake/embed.cmake
+  COMMENT "Embedding shaders"
+  VERBATIM)
+list(APPEND sources ${generated}/embedded.cpp)
+
+# NAME.fbs becomes "NAME_generated.h".
+foreach(schema IN LISTS schemas)
+  get_filename_component(name ${schema} NAME_WE)
+  add_custom_command(
+    OUTPUT ${generated}/${name}_generated.h
+    COMMAND ${FLATC} --cpp --cpp-std c++17 --scoped-enums -o ${generated} ${schema}
+    DEPENDS ${schema}
+    VERBATIM)
+  list(APPEND sources ${generated}/${name}_generated.h)
+endforeach()
+
+function(add_objects name)
+  add_library(${name} OBJECT ${ARGN})
+  target_include_directories(${name} PUBLIC include src)
+  target_compile_definitions(${name} PUBLIC PUMICE_BUILDING)
+  target_link_libraries(${name} PUBLIC fmt::fmt)
+  # Parsing these is most of the time that a file takes to compile.
+  target_precompile_headers(${name} PRIVATE <algorithm> <filesystem> <functional> <map> <memory>
+                            <mutex> <numeric> <optional> <set> <span> <unordered_map> <variant>
+                            <fmt/ranges.h>)
+endfunction()
+
+# The operator table is half of the code, and each entry runs once per node at load.
+file(GLOB_RECURSE operator_sources src/ops/*.cpp)
+list(REMOVE_ITEM sources ${operator_sources})
+add_objects(pumice_operators ${operator_sources})
+if(NOT MSVC)
+  target_compile_options(pumice_operators PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Os>)
+endif()
+
+add_objects(pumice_objects ${sources})
+target_sources(pumice_objects INTERFACE $<TARGET_OBJECTS:pumice_operators>)
+target_include_directories(pumice_objects SYSTEM PUBLIC ${generated} ${VMA_INCLUDE_DIR}
+                                                        ${flatbuffers_headers})
+target_link_libraries(pumice_objects PUBLIC nlohmann_json::nlohmann_json ${deflate} Vulkan::Headers
+                                            Threads::Threads ${CMAKE_DL_LIBS})
+
+# Each of these reaches one file, so that builds which differ in them share the other objects.
+set_property(SOURCE src/runtime/internal.cpp APPEND
+             PROPERTY COMPILE_DEFINITIONS PUMICE_VERSION="${PROJECT_VERSION}")
+if(PUMICE_GLSLANG)
+  set_source_files_properties(
+    src/shader/compile.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+    COMPILE_DEFINITIONS "PUMICE_GLSLANG;$<TARGET_PROPERTY:glslang::glslang,INTERFACE_COMPILE_DEFINITIONS>"
+    INCLUDE_DIRECTORIES $<TARGET_PROPERTY:glslang::glslang,INTERFACE_INCLUDE_DIRECTORIES>)
+  target_link_libraries(pumice_objects INTERFACE $<LINK_ONLY:glslang::glslang>
+                        $<LINK_ONLY:glslang::glslang-default-resource-limits>)
+endif()
+
+# These define macros that must come before any header.
+file(GLOB own_headers_first src/gpu/*.cpp src/platform/*.cpp)
+set_source_files_properties(${own_headers_first} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+
+add_library(pumice SHARED)
+add_library(pumice::pumice ALIAS pumice)
+target_link_libraries(pumice PRIVATE pumice_objects)
+target_include_directories(pumice PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+# A project in C alone may not be asked for a C++ standard.
+target_compile_features(pumice INTERFACE $<$<BOOL:$<CXX_COMPILER_ID>>:cxx_std_20>)
+set_target_properties(pumice PROPERTIES VERSION ${PROJECT_VERSION}
+                      SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+if(LINUX OR ANDROID)
+  set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  target_link_options(pumice PRIVATE LINKER:--version-script=${exports})
+  set_target_properties(pumice PROPERTIES LINK_DEPENDS ${exports})
+  # A linker with a sysroot does not follow the library's run path to its dependencies.
+  target_link_options(pumice INTERFACE
+                      $<BUILD_INTERFACE:LINKER:-rpath-link,$<TARGET_FILE_DIR:${deflate}>>)
+endif()
