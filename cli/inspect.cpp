@@ -90,29 +90,23 @@ void check(const Request& request) {
 }
 
 void shaders(const Request& request) {
-  const std::vector<internal::ShaderDump> dumps =
-      request.model.empty() ? internal::template_shaders()
-                            : internal::shaders(Model::load(request.model, request.options));
-
-  const std::filesystem::path folder = request.output;
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error) fail<FormatError>("cannot create '{}': {}", request.output, error.message());
-
+  const std::vector<internal::ShaderFiles> written =
+      request.model.empty()
+          ? internal::write_template_shaders(request.output)
+          : internal::write_model_shaders(request.model, request.options, request.output);
   Json list = Json::array();
-  for (const internal::ShaderDump& dump : dumps) {
-    const std::filesystem::path glsl = folder / (dump.name + ".comp");
-    const std::filesystem::path spirv = folder / (dump.name + ".spv");
-    internal::write_file(glsl, dump.glsl);
-    internal::write_file(spirv, {reinterpret_cast<const char*>(dump.spirv.data()),
-                                 dump.spirv.size() * sizeof(uint32_t)});
-    list.push_back({{"name", dump.name},
-                    {"tier", name_of(dump.tier)},
+  for (const auto& [name, tier, glsl, spirv] : written) {
+    list.push_back({{"name", name},
+                    {"tier", name_of(tier)},
                     {"glsl", glsl.string()},
                     {"spirv", spirv.string()}});
   }
   if (request.json) return print_json(list);
-  fmt::print("wrote {} shaders to {}\n", dumps.size(), request.output);
+  fmt::print("wrote {} shaders to {}\n", written.size(), request.output);
+  if (!request.model.empty() && request.options.limits == Limits::device) {
+    fmt::print("They are for {} and devices like it; --limits minimum writes them for any.\n",
+               Device::select(request.options.device).name);
+  }
 }
 
 }  // namespace pumice::cli

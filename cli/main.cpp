@@ -38,6 +38,7 @@ CLI::Option* add_model(CLI::App& parser, Request& request) {
   add("tier", "auto|baseline|subgroup|matrix|matrix2", "The highest family of kernels to use");
   add("limits", "device|minimum", "minimum acts as the weakest Vulkan 1.1 device");
   add("method", "forward|NAME", "Which method of a .pte file to run");
+  add("shaders", "DIR", "Take the shaders from a folder that `pumice shaders` wrote");
   parser.add_flag("--fuse,!--no-fuse", request.options.fuse, "Merge operators into one kernel")
       ->group("Model options (the first value is the default)");
   return parser.add_option("MODEL", request.model, "A .pt2 or .pte file")->type_name("");
@@ -86,8 +87,8 @@ void add_commands(CLI::App& app, Request& request) {
       ->type_name("FILE.json");
 
   CLI::App& dumper = add_command(app, request, shaders, "shaders",
-                                 "Write the GLSL and SPIR-V of a model, or of every template",
-                                 "model.pt2 --output shaders");
+                                 "Compile a model's shaders ahead of time, or every template",
+                                 "model.pt2 --limits minimum --output shaders");
   add_model(dumper, request);
   dumper.get_option("MODEL")->required(false);
   dumper.add_option("-o,--output", request.output, "The folder to write into")
@@ -106,6 +107,7 @@ int execute(int argc, char** argv) {
   app.footer("Exit status: 0 done; 2 bad usage, file, input or model; 3 device failure.");
   app.get_formatter()->enable_footer_formatting(false);
   app.require_subcommand(0, 1);
+  internal::show_progress();
   Request request;
   add_commands(app, request);
   try {

@@ -17,14 +17,33 @@ foreach(target fmt::fmt ${deflate} glslang::glslang glslang::glslang-default-res
   endif()
 endforeach()
 
-# Lets a target that is installed in this folder find the libraries that it needs.
-function(set_run_path target folder)
-  if(bundled)
-    file(RELATIVE_PATH to_bundled /${folder} /lib/pumice)
-    set_target_properties(${target} PROPERTIES INSTALL_RPATH "$ORIGIN/${to_bundled}")
-  else()
-    set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+# The licences of the libraries that are compiled in or go along, where conda has kept them.
+set(licenses share/doc/pumice)
+if(SKBUILD)
+  set(licenses ${SKBUILD_METADATA_DIR}/licenses)
+endif()
+foreach(package cli11 flatbuffers fmt glslang libdeflate libvulkan-headers nlohmann_json
+                spirv-tools vulkan-memory-allocator)
+  file(GLOB record ${flatbuffers_headers}/../conda-meta/${package}-[0-9]*.json)
+  if(record)
+    file(READ ${record} text)
+    string(JSON folder ERROR_VARIABLE absent GET "${text}" extracted_package_dir)
+    install(DIRECTORY ${folder}/info/licenses/ DESTINATION ${licenses}/${package} OPTIONAL)
   endif()
+endforeach()
+
+# install_binary(TARGET FOLDER [ARG...]): installs it so that it finds the libraries that it needs.
+function(install_binary target folder)
+  install(TARGETS ${target} ${ARGN} DESTINATION ${folder})
+  if(NOT bundled)
+    set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+    return()
+  endif()
+  file(RELATIVE_PATH relative /${folder} /lib/pumice)
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH "$ORIGIN/${relative}")
+  # conda's compiler adds its own folder to the run path, which CMake would leave there.
+  set(file "\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${folder}/$<TARGET_FILE_NAME:${target}>")
+  install(CODE "file(RPATH_SET FILE \"${file}\" NEW_RPATH \"\$ORIGIN/${relative}\")")
 endfunction()
 
 if(SKBUILD)
@@ -32,9 +51,8 @@ if(SKBUILD)
   return()
 endif()
 
-set_run_path(pumice lib)
-install(TARGETS pumice EXPORT pumice LIBRARY DESTINATION lib ARCHIVE DESTINATION lib
-        RUNTIME DESTINATION bin INCLUDES DESTINATION include)
+install_binary(pumice lib EXPORT pumice INCLUDES DESTINATION include RUNTIME DESTINATION bin
+               ARCHIVE DESTINATION lib LIBRARY)
 if(bundled)
   target_link_options(pumice INTERFACE
                       $<INSTALL_INTERFACE:LINKER:-rpath-link,$<INSTALL_PREFIX>/lib/pumice>)

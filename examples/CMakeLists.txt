@@ -1,2 +1,6 @@
 add_executable(classify classify.cpp)
 target_link_libraries(classify PRIVATE pumice)
+
+add_executable(run_model run_model.c)
+target_link_libraries(run_model PRIVATE pumice)
+set_target_properties(run_model PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)

@@ -4,17 +4,29 @@ Usage: create_environment.py PREFIX SPEC...
 """
 
 import asyncio
+import os
 import sys
+from pathlib import Path
 
 import rattler
 
 
-async def create(prefix: str, specs: list[str]) -> None:
+async def create(prefix: Path, specs: list[str]) -> None:
+    platform = rattler.Platform(os.environ.get("CONDA_SUBDIR") or str(rattler.Platform.current()))
+    installed = [rattler.PrefixRecord.from_path(path) for path in prefix.glob("conda-meta/*.json")]
+    # Whatever the solution lacks is removed, so it must hold what is there.
     records = await rattler.solve(
-        ["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect()
+        ["conda-forge"],
+        specs + [record.name.normalized for record in installed],
+        platforms=[platform, "noarch"],
+        locked_packages=installed,
+        virtual_packages=rattler.VirtualPackage.detect(),
     )
-    await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
+    await rattler.install(records, prefix, platform=platform, show_progress=sys.stderr.isatty())
 
 
 if __name__ == "__main__":
-    asyncio.run(create(sys.argv[1], sys.argv[2:]))
+    try:
+        asyncio.run(create(Path(sys.argv[1]), sys.argv[2:]))
+    except Exception as error:  # rattler's errors share no base
+        sys.exit(f"Could not install from conda-forge: {' '.join(str(error).split())}")

@@ -1,4 +1,4 @@
-# Creates, updates and activates the environment in .env. Sourced by ./dev, which sets root and build.
+# Creates, updates and activates the environment in .env. The sourcing script sets root and build.
 
 # .env may be a link to an environment that several checkouts share.
 mkdir -p "$root/.env/"
@@ -33,22 +33,9 @@ install_and_stamp() {
 
 install_conda_packages() {
   echo "Installing the packages of environment.yml into .env"
-  local specs tool
-  # An empty history makes the folder an environment, so that one command creates and updates it.
-  mkdir -p "$prefix/conda-meta"
-  touch "$prefix/conda-meta/history"
+  local specs
   mapfile -t specs < <(sed -n '/^dependencies:/,$s/^  - //p' "$root/environment.yml")
-  for tool in micromamba mamba conda; do
-    if command -v $tool >/dev/null; then
-      $tool install --yes --quiet --prefix "$prefix" --override-channels -c conda-forge "${specs[@]}"
-      return
-    fi
-  done
-  if ! python3 -m pip install --quiet --upgrade --target "$build/rattler" py-rattler; then
-    echo "./dev needs micromamba, mamba, conda or a python3 with pip: see https://mamba.readthedocs.io"
-    return 1
-  fi
-  PYTHONPATH=$build/rattler python3 "$root/scripts/create_environment.py" "$prefix" "${specs[@]}"
+  "$root/scripts/conda.sh" "$prefix" "${specs[@]}"
 }
 
 install_pip_packages() {

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from folders import faults
+
 ROOT = Path(__file__).resolve().parents[1]
 CPP_FOLDERS = ["include", "src", "cli", "python", "examples", "tests"]
 
@@ -22,14 +24,16 @@ def passes(*command: str | Path) -> bool:
 
 
 def clang_format() -> bool:
-    return passes("clang-format", "--dry-run", "--Werror", *cpp_files("*.[ch]pp"))
+    return passes(
+        "clang-format", "--dry-run", "--Werror", *cpp_files("*.[ch]pp"), *cpp_files("*.[ch]")
+    )
 
 
 def gcc_headers() -> list[str]:
     """Flags that show Clang the C and C++ libraries of the environment's GCC."""
     command = [os.environ["CXX"], "-print-sysroot"]
     sysroot = subprocess.check_output(command, text=True).strip()
-    flags = [f"--sysroot={sysroot}", f"--gcc-toolchain={sys.prefix}", "-w"]
+    flags = [f"--sysroot={sysroot}", f"--gcc-toolchain={sys.prefix}"]
     return [f"--extra-arg={flag}" for flag in flags]
 
 
@@ -45,7 +49,7 @@ def clang_tidy() -> bool:
     passed = ROOT / "build" / "tidy"
     passed.mkdir(exist_ok=True)
     write_compile_commands(passed)
-    common = b"".join(path.read_bytes() for path in [ROOT / ".clang-tidy", *cpp_files("*.hpp")])
+    common = b"".join(path.read_bytes() for path in [ROOT / ".clang-tidy", *cpp_files("*.h*")])
     command = ["clang-tidy", "--quiet", "-p", str(passed), *gcc_headers()]
 
     def check(path: Path) -> bool:
@@ -63,6 +67,12 @@ def clang_tidy() -> bool:
     return all(results)
 
 
+def folders() -> bool:
+    found = list(faults(ROOT))
+    print(*found, sep="\n", end="\n" if found else "")
+    return not found
+
+
 def ruff() -> bool:
     return passes("ruff", "check", "--quiet") & passes("ruff", "format", "--check", "--quiet")
 
@@ -75,6 +85,7 @@ CHECKERS: dict[str, Callable[[], bool]] = {
     "clang-format": clang_format,
     "ruff": ruff,
     "mypy": mypy,
+    "folders": folders,
     "clang-tidy": clang_tidy,
 }
 

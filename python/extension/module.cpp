@@ -187,6 +187,7 @@ NB_MODULE(_core, m) {
   using namespace pumice;
   // Objects that a program leaves alive at exit are no fault.
   nanobind::set_leak_warnings(false);
+  internal::show_progress();
   internal::set_warning_sink(
       [](const std::string& text) { python::pending_warnings.push_back(text); });
 

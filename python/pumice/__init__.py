@@ -54,6 +54,8 @@ def load(path: str | os.PathLike[str], **options: Any) -> Model:
         tier: "auto", "baseline", "subgroup", "matrix", "matrix2"
         limits: "device", "minimum"
         fuse: True, False
+        method: "forward" or the only one; else which method of a .pte to load
+        shaders: none; else a folder that `pumice shaders` wrote, to take the shaders from
     """
     return Model(path, **options)
 

@@ -9,7 +9,6 @@
 #include "ir/fail.hpp"
 
 #if defined(_WIN32)
-#define NOMINMAX
 #include <windows.h>
 #else
 #include <fcntl.h>

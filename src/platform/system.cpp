@@ -1,12 +1,14 @@
 #include "platform/system.hpp"
 
+#include <cstdio>
 #include <cstdlib>
 
 #if defined(_WIN32)
-#define NOMINMAX
+#include <io.h>
 #include <windows.h>
 #else
 #include <dlfcn.h>
+#include <unistd.h>
 #endif
 
 namespace pumice::platform {
@@ -53,6 +55,14 @@ std::optional<std::filesystem::path> cache_folder() {
   if (auto folder = environment_path("PUMICE_CACHE_DIR")) return folder;
   if (auto caches = user_caches()) return *caches / "pumice";
   return std::nullopt;
+}
+
+bool stderr_is_terminal() {
+#if defined(_WIN32)
+  return _isatty(_fileno(stderr)) != 0;
+#else
+  return isatty(STDERR_FILENO) != 0;
+#endif
 }
 
 void* vulkan_entry_point() {

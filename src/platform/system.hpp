@@ -16,6 +16,8 @@ bool environment_flag(const char* name);
 /// PUMICE_CACHE_DIR, else Pumice's folder among the user's caches. It may not exist yet.
 std::optional<std::filesystem::path> cache_folder();
 
+bool stderr_is_terminal();
+
 /// The loader's vkGetInstanceProcAddr, or null if there is no loader. It is never unloaded.
 void* vulkan_entry_point();
 

@@ -5,13 +5,10 @@
 #include "formats/model.hpp"
 #include "formats/npy.hpp"
 #include "ir/fail.hpp"
-#include "kernels/variants.hpp"
 #include "ops/lower.hpp"
 #include "platform/file.hpp"
-#include "platform/system.hpp"
 #include "runtime/convert.hpp"
 #include "runtime/engine.hpp"
-#include "shader/cache.hpp"
 
 namespace pumice::internal {
 
@@ -72,26 +69,6 @@ std::vector<Tensor> typical_inputs(const Model& model, uint64_t seed) {
 std::vector<KernelProfile> profile(const Model& model, const std::vector<Tensor>& inputs,
                                    int runs) {
   return ModelAccess::engine(model).profile(inputs, runs);
-}
-
-std::vector<ShaderDump> shaders(const Model& model) {
-  shader::Cache cache(platform::cache_folder());
-  std::map<std::string, int> counts;
-  std::vector<ShaderDump> dumps;
-  for (const Shader& one : ModelAccess::engine(model).shaders()) {
-    dumps.push_back({fmt::format("{}_{}", one.name, counts[one.name]++), one.tier, one.source,
-                     shader::compile(one.source, one.tier, cache)});
-  }
-  return dumps;
-}
-
-std::vector<ShaderDump> template_shaders() {
-  shader::Cache cache(platform::cache_folder());
-  std::vector<ShaderDump> dumps;
-  for (const auto& [name, one] : kernels::all_variants()) {
-    dumps.push_back({name, one.tier, one.source, shader::compile(one.source, one.tier, cache)});
-  }
-  return dumps;
 }
 
 }  // namespace pumice::internal

@@ -13,6 +13,7 @@
 // installed nor exported: they link the objects themselves.
 namespace pumice::internal {
 
+/// It is followed by a zero byte.
 std::string_view version();
 
 /// Replaces the default, which prints to standard error. An empty function restores it.
@@ -73,17 +74,19 @@ struct KernelProfile {
 std::vector<KernelProfile> profile(const Model& model, const std::vector<Tensor>& inputs,
                                    int runs = 10);
 
-struct ShaderDump {
-  /// Unique within the list and safe as a file name, as in "matmul_3".
+struct ShaderFiles {
   std::string name;
   Tier tier = Tier::baseline;
-  std::string glsl;
-  std::vector<uint32_t> spirv;
+  std::filesystem::path glsl;
+  std::filesystem::path spirv;
 };
 
-/// The distinct shaders of a model: those run at load, then those of every plan made so far.
-std::vector<ShaderDump> shaders(const Model& model);
-/// Every template, expanded over its declared variants. Needs no device.
-std::vector<ShaderDump> template_shaders();
+/// Writes the shaders of a model for all its sizes, as a folder that `Options::shaders` can name.
+/// With `Limits::minimum` they suit every device, and none is needed. Else they are the device's.
+std::vector<ShaderFiles> write_model_shaders(const std::filesystem::path& model,
+                                             const Options& options,
+                                             const std::filesystem::path& folder);
+/// Writes every template, expanded over its declared variants. Needs no device.
+std::vector<ShaderFiles> write_template_shaders(const std::filesystem::path& folder);
 
 }  // namespace pumice::internal

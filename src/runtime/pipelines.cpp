@@ -1,14 +1,13 @@
 #include "runtime/pipelines.hpp"
 
 #include <algorithm>
-#include <atomic>
-#include <functional>
-#include <future>
-#include <thread>
 
 #include "ir/fail.hpp"
 #include "platform/system.hpp"
-#include "shader/cache.hpp"
+#include "runtime/parallel.hpp"
+#include "runtime/shader_supply.hpp"
+#include "shader/digest.hpp"
+#include "shader/footprint.hpp"
 
 namespace pumice::runtime {
 namespace {
@@ -55,16 +54,16 @@ void check_limits(const Shader& shader, const gpu::PipelineSpec& spec, const Tar
 }
 
 gpu::Pipeline build(const std::shared_ptr<gpu::Context>& context, const Shader& shader,
-                    shader::Cache& cache) {
-  const shader::Spirv spirv = shader::compile(shader.source, shader.tier, cache);
+                    const shader::Spirv& spirv, shader::Cache& cache) {
   gpu::PipelineSpec spec{.spirv = spirv,
                          .push_constant_bytes = int(4 * shader.push_constants.size()),
                          .pin_subgroups = shader.tier > Tier::baseline};
   for (const Binding& binding : shader.bindings) spec.bindings.push_back(type_of(binding));
 
   // A driver cache per pipeline, so that a load reads only what it needs and threads share nothing.
-  const std::string key = fmt::format("{} {} {}", context->capabilities().identity,
-                                      shader::compiler_version(), key_of(shader));
+  const std::string key =
+      fmt::format("{} {} {}", context->capabilities().identity,
+                  shader::digest(std::as_bytes(std::span(spirv)))[0], key_of(shader));
   std::vector<std::byte> binary = cache.find(key).value_or(std::vector<std::byte>());
   const size_t cached_bytes = binary.size();
   try {
@@ -80,32 +79,10 @@ gpu::Pipeline build(const std::shared_ptr<gpu::Context>& context, const Shader& 
   }
 }
 
-/// Calls `work` with 0 to count - 1 on all cores. The first exception stops it and is passed on.
-void in_parallel(size_t count, const std::function<void(size_t)>& work) {
-  std::atomic<size_t> next = 0;
-  const auto drain = [&] {
-    try {
-      for (size_t i = next++; i < count; i = next++) work(i);
-    } catch (...) {
-      next = count;
-      throw;
-    }
-  };
-  // These wait for their threads when they are destroyed.
-  std::vector<std::future<void>> others;
-  // Each compile holds some 15 MB, and more threads would gain little.
-  const size_t threads = std::min<size_t>({count, std::thread::hardware_concurrency(), 6});
-  while (others.size() + 1 < threads) {
-    others.push_back(std::async(std::launch::async | std::launch::deferred, drain));
-  }
-  drain();
-  for (auto& other : others) other.get();
-}
-
 }  // namespace
 
 std::vector<std::shared_ptr<const gpu::Pipeline>> Pipelines::get(std::span<const Kernel> kernels,
-                                                                 const Options& /*options*/) {
+                                                                 const Options& options) {
   struct Wanted {
     const Shader* shader = nullptr;
     std::shared_ptr<const gpu::Pipeline> pipeline;
@@ -126,10 +103,13 @@ std::vector<std::shared_ptr<const gpu::Pipeline>> Pipelines::get(std::span<const
   }
 
   shader::Cache cache(platform::cache_folder());
-  in_parallel(missing.size(), [&](size_t i) {
+  ShaderSupply supply(options, cache);
+  in_parallel("compiling shaders", missing.size(), [&](size_t i) {
+    const Shader& shader = *missing[i]->shader;
     missing[i]->pipeline =
-        std::make_shared<const gpu::Pipeline>(build(context_, *missing[i]->shader, cache));
+        std::make_shared<const gpu::Pipeline>(build(context_, shader, supply.get(shader), cache));
   });
+  supply.report();
   cache.trim();
 
   const std::scoped_lock lock(mutex_);

@@ -23,7 +23,8 @@ class Pipelines {
  public:
   explicit Pipelines(std::shared_ptr<gpu::Context> context) : context_(std::move(context)) {}
 
-  /// One per kernel. Those that are missing are built in parallel, through the disk cache.
+  /// One per kernel. Those that are missing are built in parallel, from the options' shipped
+  /// shaders or through the disk cache.
   std::vector<std::shared_ptr<const gpu::Pipeline>> get(std::span<const Kernel> kernels,
                                                         const Options& options);
 

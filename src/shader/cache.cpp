@@ -1,14 +1,13 @@
 #include "shader/cache.hpp"
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <chrono>
 #include <cstring>
 #include <fstream>
 
 #include "ir/fail.hpp"
 #include "platform/file.hpp"
+#include "shader/digest.hpp"
 
 namespace pumice::shader {
 namespace {
@@ -17,31 +16,6 @@ namespace fs = std::filesystem;
 
 // The number is the format's version. Only files with this extension are ever removed.
 constexpr std::string_view extension = ".pumice1";
-
-using Digest = std::array<uint64_t, 2>;
-
-uint64_t mix(uint64_t x) {
-  x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
-  x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
-  return x ^ (x >> 31);
-}
-
-/// 128 bits that guard against accidents, not against an attacker.
-Digest digest(std::span<const std::byte> bytes, Digest state = {1, 2}) {
-  const auto absorb = [&](uint64_t word) {
-    state[0] = mix(state[0] ^ word) + std::rotl(state[1], 23);
-    state[1] = mix(state[1] + word) ^ state[0];
-  };
-  for (size_t at = 0; at < bytes.size(); at += 8) {
-    uint64_t word = 0;
-    std::memcpy(&word, &bytes[at], std::min<size_t>(8, bytes.size() - at));
-    absorb(word);
-  }
-  absorb(bytes.size());
-  return state;
-}
-
-Digest digest(std::string_view text) { return digest(std::as_bytes(std::span(text))); }
 
 fs::path file_for(const fs::path& folder, Digest key) {
   return folder / fmt::format("{:016x}{:016x}{}", key[0], key[1], extension);

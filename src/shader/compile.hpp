@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,19 +11,14 @@ namespace pumice::shader {
 
 using Spirv = std::vector<uint32_t>;
 
+/// False in a build without glslang, where `compile` throws UnsupportedError.
+bool has_compiler();
+
 /// Compiles a compute shader, unoptimised: for Vulkan 1.1, or from `Tier::matrix` on for 1.3.
 /// Throws Error with the compiler's message, which names the file and line. Thread-safe.
 Spirv compile(std::string_view source, Tier tier);
 
 /// Changes when `compile` may give another result.
 std::string compiler_version();
-
-/// What one workgroup of a shader takes.
-struct Footprint {
-  int64_t invocations = 0;
-  int64_t shared_bytes = 0;
-};
-
-Footprint footprint(std::span<const uint32_t> spirv);
 
 }  // namespace pumice::shader

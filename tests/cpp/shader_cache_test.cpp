@@ -7,6 +7,7 @@
 
 #include "pumice/error.hpp"
 #include "shader/cache.hpp"
+#include "shader/footprint.hpp"
 
 namespace pumice::shader {
 namespace {
@@ -21,12 +22,19 @@ shared uint count;
 void main() { tile[0][0] = data[0]; count = 1u; barrier(); data[1] = tile[count][1]; }
 )";
 
-TEST(Compile, TargetsTheVersionOfItsTier) {
+class Compile : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!has_compiler()) GTEST_SKIP() << "built without glslang";
+  }
+};
+
+TEST_F(Compile, TargetsTheVersionOfItsTier) {
   EXPECT_EQ(compile(source, Tier::subgroup)[1], 0x10300);
   EXPECT_EQ(compile(source, Tier::matrix)[1], 0x10600);
 }
 
-TEST(Compile, MeasuresAWorkgroup) {
+TEST_F(Compile, MeasuresAWorkgroup) {
   for (const Tier tier : {Tier::baseline, Tier::matrix}) {
     const Footprint measured = footprint(compile(source, tier));
     EXPECT_EQ(measured.invocations, 64);
@@ -34,7 +42,7 @@ TEST(Compile, MeasuresAWorkgroup) {
   }
 }
 
-TEST(Compile, AnErrorNamesFileAndLine) {
+TEST_F(Compile, AnErrorNamesFileAndLine) {
   constexpr std::string_view bad = R"(#version 450
 #extension GL_GOOGLE_cpp_style_line_directive : require
 #line 17 "broken.glsl"
@@ -91,7 +99,11 @@ TEST_F(DiskCache, WorksWithoutAFolderItCanWrite) {
   std::ofstream(folder) << "a file is in the way";
   for (const auto& place : {std::optional(folder / "inner"), std::optional<fs::path>()}) {
     Cache cache(place);
-    EXPECT_EQ(compile(source, Tier::baseline, cache), compile(source, Tier::baseline));
+    cache.store("a", value);
+    EXPECT_EQ(cache.find("a"), std::nullopt);
+    if (has_compiler()) {
+      EXPECT_EQ(compile(source, Tier::baseline, cache), compile(source, Tier::baseline));
+    }
     cache.trim();
   }
 }

@@ -1,7 +1,12 @@
 import json
 import os
+import pty
+import re
 import shutil
+import signal
 import subprocess
+import time
+from subprocess import DEVNULL
 
 import numpy as np
 import pytest
@@ -122,7 +127,7 @@ def test_profile(cli, tmp_path):
 
 def test_shaders_of_a_model(cli, tmp_path):
     shaders = json.loads(cli(f"shaders net.pt2 --output {tmp_path}/new/folder --json").stdout)
-    assert len(list((tmp_path / "new/folder").iterdir())) == 2 * len(shaders) > 0
+    assert len(list((tmp_path / "new/folder").iterdir())) == 2 * len(shaders) + 1 > 1
     for shader in shaders:
         with open(shader["glsl"]) as glsl, open(shader["spirv"], "rb") as spirv:
             assert "void main()" in glsl.read()
@@ -164,3 +169,32 @@ def test_a_bad_request_exits_with_2_and_names_its_cause(cli, line, cause):
 @pytest.mark.parametrize("line", ["devices", "run net.pt2 -i all.npz"])
 def test_no_driver_exits_with_3_and_says_what_to_install(cli, line):
     assert "install" in cli(line, status=3, VK_DRIVER_FILES="absent.json").stderr.lower()
+
+
+def test_a_slow_first_load_shows_progress_only_on_a_terminal(tmp_path):
+    functions = [torch.sin, torch.cos, torch.exp, torch.log, torch.tanh, torch.erf, torch.atan]
+    fn = lambda x: [f(x).softmax(0) for f in functions] + [f(x) for f in functions]
+    path = export_file(fn, torch.rand(9))
+
+    def slow_load(stderr, cache):
+        environment = os.environ | {"PUMICE_CACHE_DIR": str(cache)}
+        command = ["pumice", "check", path]
+        with subprocess.Popen(command, env=environment, stdout=DEVNULL, stderr=stderr) as process:
+            # Held up after its first shader, it is slow on any machine.
+            while not cache.exists() and process.poll() is None:
+                time.sleep(0.001)
+            process.send_signal(signal.SIGSTOP)
+            time.sleep(0.6)
+            process.send_signal(signal.SIGCONT)
+        assert process.returncode == 0
+
+    screen, terminal = pty.openpty()
+    slow_load(terminal, tmp_path / "first")
+    os.close(terminal)
+    shown = os.read(screen, 10_000).decode()
+    os.close(screen)
+    assert re.search(r"\rpumice: compiling shaders (\d+)/\1\r +\r$", shown)
+
+    with open(tmp_path / "log", "w") as log:
+        slow_load(log, tmp_path / "second")
+    assert (tmp_path / "log").read_text() == ""

@@ -1,0 +1,127 @@
+"""Builds the wheel for pip: scikit-build-core, after seeing to the C++ dependencies.
+
+They come from the system if it has them all, and else from conda-forge, into .env as with ./dev.
+PUMICE_DEPENDENCIES=system or =environment allows only the one.
+"""
+
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from scikit_build_core import build as scikit
+from scikit_build_core.build import build_sdist as build_sdist
+from scikit_build_core.build import get_requires_for_build_sdist as get_requires_for_build_sdist
+from scikit_build_core.build import (
+    prepare_metadata_for_build_wheel as prepare_metadata_for_build_wheel,
+)
+
+ROOT = Path(__file__).resolve().parents[1]
+ENVIRONMENT = ROOT / ".env"
+# Those of environment.yml that a wheel needs. pip supplies CMake, Ninja and nanobind.
+PACKAGES = {
+    "gxx_linux-64",
+    "sysroot_linux-64",
+    "glslang",
+    "libvulkan-headers",
+    "vulkan-memory-allocator",
+    "nlohmann_json",
+    "flatbuffers",
+    "libdeflate",
+    "cli11",
+    "fmt",
+}
+
+
+def allows(source: str) -> bool:
+    if source == "environment" and sys.platform != "linux":
+        return False
+    return os.environ.get("PUMICE_DEPENDENCIES", source) == source
+
+
+def lacking(settings: dict[str, str]) -> str | None:
+    """What CMake does not find with these environment variables."""
+    options = [f"-DPUMICE_{part}=OFF" for part in ["PYTHON", "EXAMPLES", "TESTS"]]
+    options += shlex.split(os.environ.get("CMAKE_ARGS", ""))
+    if shutil.which("ninja"):
+        options.append("-GNinja")
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["cmake", "-S", str(ROOT), "-B", folder, *options]
+        done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
+    if done.returncode == 0:
+        return None
+    named = re.search(r"Pumice needs these, or later versions: (.*)", done.stderr)
+    return named[1] if named else "a C++20 compiler that CMake can use"
+
+
+def environment_settings() -> dict[str, str]:
+    tools = f"{ENVIRONMENT.resolve()}/bin/{platform.machine()}-conda-linux-gnu"
+    return {"CC": f"{tools}-gcc", "CXX": f"{tools}-g++", "CMAKE_PREFIX_PATH": str(ENVIRONMENT)}
+
+
+def install_environment() -> str | None:
+    """Returns the cause if it fails."""
+    entries = re.findall(r"^  - (([\w-]+).*)", (ROOT / "environment.yml").read_text(), re.MULTILINE)
+    specs = [spec for spec, name in entries if name in PACKAGES]
+    if platform.machine() != "x86_64":
+        specs = [spec.replace("linux-64", f"linux-{platform.machine()}") for spec in specs]
+    # The script's python3 must be this one, for which pip has installed py-rattler.
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    command = ["bash", str(ROOT / "scripts/conda.sh"), str(ENVIRONMENT), *specs]
+    done = subprocess.run(command, env=os.environ | {"PATH": path}, capture_output=True, text=True)
+    if done.returncode == 0:
+        return None
+    return (done.stderr.strip().splitlines() or ["no cause was given"])[-1]
+
+
+def use_environment(missing: str) -> None:
+    settings = environment_settings()
+    if lacking(settings):
+        print(f"Installing from conda-forge into {ENVIRONMENT}, for {missing}", flush=True)
+        if cause := install_environment() or lacking(settings):
+            sys.exit(f"Pumice needs {missing}, and could not get them from conda-forge ({cause})")
+    os.environ.update(settings)
+
+
+def repair(wheel: Path, folder: Path) -> str:
+    """Copies the libraries of .env into the wheel, under names that clash with no others."""
+    with tempfile.TemporaryDirectory() as staging:
+        command = ["auditwheel", "repair", "--strip", "--wheel-dir", staging, str(wheel)]
+        subprocess.run([sys.executable, "-m", *command], check=True)
+        (repaired,) = Path(staging).iterdir()
+        shutil.move(repaired, folder / repaired.name)
+    return repaired.name
+
+
+def get_requires_for_build_wheel(config_settings: Any = None) -> list[str]:
+    requires: list[str] = scikit.get_requires_for_build_wheel(config_settings)
+    if allows("environment"):
+        requires += ["auditwheel>=6.4", "patchelf"]
+        if not any(map(shutil.which, ["micromamba", "mamba", "conda"])):
+            requires.append("py-rattler")
+    return requires
+
+
+def build_wheel(
+    wheel_directory: str, config_settings: Any = None, metadata_directory: str | None = None
+) -> str:
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        sys.exit("Pumice needs Python's headers; on Debian or Ubuntu, `apt install python3-dev`")
+    # An earlier build may have used another compiler or Python.
+    shutil.rmtree(ROOT / "build-wheel", ignore_errors=True)
+    missing = lacking({}) if allows("system") else "its compiler and libraries"
+    if not missing:
+        return str(scikit.build_wheel(wheel_directory, config_settings, metadata_directory))
+    if not allows("environment"):
+        sys.exit(f"Pumice needs these, or later versions: {missing}")
+    use_environment(missing)
+    with tempfile.TemporaryDirectory() as staging:
+        name = scikit.build_wheel(staging, config_settings, metadata_directory)
+        return repair(Path(staging, name), Path(wheel_directory))

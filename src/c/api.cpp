@@ -1,0 +1,242 @@
+// The C API, on top of the C++ one.
+#include <algorithm>
+#include <cstring>
+
+#include "ir/fail.hpp"
+#include "pumice/pumice.h"
+#include "pumice/pumice.hpp"
+#include "runtime/internal.hpp"
+
+using namespace pumice;
+
+struct pumice_options {
+  Options value;
+};
+
+struct pumice_tensor {
+  Tensor value;
+};
+
+struct pumice_model {
+  /// Those of the inputs or the outputs, as `pumice_info` has them.
+  using Shapes = std::vector<std::vector<int64_t>>;
+
+  Model value;
+  Shapes input_shapes;
+  Shapes output_shapes;
+};
+
+namespace {
+
+static_assert(int(DType::float32) == PUMICE_FLOAT32 && int(DType::boolean) == PUMICE_BOOL);
+
+thread_local std::string last_error;
+
+pumice_status failure(pumice_status status, const char* message) noexcept {
+  try {
+    last_error = message;
+  } catch (const std::bad_alloc&) {
+    // Short enough to need no allocation.
+    last_error = "out of memory";
+  }
+  return status;
+}
+
+/// No exception may reach a caller in another language.
+template <class Work>
+pumice_status attempt(const Work& work) noexcept {
+  try {
+    work();
+    return PUMICE_OK;
+  } catch (const FormatError& error) {
+    return failure(PUMICE_FORMAT_ERROR, error.what());
+  } catch (const UnsupportedError& error) {
+    return failure(PUMICE_UNSUPPORTED_ERROR, error.what());
+  } catch (const InputError& error) {
+    return failure(PUMICE_INPUT_ERROR, error.what());
+  } catch (const DeviceError& error) {
+    return failure(PUMICE_DEVICE_ERROR, error.what());
+  } catch (const std::bad_alloc&) {
+    return failure(PUMICE_OTHER_ERROR, "out of memory");
+  } catch (const std::exception& error) {
+    return failure(PUMICE_OTHER_ERROR, error.what());
+  }
+}
+
+template <class T>
+T* given(T* pointer, const char* name) {
+  if (pointer == nullptr) fail<InputError>("argument '{}' is NULL", name);
+  return pointer;
+}
+
+/// Puts a new handle for what `make` returns in `*place`, or NULL.
+template <class Handle, class Make>
+pumice_status create(Handle** place, const char* name, const Make& make) noexcept {
+  return attempt([&] {
+    *given(place, name) = nullptr;
+    *place = new Handle{make()};
+  });
+}
+
+DType checked(pumice_dtype dtype) {
+  if (unsigned(dtype) > PUMICE_BOOL) fail<InputError>("{} is no pumice_dtype", int(dtype));
+  return DType(dtype);
+}
+
+std::vector<int64_t> sizes(size_t rank, const int64_t* shape) {
+  if (rank == 0) return {};
+  return {given(shape, "shape"), shape + rank};
+}
+
+pumice_model::Shapes shapes_of(const std::vector<TensorInfo>& ports) {
+  pumice_model::Shapes shapes;
+  for (const TensorInfo& port : ports) {
+    std::vector<int64_t>& shape = shapes.emplace_back();
+    for (const Extent& size : port.shape) shape.push_back(size.symbol.empty() ? size.min : -1);
+  }
+  return shapes;
+}
+
+pumice_info info_of(const char* role, const std::vector<TensorInfo>& ports,
+                    const pumice_model::Shapes& shapes, size_t index) {
+  if (index >= ports.size()) {
+    fail<InputError>("there is no {} {}: the model has {}", role, index, ports.size());
+  }
+  return {ports[index].name.c_str(), pumice_dtype(ports[index].dtype), shapes[index].size(),
+          shapes[index].data()};
+}
+
+}  // namespace
+
+const char* pumice_version() { return internal::version().data(); }
+const char* pumice_last_error() { return last_error.c_str(); }
+
+pumice_status pumice_options_create(pumice_options** options) {
+  return create(options, "options", [] { return Options(); });
+}
+
+pumice_status pumice_options_set(pumice_options* options, const char* name, const char* value) {
+  return attempt(
+      [&] { given(options, "options")->value.set(given(name, "name"), given(value, "value")); });
+}
+
+void pumice_options_free(pumice_options* options) { delete options; }
+
+pumice_status pumice_tensor_create(pumice_dtype dtype, size_t rank, const int64_t* shape,
+                                   const void* data, pumice_tensor** tensor) {
+  return create(tensor, "tensor", [&] {
+    Tensor made(checked(dtype), sizes(rank, shape));
+    if (data != nullptr) std::memcpy(made.mutable_data(), data, made.bytes());
+    return made;
+  });
+}
+
+pumice_status pumice_tensor_borrow(pumice_dtype dtype, size_t rank, const int64_t* shape,
+                                   const void* data, pumice_tensor** tensor) {
+  return create(tensor, "tensor",
+                [&] { return Tensor::borrow(checked(dtype), sizes(rank, shape), data); });
+}
+
+pumice_status pumice_tensor_info(const pumice_tensor* tensor, pumice_info* info) {
+  return attempt([&] {
+    const Tensor& value = given(tensor, "tensor")->value;
+    *given(info, "info") = {"", pumice_dtype(value.dtype()), value.shape().size(),
+                            value.shape().data()};
+  });
+}
+
+pumice_status pumice_tensor_data(const pumice_tensor* tensor, const void** data, size_t* bytes) {
+  return attempt([&] {
+    *given(data, "data") = nullptr;
+    if (given(tensor, "tensor")->value.resident()) {
+      throw InputError("the tensor is on a device: call pumice_tensor_to_host to read it");
+    }
+    *data = tensor->value.data();
+    if (bytes != nullptr) *bytes = tensor->value.bytes();
+  });
+}
+
+pumice_status pumice_tensor_to_device(const pumice_tensor* tensor, const pumice_model* model,
+                                      pumice_tensor** copy) {
+  return create(copy, "copy", [&] {
+    return given(tensor, "tensor")->value.to(given(model, "model")->value.device());
+  });
+}
+
+pumice_status pumice_tensor_to_host(const pumice_tensor* tensor, pumice_tensor** copy) {
+  return create(copy, "copy", [&] { return given(tensor, "tensor")->value.to_host(); });
+}
+
+void pumice_tensor_free(pumice_tensor* tensor) { delete tensor; }
+
+pumice_status pumice_model_load(const char* path, const pumice_options* options,
+                                pumice_model** model) {
+  return create(model, "model", [&] {
+    const std::string_view text = given(path, "path");
+    const Model loaded = Model::load(std::u8string(text.begin(), text.end()),
+                                     options != nullptr ? options->value : Options());
+    return pumice_model{loaded, shapes_of(loaded.inputs()), shapes_of(loaded.outputs())};
+  });
+}
+
+size_t pumice_model_input_count(const pumice_model* model) {
+  return model != nullptr ? model->input_shapes.size() : 0;
+}
+
+size_t pumice_model_output_count(const pumice_model* model) {
+  return model != nullptr ? model->output_shapes.size() : 0;
+}
+
+pumice_status pumice_model_input(const pumice_model* model, size_t index, pumice_info* info) {
+  return attempt([&] {
+    const auto& ports = given(model, "model")->value.inputs();
+    *given(info, "info") = info_of("input", ports, model->input_shapes, index);
+  });
+}
+
+pumice_status pumice_model_output(const pumice_model* model, size_t index, pumice_info* info) {
+  return attempt([&] {
+    const auto& ports = given(model, "model")->value.outputs();
+    *given(info, "info") = info_of("output", ports, model->output_shapes, index);
+  });
+}
+
+pumice_status pumice_model_run(const pumice_model* model, pumice_tensor* const* inputs,
+                               size_t input_count, pumice_tensor** outputs, size_t output_count) {
+  std::vector<std::unique_ptr<pumice_tensor>> results;
+  const pumice_status status = attempt([&] {
+    // Before the call, which may change the model's state.
+    if (output_count != given(model, "model")->output_shapes.size()) {
+      fail<InputError>("got room for {} outputs, but the model has {}", output_count,
+                       model->output_shapes.size());
+    }
+    if (output_count > 0) given(outputs, "outputs");
+    std::vector<Tensor> arguments;
+    for (size_t i = 0; i < input_count; ++i) {
+      if (given(inputs, "inputs")[i] == nullptr) fail<InputError>("input {} is NULL", i);
+      arguments.push_back(inputs[i]->value);
+    }
+    for (Tensor& result : model->value.run(arguments)) {
+      results.push_back(std::make_unique<pumice_tensor>(pumice_tensor{std::move(result)}));
+    }
+  });
+  for (size_t i = 0; outputs != nullptr && i < output_count; ++i) {
+    outputs[i] = status == PUMICE_OK ? results[i].release() : nullptr;
+  }
+  return status;
+}
+
+pumice_status pumice_model_reset(const pumice_model* model) {
+  return attempt([&] { given(model, "model")->value.reset(); });
+}
+
+pumice_status pumice_model_describe(const pumice_model* model, const char** json) {
+  thread_local std::string text;
+  return attempt([&] {
+    *given(json, "json") = nullptr;
+    text = given(model, "model")->value.describe();
+    *json = text.c_str();
+  });
+}
+
+void pumice_model_free(pumice_model* model) { delete model; }

@@ -1,0 +1,95 @@
+"""`cmake --install`, and the projects of docs/cpp.md built against what it writes."""
+
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+import torch
+
+from builds import ROOT, dynamic, needs_environment, outside, run, with_loader
+from harness import export_file
+from manual import example
+
+pytestmark = needs_environment
+PAGE = "docs/cpp.md"
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """A user's folder, to which an installation was moved."""
+    first, home = tmp_path_factory.mktemp("first"), tmp_path_factory.mktemp("home")
+    command = example(PAGE, "sh", "--install").removeprefix("./dev exec ")
+    run("bash", "-c", command, env=os.environ | {"HOME": str(first)})
+    (first / ".local").rename(home / ".local")
+    return home
+
+
+def symbols(binary, which):
+    listing = run(os.environ["CXX"].removesuffix("g++") + "nm", "-DC", which, binary)
+    return [line[19:] for line in listing.splitlines()]
+
+
+@pytest.mark.parametrize(("language", "compiler"), [("cpp", "c++"), ("c", "cc"), ("cpp", "ours")])
+def test_a_separate_project_runs_a_model(home, tmp_path, language, compiler):
+    environment = outside(HOME=home)
+    if compiler == "ours":
+        environment |= {"CXX": os.environ["CXX"], "PATH": os.environ["PATH"]}
+        environment["CMAKE_GENERATOR"] = "Ninja"
+    elif not all(shutil.which(name, path=environment["PATH"]) for name in [compiler, "cmake"]):
+        pytest.skip(f"the system has no {compiler} or no cmake")
+    project = example(PAGE, "cmake")
+    if language == "c":
+        project = project.replace("CXX", "C").replace("app.cpp", "app.c")
+    (tmp_path / "CMakeLists.txt").write_text(project)
+    (tmp_path / f"app.{language}").write_text(example(PAGE, language))
+    module = torch.nn.Linear(3, 4)
+    shutil.copy(export_file(module, torch.randn(2, 3)), tmp_path / "model.pt2")
+
+    *build, call = example(PAGE, "sh", "--build").splitlines()
+    run("bash", "-ec", "\n".join(build), cwd=tmp_path, env=environment)
+    output = run(*call.split(), cwd=tmp_path, env=with_loader(tmp_path))
+    expected = module(torch.arange(6.0).reshape(2, 3)).detach().flatten()
+    np.testing.assert_allclose(np.array(output.split(), float), expected, rtol=4e-3, atol=4e-3)
+    # With the system's own C++ library, an error crosses from Pumice into the program.
+    assert "absent.pt2" in run("build/app", "absent.pt2", cwd=tmp_path, env=outside(), status=1)
+
+
+def test_nothing_refers_to_the_checkout(home):
+    prefix = home / ".local"
+    for binary in [prefix / "bin/pumice", prefix / "lib/libpumice.so"]:
+        paths = dynamic(binary, "RPATH") + dynamic(binary, "RUNPATH")
+        assert re.fullmatch(r"\$ORIGIN/[./a-z]*pumice", *paths)
+    for file in prefix.glob("lib/cmake/pumice/*"):
+        assert str(ROOT) not in file.read_text()
+    run(prefix / "bin/pumice", "--version", env=outside())
+
+
+def test_only_the_public_api_is_exported(home):
+    headers = "".join(file.read_text() for file in (home / ".local/include/pumice").iterdir())
+    exported = symbols(home / ".local/lib/libpumice.so", "--defined-only")
+    for symbol in exported:
+        name = re.fullmatch(
+            r"(?:[a-z ]+ for )?(?:pumice::(?:(\w+)::)?(~?\w+)|(pumice_\w+)).*", symbol
+        )
+        assert name, symbol
+        assert name[1] is None or re.search(rf"PUMICE_API {name[1]} ", headers), symbol
+        assert re.search(rf"\b{name[2] or name[3]}(\(| :)", headers), symbol
+    assert set(re.findall(r"PUMICE_API .*?\b(pumice_\w+)\(", headers)) <= set(exported)
+
+
+def test_it_needs_no_more_than_glibc_2_28_and_the_library_of_gcc_11(home):
+    binaries = [*home.glob(".local/bin/*"), *home.glob(".local/**/*.so*")]
+    needed = " ".join(name for file in binaries for name in symbols(file, "--undefined-only"))
+    for family, newest in [("GLIBC_2", 28), ("GLIBCXX_3.4", 29), ("CXXABI_1.3", 13)]:
+        assert max(map(int, re.findall(rf"@{family}\.(\d+)", needed))) <= newest, family
+
+
+def test_a_missing_dependency_is_named_in_one_line(tmp_path):
+    hidden = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ["fmt", "glslang"]]
+    command = ["cmake", "-G", "Ninja", "-B", tmp_path, "-DPUMICE_PYTHON=OFF", *hidden]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "Pumice needs these, or later versions: fmt 10, glslang 15\n" in done.stderr
