@@ -65,7 +65,7 @@ void add_commands(CLI::App& app, Request& request) {
   add_model(checker, request)->required();
 
   CLI::App& runner = add_command(app, request, run, "run", "Run a model on arrays from files",
-                                 "model.pt2 --input x.npy --input mask=m.npy --output out.npz");
+                                 "model.pt2 --input x.npy --output out.npz");
   add_model(runner, request)->required();
   add_inputs(runner, request);
   runner.add_option("-o,--output", request.output, "Write the outputs here")->type_name("FILE.npz");

@@ -19,7 +19,9 @@ from harness import export_file
 pytestmark = [pytest.mark.slow, needs_environment]
 
 USE = """
-import sys, numpy as np, pumice, pumice.llm
+import importlib, pkgutil, sys, numpy as np, pumice
+for part in pkgutil.iter_modules(pumice.__path__):
+    part.ispkg and importlib.import_module(f"pumice.{part.name}")
 np.save("y.npy", pumice.load("model.pt2")(np.load("x.npy")))
 np.save("z.npy", pumice.load("model.pte")(np.load("x.npy")))
 assert "torch" not in sys.modules and pumice.__file__.startswith(sys.prefix)
@@ -83,6 +85,9 @@ def test_the_wheel(folder):
     assert wheel.stat().st_size < 15_000_000 and "manylinux_2_34" in wheel.name
     names = zipfile.ZipFile(wheel).namelist()
     assert {"pumice/py.typed", "pumice/_core.pyi"} <= set(names)
+    assert {
+        str(file.relative_to(ROOT / "python")) for file in ROOT.glob("python/pumice/**/*.py")
+    } <= set(names)
 
     programs = make_environment(folder, sys.executable)
     run(programs / "pip", "install", wheel, env=outside())

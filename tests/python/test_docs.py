@@ -1,0 +1,107 @@
+"""The documentation's examples run, and its links lead somewhere.
+
+test_install.py builds those of docs/cpp.md.
+"""
+
+import re
+import shlex
+import subprocess
+import warnings
+
+import numpy as np
+import pytest
+import torch
+
+import pumice
+from manual import ROOT, blocks
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def run_examples(page, **names):
+    """Runs the page's Python, and its lines of shell that call pumice, in order."""
+    count = 0
+    for language, text in blocks(page, "python", "sh"):
+        if language == "python":
+            with warnings.catch_warnings():
+                warnings.filterwarnings("error", message=".*[Pp]umice")
+                exec(compile(text, page, "exec"), names)
+            count += 1
+        for line in re.findall(r"^(?:\./dev exec )?(pumice .*)", text, re.MULTILINE):
+            done = subprocess.run(shlex.split(line, comments=True), capture_output=True, text=True)
+            assert (done.returncode, done.stderr) == (0, ""), line
+            count += 1
+    assert count > 0
+    return names
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    """A model, which is also model.pt2 in the current folder, beside an input x.npy."""
+    monkeypatch.chdir(tmp_path)
+    module, x = torch.nn.Linear(4, 3), torch.randn(2, 4)
+    pumice.export(module, (x,), "model.pt2")
+    np.save("x.npy", x)
+    return module
+
+
+def assert_close(out, module, x, tolerance):
+    expected = module(torch.as_tensor(x)).detach().numpy()
+    assert np.linalg.norm(np.asarray(out) - expected) <= tolerance * np.linalg.norm(expected)
+
+
+def test_readme(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_examples("README.md")
+    assert_close(names["y"], names["module"], names["x"], 1e-2)
+
+
+def test_python(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_examples("docs/python.md")
+    assert_close(names["y"], names["module"], names["x"], 1e-2)
+    assert_close(names["result"], lambda x: names["module"](names["module"](x)), names["x"], 1e-2)
+
+
+@pytest.mark.parametrize("page", ["docs/cli.md", "docs/ahead-of-time.md"])
+def test_commands(module, page):
+    run_examples(page, pumice=pumice)
+
+
+def test_executorch(module, pte, tmp_path):
+    x = np.load("x.npy")
+    program = torch.export.export(module, (torch.from_numpy(x),))
+    pte.lower({"forward": program, "encode": program}, tmp_path / "model.pte")
+    assert_close(run_examples("docs/executorch.md", pumice=pumice, x=x)["y"], module, x, 1e-4)
+
+
+def test_the_examples_of_help(module):
+    overview = subprocess.check_output(["pumice", "--help"], text=True).split("SUBCOMMANDS:")[1]
+    commands = re.findall(r"^  (\w+) ", overview, re.MULTILINE)
+    assert len(commands) >= 6
+    for command in commands:
+        text = subprocess.check_output(["pumice", command, "--help"], text=True)
+        subprocess.run(re.search(r"Example:\n(.*)", text)[1].split(), check=True)
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_verbs(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+    verbs = re.findall(r"^  (\w+) ", subprocess.getoutput(f"{ROOT}/dev --help"), re.MULTILINE)
+    assert set(re.findall(r"\./dev ([a-z]+)", re.sub(r"`\./dev`", "", page.read_text()))) <= set(
+        verbs
+    )
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in PAGES[1:] if f"{page.relative_to(ROOT)})" not in readme] == []
