@@ -12,6 +12,8 @@ macro(need package least)
   endif()
 endmacro()
 
+# glslang sets this too, which would change the flags only from the second run on.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 need(fmt 10)
 need(nlohmann_json 3.11)
