@@ -1,12 +1,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
 
 #include "commands.hpp"
 #include "inputs.hpp"
+#include "ir/dtype.hpp"
 #include "report.hpp"
+#include "runtime/convert.hpp"
 #include "runtime/internal.hpp"
 
 namespace pumice::cli {
@@ -14,41 +14,12 @@ namespace {
 
 constexpr int64_t values_shown = 6;
 
-float from_half(uint16_t bits) {
-  const int exponent = bits >> 10 & 31;
-  const int fraction = bits & 1023;
-  float size =
-      std::ldexp(static_cast<float>(exponent ? 1024 + fraction : 2 * fraction), exponent - 25);
-  if (exponent == 31) size = fraction ? NAN : INFINITY;
-  return bits >> 15 ? -size : size;
-}
-
 std::string element_text(const Tensor& tensor, int64_t index) {
-  const auto at = [&]<class T>(T) { return static_cast<const T*>(tensor.data())[index]; };
-  const auto real = [](double value) { return fmt::format("{:.5g}", value); };
-  switch (tensor.dtype()) {
-    case DType::float64:
-      return real(at(double{}));
-    case DType::float32:
-      return real(at(float{}));
-    case DType::float16:
-      return real(from_half(at(uint16_t{})));
-    case DType::bfloat16:
-      return real(std::bit_cast<float>(uint32_t{at(uint16_t{})} << 16));
-    case DType::int64:
-      return std::to_string(at(int64_t{}));
-    case DType::int32:
-      return std::to_string(at(int32_t{}));
-    case DType::int16:
-      return std::to_string(at(int16_t{}));
-    case DType::int8:
-      return std::to_string(at(int8_t{}));
-    case DType::uint8:
-      return std::to_string(at(uint8_t{}));
-    case DType::boolean:
-      break;
+  if (is_float(tensor.dtype())) {
+    return fmt::format("{:.5g}", runtime::read_float(tensor.data(), tensor.dtype(), index));
   }
-  return at(uint8_t{}) ? "true" : "false";
+  const int64_t value = runtime::read_integer(tensor.data(), tensor.dtype(), index);
+  return tensor.dtype() == DType::boolean ? fmt::format("{}", value != 0) : std::to_string(value);
 }
 
 std::string first_values(const Tensor& tensor) {

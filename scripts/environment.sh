@@ -32,7 +32,7 @@ install_and_stamp() {
 }
 
 install_conda_packages() {
-  echo "Installing the packages of environment.yml into .env"
+  echo "Installing the packages of environment.yml into .env; the first time, this takes some minutes"
   local specs
   mapfile -t specs < <(sed -n '/^dependencies:/,$s/^  - //p' "$root/environment.yml")
   "$root/scripts/conda.sh" "$prefix" "${specs[@]}"
