@@ -15,9 +15,11 @@ async def create(prefix: Path, specs: list[str]) -> None:
     platform = rattler.Platform(os.environ.get("CONDA_SUBDIR") or str(rattler.Platform.current()))
     installed = [rattler.PrefixRecord.from_path(path) for path in prefix.glob("conda-meta/*.json")]
     # Whatever the solution lacks is removed, so it must hold what is there.
+    specs = specs + [record.name.normalized for record in installed]
     records = await rattler.solve(
         ["conda-forge"],
-        specs + [record.name.normalized for record in installed],
+        # Given as text, they would be read strictly, and name=version=build refused.
+        [rattler.MatchSpec(spec) for spec in specs],
         platforms=[platform, "noarch"],
         locked_packages=installed,
         virtual_packages=rattler.VirtualPackage.detect(),

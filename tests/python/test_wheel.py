@@ -145,3 +145,14 @@ def test_pip_takes_the_packages_that_are_there(folder):
         output = run(programs / "pip", "install", "--verbose", clone, env=outside(**variables))
     assert "conda-forge" not in output and "auditwheel.main_repair" not in output
     check_installation(folder, programs)
+
+
+def test_conda_packages_without_a_conda_client(tmp_path):
+    programs = make_environment(tmp_path, system_python())
+    if any(shutil.which(name, path="/usr/bin:/bin") for name in ["micromamba", "mamba", "conda"]):
+        pytest.skip("the system has a conda client")
+    environment = outside(PATH=f"{programs}:/usr/bin:/bin")
+    for spec in ["libdeflate=1.*=h*", "nlohmann_json>=3"]:
+        run(ROOT / "scripts/conda.sh", tmp_path / "env", spec, env=environment)
+    assert (tmp_path / "env/include/libdeflate.h").exists()
+    assert (tmp_path / "env/include/nlohmann/json.hpp").exists()
