@@ -1,6 +1,7 @@
 #include "formats/pt2/archive.hpp"
 
 #include <map>
+#include <memory>
 
 #include "formats/binary.hpp"
 #include "formats/limits.hpp"
@@ -182,7 +183,8 @@ void read_outputs(const Json& module, const WeightIds& weights, aten::Graph& gra
 aten::Graph read(const Bytes& file, std::string_view method) {
   try {
     Archive archive(file, method);
-    const Json program = archive.program();
+    Json program = archive.program();
+    const std::unique_ptr<Json, decltype([](Json* json) { dismantle(*json); })> tidy(&program);
     check_version(program);
     const Json& module = program.at("graph_module");
     GraphBuilder builder;

@@ -35,11 +35,44 @@ constexpr Infix infixes[] = {{"or", "or_", 1}, {"and", "and_", 2},    {"==", "eq
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
+/// Finds the input that a guard names, in a time that does not grow with their number.
+class Sources {
+ public:
+  Sources(const std::vector<Leaf>& leaves, const std::vector<aten::Input>& inputs) {
+    std::map<aten::ValueId, const aten::Input*> by_id;
+    for (const aten::Input& input : inputs) by_id[input.id] = &input;
+    for (const Leaf& leaf : leaves) {
+      by_place_.push_back(leaf.id ? by_id[*leaf.id] : nullptr);
+      const auto [entry, is_new] = by_path_.emplace(leaf.path, by_place_.back());
+      if (!is_new) entry->second = nullptr;
+    }
+  }
+
+  /// Null unless `keys` lead to exactly one input.
+  const aten::Input* find(std::span<const std::string_view> keys) const {
+    if (keys.size() == 2 && keys[0] == "flat_args") {
+      size_t place = by_place_.size();
+      std::from_chars(keys[1].data(), keys[1].data() + keys[1].size(), place);
+      return place < by_place_.size() ? by_place_[place] : nullptr;
+    }
+    // The name of a `**kwargs` parameter is no part of a path.
+    for (size_t first = 0; first < std::min<size_t>(keys.size(), 2); ++first) {
+      const auto found = by_path_.find(fmt::to_string(fmt::join(keys.subspan(first), "_")));
+      if (found != by_path_.end()) return found->second;
+    }
+    return nullptr;
+  }
+
+ private:
+  std::vector<const aten::Input*> by_place_;
+  std::map<std::string, const aten::Input*> by_path_;
+};
+
 /// Turns what PyTorch prints of a SymPy expression into calls. Anything else is a FormatError.
 class Parser {
  public:
-  Parser(std::string_view text, const std::vector<Leaf>& leaves, GraphBuilder& builder)
-      : scanner_(text, "a guard"), leaves_(leaves), builder_(builder) {}
+  Parser(std::string_view text, const Sources& sources, GraphBuilder& builder)
+      : scanner_(text, "a guard"), sources_(sources), builder_(builder) {}
 
   Argument parse() {
     Argument condition = expression(0);
@@ -159,33 +192,15 @@ class Parser {
 
   /// The input at `keys`: a tensor that has dimension `dim`, or without that a number.
   aten::ValueId input(std::span<const std::string_view> keys, std::optional<int64_t> dim) const {
-    const Leaf* leaf = leaf_at(keys);
-    const auto& inputs = builder_.graph.inputs;
-    const auto found =
-        std::ranges::find(inputs, leaf ? leaf->id.value_or(-1) : -1, &aten::Input::id);
-    if (found == inputs.end()) scanner_.reject();
+    const aten::Input* found = sources_.find(keys);
+    if (found == nullptr) scanner_.reject();
     const Port& port = found->port;
     if (dim ? *dim < 0 || *dim >= std::ssize(port.shape) : !port.is_number) scanner_.reject();
     return found->id;
   }
 
-  const Leaf* leaf_at(std::span<const std::string_view> keys) const {
-    if (keys.size() == 2 && keys[0] == "flat_args") {
-      size_t place = leaves_.size();
-      std::from_chars(keys[1].data(), keys[1].data() + keys[1].size(), place);
-      return place < leaves_.size() ? &leaves_[place] : nullptr;
-    }
-    // The name of a `**kwargs` parameter is no part of a path.
-    for (size_t first = 0; first < std::min<size_t>(keys.size(), 2); ++first) {
-      const std::string path = fmt::to_string(fmt::join(keys.subspan(first), "_"));
-      const auto count = std::ranges::count(leaves_, path, &Leaf::path);
-      if (count > 0) return count == 1 ? &*std::ranges::find(leaves_, path, &Leaf::path) : nullptr;
-    }
-    return nullptr;
-  }
-
   Scanner scanner_;
-  const std::vector<Leaf>& leaves_;
+  const Sources& sources_;
   GraphBuilder& builder_;
 };
 
@@ -205,11 +220,12 @@ std::string readable(std::string_view guard) {
 void read_guards(const Json& program, const std::vector<Leaf>& leaves, GraphBuilder& builder) {
   const Json& guards = optional(program, "guards_code");
   if (guards.is_null()) return;
+  const Sources sources(leaves, builder.graph.inputs);
   for (const Json& guard : items_of(guards)) {
     const std::string& text = text_of(guard);
     Argument condition;
     try {
-      condition = Parser(text, leaves, builder).parse();
+      condition = Parser(text, sources, builder).parse();
     } catch (const FormatError&) {
       condition = {builder.call("sym.unknown", "guard", {})};
     }

@@ -1,6 +1,8 @@
 #include "formats/pt2/json.hpp"
 
+#include <istream>
 #include <limits>
+#include <new>
 
 #include "formats/binary.hpp"
 #include "formats/limits.hpp"
@@ -33,6 +35,14 @@ void check_limits(std::string_view text, std::string_view what) {
   }
 }
 
+class TextBuffer : public std::streambuf {
+ public:
+  explicit TextBuffer(std::string_view text) {
+    char* first = const_cast<char*>(text.data());
+    setg(first, first, first + text.size());
+  }
+};
+
 [[noreturn]] void reject(const Json& json, std::string_view expected) {
   fail<FormatError>("the graph is damaged: {} stands where {} belongs",
                     json.is_primitive() ? printable(json.dump()) : json.type_name(), expected);
@@ -42,10 +52,31 @@ void check_limits(std::string_view text, std::string_view what) {
 
 Json parse_json(std::string_view text, std::string_view what) {
   check_limits(text, what);
+  // Json::parse would destroy a half-built result itself. A stream fills one that is ours.
+  TextBuffer buffer(text);
+  std::istream stream(&buffer);
+  Json json;
   try {
-    return Json::parse(text);
+    stream >> json;
   } catch (const Json::exception& error) {
+    dismantle(json);
     fail<FormatError>("{} is damaged: {}", what, printable(error.what()));
+  } catch (const std::bad_alloc&) {
+    dismantle(json);
+    throw;
+  }
+  if (!(stream >> std::ws).eof())
+    fail<FormatError>("{} is damaged: it goes on after its end", what);
+  return json;
+}
+
+void dismantle(Json& json) noexcept {
+  if (auto* items = json.get_ptr<Json::array_t*>()) {
+    for (Json& item : *items) dismantle(item);
+    items->clear();
+  } else if (auto* members = json.get_ptr<Json::object_t*>()) {
+    for (auto& [key, value] : *members) dismantle(value);
+    members->clear();
   }
 }
 

@@ -15,6 +15,10 @@ using Json = nlohmann::json;
 /// Parses within the limits on size and nesting, which bound every recursion over the result.
 Json parse_json(std::string_view text, std::string_view what);
 
+/// Empties what `parse_json` made. Json's own destructor allocates, and so would end the process
+/// just when a file has used up all memory.
+void dismantle(Json& json) noexcept;
+
 /// The schema writes a union as an object with one member.
 struct Choice {
   const std::string& kind;

@@ -27,13 +27,18 @@ Names keys_of(const Json& module, const Json& tree) {
   const Json& context = optional(tree, "context");
   if (!context.is_string()) return {};
   const std::string& text = text_of(context);
-  Json keys =
-      optional(optional(optional(module, "treespec_namedtuple_fields"), text), "field_names");
-  if (text.starts_with('[') && Json::accept(text)) keys = parse_json(text, "the call signature");
-  if (keys.is_array() && !keys.empty() && keys.front().is_array()) keys = Json(keys.front());
-  if (!keys.is_array() || keys.size() != tree.at("children_spec").size()) return {};
+  const bool is_list = text.starts_with('[') && Json::accept(text);
+  const Json listed = is_list ? parse_json(text, "the call signature") : Json();
+  // Many trees may name the same fields, so no more of them is copied than is used.
+  const Json& fields = optional(optional(module, "treespec_namedtuple_fields"), text);
+  const Json* keys = is_list ? &listed : &optional(fields, "field_names");
+  if (keys->is_array() && !keys->empty() && keys->front().is_array()) keys = &keys->front();
+  if (!keys->is_array() || keys->size() != tree.at("children_spec").size()) return {};
   Names names;
-  for (const Json& key : keys) names.push_back(key.is_string() ? text_of(key) : key.dump());
+  for (const Json& key : *keys) {
+    if (key.is_structured() && !is_list) return {};
+    names.push_back(key.is_string() ? text_of(key).substr(0, longest_name + 1) : key.dump());
+  }
   return names;
 }
 

@@ -250,7 +250,8 @@ void Scope::apply_autocast(const Json& json, aten::Node& node) {
   if (follows_an_input && !autocast_lowers(node.op)) return;
   for (const auto& [operand, dtype] : operands) {
     if (dtype == *result) continue;
-    *operand = {builder_.cast(std::get<aten::Ref>(operand->value), *result, node.name + "_cast")};
+    auto& tensor = std::get<aten::Ref>(operand->value);
+    tensor = builder_.cast(tensor, *result, node.name + "_cast");
   }
 }
 
