@@ -11,10 +11,14 @@ void check_bindings(const std::string& name, const Shader& shader, const Target&
   const auto buffers = std::ranges::count_if(shader.bindings, [](const Binding& binding) {
     return binding.kind == Binding::Kind::buffer || binding.kind == Binding::Kind::faults;
   });
-  if (buffers <= target.storage_buffers) return;
-  fail<UnsupportedError>(
-      "a {} kernel needs {} buffer bindings for its tensors, but the device has {} of {} MiB each",
-      name, buffers, target.storage_buffers, target.binding_bytes >> 20);
+  const auto textures =
+      std::ranges::count(shader.bindings, Binding::Kind::sampled_image, &Binding::kind);
+  if (buffers <= target.storage_buffers && textures <= target.sampled_images) return;
+  fail<TooManyBindings>(
+      "the tensors of a {} kernel are too large: it needs {} buffer and {} texture bindings, but "
+      "the device has {} of {} MiB each, and {}",
+      name, buffers, textures, target.storage_buffers, target.binding_bytes >> 20,
+      target.sampled_images);
 }
 
 // Each tensor once, which is the least that a kernel that uses all of it can move.

@@ -2,6 +2,7 @@
 
 #include "ir/access.hpp"
 #include "ir/program.hpp"
+#include "pumice/error.hpp"
 #include "shader/builder.hpp"
 
 namespace pumice::kernels {
@@ -9,6 +10,12 @@ namespace pumice::kernels {
 using shader::argument;
 using shader::Builder;
 using shader::lane;
+
+/// What `Context::add` throws for a shader with more bindings than the device has.
+class TooManyBindings : public UnsupportedError {
+ public:
+  using UnsupportedError::UnsupportedError;
+};
 
 /// What a family of kernels works with, and the program that it adds to.
 struct Context {
@@ -37,6 +44,8 @@ struct Context {
 
 /// Adds the kernels that compute `node`, which need not be in the graph, into tensor `out`.
 void add_node(const Context& context, const Node& node, TensorId out);
+/// Another way, for a node whose kernels need too many bindings. False if there is none.
+bool add_with_fewer_bindings(const Context& context, const Node& node, TensorId out);
 
 void add_map(const Context& context, const Node& node, TensorId out);
 void add_reduce(const Context& context, const Node& node, TensorId out);

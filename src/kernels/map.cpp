@@ -169,7 +169,9 @@ void add_quads(const Context& context, const Term& body, TensorId out, const Qua
 bool add_in_windows(const Context& context, const Node& node, const Term& body, TensorId out) {
   std::vector<TensorId> ids = node.inputs();
   ids.push_back(out);
-  int bindings = 0;
+  bool checks = false;
+  visit(body, [&](const Term& part) { checks |= part.op() == Op::check; });
+  int bindings = int{checks};
   int64_t widest = 1;
   for (TensorId id : ids) {
     const TensorPlan tensor = context.tensor(id);

@@ -70,10 +70,7 @@ void apply_limits(const Graph& graph, const Options& options, const Context& con
   }
 }
 
-}  // namespace
-
-void add_node(const Context& context, const Node& node, TensorId out) {
-  if (numel(node.shape) == 0) return;
+void add_kernels(const Context& context, const Node& node, TensorId out) {
   switch (node.kind) {
     case Kind::input:
     case Kind::weight:
@@ -96,6 +93,21 @@ void add_node(const Context& context, const Node& node, TensorId out) {
       return add_sort(context, node, out);
     case Kind::search:
       return add_search(context, node, out);
+  }
+}
+
+}  // namespace
+
+void add_node(const Context& context, const Node& node, TensorId out) {
+  if (numel(node.shape) == 0) return;
+  const size_t kernels = context.program.kernels.size();
+  const size_t tensors = context.program.tensors.size();
+  try {
+    add_kernels(context, node, out);
+  } catch (const TooManyBindings& error) {
+    context.program.kernels.resize(kernels);
+    context.program.tensors.resize(tensors);
+    if (!add_with_fewer_bindings(context, node, out)) throw UnsupportedError(error.what());
   }
 }
 

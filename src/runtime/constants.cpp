@@ -29,6 +29,7 @@ class ConstantBuilder::Batch {
       : builder_(builder),
         uploader_(builder.device_.context, weight_bytes),
         buffers_(builder.program().tensors.size()),
+        images_(buffers_.size()),
         locations_(buffers_.size()),
         uses_left_(buffers_.size()),
         poison_(poison) {
@@ -38,11 +39,13 @@ class ConstantBuilder::Batch {
   }
 
   void allocate(TensorId tensor) {
-    if (buffers_[tensor]) return;
+    if (locations_[tensor].buffer != nullptr || locations_[tensor].image != nullptr) return;
     const int64_t bytes = builder_.sizes_.room(tensor);
+    allocated_ += bytes;
+    const Layout& layout = builder_.program().tensors[tensor].layout;
+    if (layout.storage == Storage::texture) return allocate_scratch_texture(tensor, layout, bytes);
     buffers_[tensor] = gpu::Buffer(builder_.device_.context, bytes, gpu::Memory::device);
     locations_[tensor] = {&buffers_[tensor], 0, bytes};
-    allocated_ += bytes;
     if (poison_) {
       uploader_.commands().poison(buffers_[tensor]);
       uploader_.commands().barrier();
@@ -66,6 +69,14 @@ class ConstantBuilder::Batch {
   }
 
  private:
+  void allocate_scratch_texture(TensorId tensor, const Layout& layout, int64_t bytes) {
+    const int texel = texel_bytes(layout.dtype);
+    const auto [width, height] = texture_extent(bytes / texel);
+    images_[tensor] = gpu::Image(builder_.device_.context, texel, width, height);
+    locations_[tensor].image = &images_[tensor];
+    uploader_.commands().initialize(images_[tensor]);
+  }
+
   void run() {
     const std::vector<Kernel>& all = builder_.program().kernels;
     Pacer pacer(builder_.device_.capabilities().target);
@@ -77,7 +88,9 @@ class ConstantBuilder::Batch {
     uploader_.finish();
     for (const int kernel : kernels_) {
       for (const TensorId tensor : tensors_of(all[kernel])) {
-        if (--uses_left_[tensor] == 0 && !builder_.kept_[tensor]) buffers_[tensor] = {};
+        if (--uses_left_[tensor] > 0 || builder_.kept_[tensor]) continue;
+        buffers_[tensor] = {};
+        images_[tensor] = {};
       }
     }
     kernels_.clear();
@@ -87,6 +100,7 @@ class ConstantBuilder::Batch {
   ConstantBuilder& builder_;
   Uploader uploader_;
   std::vector<gpu::Buffer> buffers_;
+  std::vector<gpu::Image> images_;
   Locations locations_;
   std::vector<int> uses_left_;
   bool poison_;
