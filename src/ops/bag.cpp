@@ -59,7 +59,7 @@ Value embedding_bag(Call& c) {
       fold, {count, table.size(1)}, table.dtype(), bags.ids.shape(),
       [&](const Index& index, const Index& place) {
         Expr row = checked_position(bags.ids.at(place), table.size(0), fault, false);
-        Term value = table.at({row, index[1]});
+        Term value = checked_element(table, {row, index[1]});
         return select(bags.holds(index[0], place[0]), weights ? value * weights->at(place) : value,
                       identity_of(fold, value.type()));
       },

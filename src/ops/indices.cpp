@@ -67,19 +67,26 @@ Expr checked_position(const Term& index, const Expr& size, int fault, bool from_
   return Expr::data(position, size);
 }
 
+Term checked_element(const Value& x, const Index& place) {
+  Term element = x.at(place);
+  for (int d = 0; d < x.rank(); ++d) {
+    const Atom* position = as_atom(place[d]);
+    if (position == nullptr || !position->value) continue;
+    // No element depends on its position in a dimension that is expanded or of size 1, which would
+    // drop the check.
+    bool kept = false;
+    visit(element, [&](const Term& part) { kept |= part == *position->value; });
+    if (kept && x.size(d).range().max > 1) continue;
+    const Expr inside = less(Expr::data(*position->value, x.size(d) + 1), x.size(d));
+    element = guard(inside, element, cast(0, x.dtype()));
+  }
+  return element;
+}
+
 Value gathered(Call& call, const Value& x, const Shape& shape,
                const std::function<Index(const Index&)>& source) {
-  return call.generate(shape, x.dtype(), [&](const Index& index) {
-    Index place = source(index);
-    Term element = x.at(place);
-    // No element depends on its position in a dimension of size 1, which would drop the check.
-    for (int d = 0; d < x.rank(); ++d) {
-      const Atom* position = x.size(d).range().max <= 1 ? as_atom(place[d]) : nullptr;
-      if (position == nullptr || !position->value) continue;
-      element = guard(less(Expr::data(*position->value, 2), 1), element, cast(0, x.dtype()));
-    }
-    return element;
-  });
+  return call.generate(shape, x.dtype(),
+                       [&](const Index& index) { return checked_element(x, source(index)); });
 }
 
 void require_indices(const Value& x) {

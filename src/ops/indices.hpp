@@ -12,6 +12,9 @@ namespace pumice::ops {
 /// that quotes `fault`. With `from_end`, negative ones count from the end.
 Expr checked_position(const Term& index, const Expr& size, int fault, bool from_end);
 
+/// Like `x.at(place)`, for a `place` that holds checked positions.
+Term checked_element(const Value& x, const Index& place);
+
 /// Like `remap`, for a `source` that holds checked positions.
 Value gathered(Call& call, const Value& x, const Shape& shape,
                const std::function<Index(const Index&)>& source);

@@ -1,4 +1,5 @@
 #include "ops/fold.hpp"
+#include "ops/indices.hpp"
 #include "ops/math.hpp"
 #include "ops/movement.hpp"
 
@@ -85,7 +86,7 @@ class Labelled {
     const auto at_label = [&](const Value& x) {
       const auto element = [&](const Index& i) {
         const Expr chosen = Expr::data(check(label.at(i), 0, classes_, fault), classes_);
-        return x.rank() == 1 ? x.at({chosen}) : x.at(inserted(i, dim_, chosen));
+        return checked_element(x, x.rank() == 1 ? Index{chosen} : inserted(i, dim_, chosen));
       };
       return call_.generate(target.shape(), x.dtype(), element);
     };

@@ -44,12 +44,25 @@ bool is_view(const Graph& graph, const Node& node) {
          (work.loads == 0 ? work.arithmetic <= 6 : work.loads == 1 && work.arithmetic == 0);
 }
 
+std::set<int> faults_checked(const Node& node) {
+  std::set<int> faults;
+  for (const Term& term : node.terms()) {
+    visit(term, [&](const Term& part) {
+      if (part.op() == Op::check) faults.insert(part.slot());
+    });
+  }
+  return faults;
+}
+
 // Computes the map `source` inside `node`, if the result is within the budget.
 bool try_inline(const Graph& graph, Node& node, NodeId source, const Budget& budget) {
   const Node& map = graph.nodes[source];
   Node fused = node;
   replace_loads(fused, source, [&](const Index& index) { return substitute(map.body, index); });
   if (!budget.admits(graph, fused)) return false;
+  // A map may ignore an index that it is read at, as a fill does, and its check would go too.
+  const std::set<int> faults = faults_checked(node);
+  if (!faults.empty() && !std::ranges::includes(faults_checked(fused), faults)) return false;
   add_sources(fused, map);
   node = std::move(fused);
   return true;

@@ -50,6 +50,17 @@ def test_embedding_follows_the_length():
     [
         ("F.embedding(i, m)", [8, -1, 2**32 + 1], "outside the table"),
         ("F.embedding(i // 3, m[:1])", [3], "outside the table"),
+        ("F.embedding(i, m[:1].expand(8, 9))", [8, -1], "outside the table"),
+        ("F.embedding(i, torch.ones(8, 2)) * m[0, :2]", [8], "outside the table"),
+        ("m[:, :1].expand(8, 9).contiguous()[:, i]", [9, -10], "out of bounds in dimension 1"),
+        ("F.embedding_bag(i, m[:1].expand(8, 9), mode='max')", [8], "outside the table"),
+        ("m.scatter(0, i, 1.0)", [8, -1, 2**32], "out of bounds in dimension 0"),
+        (
+            "m[:1].scatter(0, i[:1] // 8, 1.0), m[:1].index_fill(0, i.flatten() // 8, 1.0)",
+            [8],
+            "bounds",
+        ),
+        ("m.index_put((i,), m[0])", [8, -9], "out of bounds in dimension 0"),
         ("m[:, i] + 1", [9, -10, -(2**63)], "out of bounds in dimension 1"),
         ("m.gather(0, i)", [8, -1], "out of bounds in dimension 0"),
         ("F.one_hot(i, 3)", [3, -1], "class is out of range"),
