@@ -119,6 +119,11 @@ void add_sources(Node& node, const Node& other) {
   node.sources.insert(node.sources.end(), other.sources.begin(), other.sources.end());
   std::ranges::sort(node.sources);
   node.sources.erase(std::unique(node.sources.begin(), node.sources.end()), node.sources.end());
+  // Any number of views fuse into one, and to name them all at each step would take quadratic time.
+  constexpr int most_sources = most_terms;
+  if (std::ssize(node.sources) > most_sources) {
+    node.sources.erase(node.sources.begin(), node.sources.end() - most_sources);
+  }
 }
 
 bool is_constant(const Graph& graph, const Term& term) {
