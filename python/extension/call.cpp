@@ -1,5 +1,6 @@
 #include "call.hpp"
 
+#include "gil.hpp"
 #include "ir/fail.hpp"
 
 namespace pumice::python {
@@ -57,11 +58,8 @@ void Arguments::add(const std::string& name, nb::handle value) {
 }
 
 nb::object Arguments::call() const {
-  std::vector<Tensor> outputs;
-  {
-    const nb::gil_scoped_release unlocked;
-    outputs = named_.empty() ? model_.run(positional_) : model_.run(positional_, named_);
-  }
+  const std::vector<Tensor> outputs = without_gil(
+      [&] { return named_.empty() ? model_.run(positional_) : model_.run(positional_, named_); });
   const auto convert = [&](size_t i) -> nb::object {
     if (!model_.outputs()[i].is_number) return to_python(outputs[i], borrower_.kind());
     return to_python(outputs[i].to_host(), Kind::numpy).attr("item")();

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "call.hpp"
+#include "gil.hpp"
 #include "ir/fail.hpp"
 #include "runtime/internal.hpp"
 
@@ -38,10 +39,7 @@ Options parse_options(const nb::kwargs& given) {
 void load_model(Model* self, const std::filesystem::path& path, const nb::kwargs& given) {
   const Options options = parse_options(given);
   pending_warnings.clear();
-  Model model = [&] {
-    const nb::gil_scoped_release unlocked;
-    return Model::load(path, options);
-  }();
+  Model model = without_gil([&] { return Model::load(path, options); });
   raise_pending_warnings();
   new (self) Model(std::move(model));
 }
@@ -50,16 +48,11 @@ Tensor make_resident(nb::handle array, nb::handle device) {
   Borrower borrower;
   const Tensor tensor = borrower.borrow(array, "x");
   const std::string which = device.is_none() ? "" : nb::str(device).c_str();
-  const nb::gil_scoped_release unlocked;
-  return tensor.to(Device::select(which));
+  return without_gil([&] { return tensor.to(Device::select(which)); });
 }
 
 nb::object download(const Tensor& tensor) {
-  const Tensor host = [&] {
-    const nb::gil_scoped_release unlocked;
-    return tensor.to_host();
-  }();
-  return to_python(host, Kind::numpy);
+  return to_python(without_gil([&] { return tensor.to_host(); }), Kind::numpy);
 }
 
 nb::tuple shape_of(const Tensor& tensor) { return nb::tuple(nb::cast(tensor.shape())); }
@@ -76,7 +69,8 @@ nb::tuple shape_of(const TensorInfo& info) {
 nb::list profile_kernels(const Model& model, const nb::args& inputs) {
   const Arguments arguments(model, inputs, nb::steal<nb::kwargs>(PyDict_New()));
   nb::list kernels;
-  for (const internal::KernelProfile& kernel : internal::profile(model, arguments.positional())) {
+  const auto rows = without_gil([&] { return internal::profile(model, arguments.positional()); });
+  for (const internal::KernelProfile& kernel : rows) {
     nb::list operators;
     for (const internal::SourceNode& node : kernel.sources) operators.append(node.op);
     nb::dict row;
@@ -169,13 +163,16 @@ void bind_model(nb::module_& m) {
            })
       .def_prop_ro("inputs", [](const Model& model) { return model.inputs(); })
       .def_prop_ro("outputs", [](const Model& model) { return model.outputs(); })
-      .def_prop_ro("stats", &Model::stats)
-      .def("reset", &Model::reset, nb::call_guard<nb::gil_scoped_release>(),
-           "Restores the buffers that the model changes from call to call.")
+      .def_prop_ro("stats",
+                   [](const Model& model) { return without_gil([&] { return model.stats(); }); })
+      .def(
+          "reset", [](const Model& model) { without_gil([&] { model.reset(); }); },
+          "Restores the buffers that the model changes from call to call.")
       .def(
           "describe",
           [](const Model& model) {
-            return nb::module_::import_("json").attr("loads")(model.describe());
+            const std::string text = without_gil([&] { return model.describe(); });
+            return nb::module_::import_("json").attr("loads")(text);
           },
           "What `pumice check --json` prints, for the sizes of the last call.");
 }
@@ -190,6 +187,8 @@ NB_MODULE(_core, m) {
   internal::show_progress();
   internal::set_warning_sink(
       [](const std::string& text) { python::pending_warnings.push_back(text); });
+
+  python::watch_for_interrupts();
 
   python::bind_errors(m);
   python::bind_descriptions(m);

@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "gpu/vulkan.hpp"
+#include "platform/interrupt.hpp"
 
 namespace pumice::gpu {
 namespace {
@@ -16,6 +17,9 @@ using Stage = vk::PipelineStageFlagBits;
 constexpr auto polling_time = 3ms;
 constexpr auto hardware_timeout = 2min;
 constexpr auto software_timeout = 60min;
+
+// Enough to keep the device busy. What has been submitted cannot be interrupted.
+constexpr size_t most_in_flight = 3;
 
 constexpr uint32_t sets_per_pool = 128;
 // More of each type than any one pipeline binds.
@@ -33,7 +37,29 @@ struct Submission {
 
 vk::Buffer handle_of(const Buffer& buffer) { return vk::Buffer(buffer.impl().buffer); }
 
+// Beyond a limit, drivers may do anything. Under limits=minimum most would just work, and hide what
+// a weaker device would make of it.
+void check_range(const Descriptor& descriptor, vk::DescriptorType type, const Target& target) {
+  const auto& [buffer, offset, bytes, image] = descriptor;
+  if (image != nullptr) return;
+  const int64_t most =
+      type == vk::DescriptorType::eUniformBuffer ? target.uniform_bytes : target.binding_bytes;
+  if (bytes <= 0 || bytes > most || offset < 0 || offset % target.offset_alignment != 0 ||
+      offset + bytes > buffer->size()) {
+    fail<DeviceError>(
+        "a dispatch binds {} bytes at offset {} of {}, but the limits are {} bytes at multiples "
+        "of {}",
+        bytes, offset, buffer->size(), most, target.offset_alignment);
+  }
+}
+
 }  // namespace
+
+void check_grid(const Grid& grid, const Target& target) {
+  if (std::ranges::max(grid) <= target.max_groups) return;
+  fail<DeviceError>("a dispatch has {} by {} by {} groups, but the limit is {} along each axis",
+                    grid[0], grid[1], grid[2], target.max_groups);
+}
 
 struct Commands::Impl {
   explicit Impl(Context::Impl& context) : context(context), device(context.device) {}
@@ -86,6 +112,7 @@ struct Commands::Impl {
     image_infos.resize(descriptors.size());
     for (uint32_t i = 0; i < descriptors.size(); ++i) {
       const Descriptor& descriptor = descriptors[i];
+      check_range(descriptor, pipeline.types[i], context.offer.capabilities.target);
       writes[i] = vk::WriteDescriptorSet{.dstSet = set,
                                          .dstBinding = i,
                                          .descriptorCount = 1,
@@ -208,7 +235,10 @@ void Commands::bind(const Pipeline& pipeline, std::span<const Descriptor> descri
   });
 }
 
-void Commands::dispatch(Grid grid) { impl_->current().dispatch(grid[0], grid[1], grid[2]); }
+void Commands::dispatch(Grid grid) {
+  check_grid(grid, impl_->context.offer.capabilities.target);
+  impl_->current().dispatch(grid[0], grid[1], grid[2]);
+}
 
 void Commands::dispatch(const Buffer& grids, int64_t offset) {
   impl_->current().dispatchIndirect(handle_of(grids), offset);
@@ -233,6 +263,7 @@ void Commands::timestamp() {
 }
 
 void Commands::run() {
+  refuse_after_fork();
   if (impl_->context.failed) fail<DeviceError>("the device failed earlier: load the model again");
   if (!impl_->ended) {
     guarded(recording, [&] {
@@ -242,21 +273,26 @@ void Commands::run() {
     });
   }
   const std::vector<Submission>& submissions = impl_->submissions;
+  const auto poll_until = std::chrono::steady_clock::now() + polling_time;
   size_t submitted = 0;
+  size_t finished = 0;
+  const auto finish_oldest = [&] {
+    const VkResult waited = impl_->wait(submissions[finished], poll_until);
+    for (size_t i = finished++; waited != VK_SUCCESS && i < submitted; ++i) {
+      impl_->context.abandon(*submissions[i].fence);
+    }
+    check(waited, "running commands");
+  };
   VkResult result = VK_SUCCESS;
-  while (submitted < submissions.size() && result == VK_SUCCESS) {
+  while (submitted < submissions.size() && !platform::interrupted()) {
     result = impl_->submit(submissions[submitted]);
-    if (result == VK_SUCCESS) ++submitted;
+    if (result != VK_SUCCESS) break;
+    if (++submitted - finished == most_in_flight) finish_oldest();
   }
   // Even after a failure, what was submitted must end before the caller frees what it uses.
-  const auto poll_until = std::chrono::steady_clock::now() + polling_time;
-  for (size_t i = 0; i < submitted; ++i) {
-    const VkResult waited = impl_->wait(submissions[i], poll_until);
-    if (waited == VK_SUCCESS) continue;
-    for (; i < submitted; ++i) impl_->context.abandon(*submissions[i].fence);
-    check(waited, "running commands");
-  }
+  while (finished < submitted) finish_oldest();
   check(result, "submitting commands");
+  if (submitted < submissions.size()) platform::throw_interrupted();
   throw_validation_messages();
 }
 

@@ -18,6 +18,9 @@ struct Descriptor {
 
 using Grid = std::array<uint32_t, 3>;
 
+/// `dispatch` does this itself, unless the grid is in a buffer.
+void check_grid(const Grid& grid, const Target& target);
+
 /// Work for the queue: recorded once, then run any number of times, by one thread at a time.
 /// It does not own what it refers to, and must not run once any of that is gone.
 class Commands {

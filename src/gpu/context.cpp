@@ -2,6 +2,7 @@
 #include <cstdlib>
 
 #include "gpu/vulkan.hpp"
+#include "platform/fork.hpp"
 
 namespace pumice::gpu {
 namespace {
@@ -29,25 +30,15 @@ vk::raii::Device create_device(const vk::raii::PhysicalDevice& physical, const O
   vk::PhysicalDevice16BitStorageFeatures storage{.storageBuffer16BitAccess = true};
   vk::PhysicalDeviceVulkan12Features core{.shaderFloat16 = true,
                                           .shaderSubgroupExtendedTypes = true,
-                                          .bufferDeviceAddress = tier >= Tier::matrix2,
                                           .vulkanMemoryModel = true,
                                           .vulkanMemoryModelDeviceScope = true};
   vk::PhysicalDeviceMaintenance4Features maintenance{.maintenance4 = true};
   vk::PhysicalDeviceCooperativeMatrixFeaturesKHR matrices{.cooperativeMatrix = true};
-  vk::PhysicalDeviceCooperativeMatrix2FeaturesNV matrices2{
-      .cooperativeMatrixWorkgroupScope = true,
-      .cooperativeMatrixFlexibleDimensions = true,
-      .cooperativeMatrixReductions = true,
-      .cooperativeMatrixConversions = true,
-      .cooperativeMatrixPerElementOperations = true,
-      .cooperativeMatrixTensorAddressing = true,
-      .cooperativeMatrixBlockLoads = true};
   enable(Tier::subgroup, subgroups);
   enable(Tier::matrix, storage);
   enable(Tier::matrix, core);
   enable(Tier::matrix, maintenance);
   enable(Tier::matrix, matrices);
-  enable(Tier::matrix2, matrices2);
   return {physical, info};
 }
 
@@ -85,7 +76,7 @@ void Context::Impl::abandon(vk::Fence fence) {
 }
 
 bool Context::Impl::may_destroy() {
-  if (exiting) return false;
+  if (exiting || platform::forked_since_first_asked()) return false;
   if (!failed) return true;
   const std::scoped_lock lock(mutex);
   if (abandoned.empty()) return true;

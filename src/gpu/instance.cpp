@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "gpu/vulkan.hpp"
+#include "platform/fork.hpp"
 #include "platform/system.hpp"
 
 namespace pumice::gpu {
@@ -131,7 +132,15 @@ Instance::Instance(Limits limits) : loader(entry_point()) {
   if (devices.empty()) fail_without_device("none has Vulkan 1.1 and a compute queue");
 }
 
+void refuse_after_fork() {
+  if (!platform::forked_since_first_asked()) return;
+  fail<DeviceError>(
+      "this process is a fork of one that had started Vulkan, which it cannot use; start workers "
+      "with multiprocessing's \"spawn\" method, or fork before the first load");
+}
+
 const Instance& instance(Limits limits) {
+  refuse_after_fork();
   static std::mutex mutex;
   static std::array<const Instance*, 2> instances{};
   const std::scoped_lock lock(mutex);

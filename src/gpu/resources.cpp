@@ -127,6 +127,10 @@ void Buffer::invalidate() const {
 Image::Image(const std::shared_ptr<Context>& context, int texel_bytes, int64_t width,
              int64_t height)
     : impl_(make_handle<Impl>(context)) {
+  if (const int most = context->capabilities().target.texture_size;
+      std::max(width, height) > most) {
+    fail<DeviceError>("a texture of {} by {} is needed, but the limit is {}", width, height, most);
+  }
   using Usage = vk::ImageUsageFlagBits;
   const vk::ImageCreateInfo info{.imageType = vk::ImageType::e2D,
                                  .format = format_for(texel_bytes),

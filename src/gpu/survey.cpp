@@ -5,6 +5,7 @@
 #include <set>
 
 #include "gpu/vulkan.hpp"
+#include "platform/system.hpp"
 
 namespace pumice::gpu {
 namespace {
@@ -166,8 +167,17 @@ bool sums_halves_in_fp32(const Properties& matrix, vk::ScopeKHR scope) {
          matrix.ResultType == Type::eFloat32 && !matrix.saturatingAccumulation;
 }
 
+// Users report that Intel's are slower than plain arithmetic before Xe2, which is the first to have
+// no subgroups of 8.
+bool has_slow_matrices(const Probe& probe) {
+  constexpr uint32_t intel = 0x8086;
+  return probe.core.vendorID == intel &&
+         probe.properties<vk::PhysicalDeviceSubgroupSizeControlProperties>().minSubgroupSize < 16;
+}
+
 bool offer_matrices(const Probe& probe, Offer& offer) {
-  if (probe.version < vk::ApiVersion13 || !probe.has(vk::KHRCooperativeMatrixExtensionName)) {
+  if (probe.version < vk::ApiVersion13 || !probe.has(vk::KHRCooperativeMatrixExtensionName) ||
+      has_slow_matrices(probe)) {
     return false;
   }
   const auto core = probe.features<vk::PhysicalDeviceVulkan12Features>();
@@ -189,7 +199,8 @@ bool offer_matrices(const Probe& probe, Offer& offer) {
   return true;
 }
 
-bool offer_matrices2(const Probe& probe, Offer& offer) {
+// No kernel uses them, so they are only reported and never enabled.
+bool has_matrices2(const Probe& probe) {
   if (!probe.has(vk::NVCooperativeMatrix2ExtensionName)) return false;
   const auto features = probe.features<vk::PhysicalDeviceCooperativeMatrix2FeaturesNV>();
   if (!features.cooperativeMatrixWorkgroupScope || !features.cooperativeMatrixFlexibleDimensions ||
@@ -207,14 +218,13 @@ bool offer_matrices2(const Probe& probe, Offer& offer) {
     };
     if (std::ranges::none_of(matrices, serves)) return false;
   }
-  offer.extensions.push_back(vk::NVCooperativeMatrix2ExtensionName);
   return true;
 }
 
 Tier offer_tiers(const Probe& probe, Offer& offer) {
   if (!offer_subgroups(probe, offer)) return Tier::baseline;
   if (!offer_matrices(probe, offer)) return Tier::subgroup;
-  return offer_matrices2(probe, offer) ? Tier::matrix2 : Tier::matrix;
+  return has_matrices2(probe) ? Tier::matrix2 : Tier::matrix;
 }
 
 void choose_queue(const Probe& probe, Offer& offer) {
@@ -246,12 +256,15 @@ Offer survey(int index, Limits limits) {
 
   if (limits == Limits::device) {
     read_limits(probe, capabilities);
-    capabilities.device.tier = capabilities.target.tier = offer_tiers(probe, offer);
+    capabilities.device.tier = offer_tiers(probe, offer);
+    capabilities.target.tier = std::min(capabilities.device.tier, Tier::matrix);
     capabilities.unified =
         capabilities.target.software || capabilities.device.kind == DeviceKind::integrated;
     offer.memory_budget = probe.has(vk::EXTMemoryBudgetExtensionName);
     if (offer.memory_budget) offer.extensions.push_back(vk::EXTMemoryBudgetExtensionName);
   }
+  // For tests: small tensors then take the paths of those beyond one binding.
+  if (platform::environment_flag("PUMICE_TINY_BINDINGS")) capabilities.target.binding_bytes = 4096;
   capabilities.identity =
       fmt::format("{:x} {:x} {:x} {:02x} {} {}", probe.core.vendorID, probe.core.deviceID,
                   probe.core.driverVersion, fmt::join(probe.core.pipelineCacheUUID, ""),

@@ -39,6 +39,9 @@ struct Instance {
 
 const Instance& instance(Limits limits);
 
+/// A driver's threads and handles do not survive a fork, and using them would hang or crash.
+void refuse_after_fork();
+
 /// Throws unless `result` is success.
 void check(VkResult result, std::string_view doing);
 /// Throws what the validation layer has reported since it was last asked, if anything.
@@ -126,6 +129,7 @@ void guarded(std::string_view doing, Action&& action) {
 
 template <class Impl>
 Handle<Impl> make_handle(const std::shared_ptr<Context>& context) {
+  refuse_after_fork();
   return Handle<Impl>(new Impl(context->impl()), [context](Impl* impl) {
     if (context->impl().may_destroy()) delete impl;
   });

@@ -6,6 +6,7 @@
 #include "ir/fail.hpp"
 #include "kernels/select.hpp"
 #include "passes/prepare.hpp"
+#include "platform/interrupt.hpp"
 #include "platform/system.hpp"
 #include "runtime/constants.hpp"
 #include "runtime/describe.hpp"
@@ -168,7 +169,9 @@ std::vector<Tensor> Engine::run(const std::vector<Tensor>& inputs) {
   std::vector<Tensor> outputs;
   try {
     outputs = ports_.open(with_state(arguments), *plan_);
-    recording().run();
+    // Half a step would leave the state neither as it was nor as it should be.
+    const platform::Uninterrupted whole(!state_.empty());
+    plan_->launcher().run(recording());
   } catch (const DeviceError&) {
     // The recording may be unfinished, and the room reserved for this call too much to allocate.
     recordings_.clear();
@@ -203,7 +206,7 @@ std::vector<internal::KernelProfile> Engine::profile(const std::vector<Tensor>& 
   const std::vector<Tensor> outputs = ports_.open(with_state(arguments), *plan_);
   gpu::Commands commands = record(true);
   // The first run warms caches and clocks.
-  commands.run();
+  plan_->launcher().run(commands);
   std::vector<std::vector<double>> samples(plan_->program().kernels.size());
   for (int run = 0; run < runs; ++run) {
     commands.run();

@@ -7,12 +7,15 @@
 #include "ir/fail.hpp"
 #include "ops/lower.hpp"
 #include "platform/file.hpp"
+#include "platform/interrupt.hpp"
 #include "runtime/convert.hpp"
 #include "runtime/engine.hpp"
 
 namespace pumice::internal {
 
 std::string_view version() { return PUMICE_VERSION; }
+
+void set_interrupt_check(bool (*wanted)()) { platform::set_interrupt_check(wanted); }
 
 bool supports(std::string_view op) { return ops::supports(op); }
 

@@ -23,6 +23,10 @@ void set_warning_sink(std::function<void(const std::string&)> sink);
 /// From now on, a slow build of shaders counts them on standard error, if that is a terminal.
 void show_progress();
 
+/// Loads and calls ask `wanted` between their steps, on any of their threads, and throw Error if it
+/// says to stop. A model is then as it was before the call.
+void set_interrupt_check(bool (*wanted)());
+
 /// Whether the operator table has this overload, as in "aten.add_.Tensor".
 bool supports(std::string_view op);
 /// Every entry of the table, sorted.

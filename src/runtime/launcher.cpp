@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <unordered_map>
+#include <utility>
 
 #include "ir/fail.hpp"
 #include "runtime/sizes.hpp"
@@ -48,8 +49,7 @@ Launcher::Launcher(OpenDevice& device, Program program, const Options& options,
   }
   if (all_fault_bytes > 0) {
     faults_ = gpu::Buffer(device.context, all_fault_bytes, gpu::Memory::host);
-    std::memset(faults_.mapped(), 0, all_fault_bytes);
-    faults_.flush();
+    clear_faults();
   }
 }
 
@@ -92,7 +92,9 @@ void Launcher::set_symbols(std::span<const int64_t> symbols) {
     draft_[offset / 4] = uint32_t(values_[formula]);
   }
   for (const auto [offset, formula] : grid_writes_) {
-    std::ranges::copy(fold_grid(values_[formula], target_.max_groups), &draft_[offset / 4]);
+    const gpu::Grid grid = fold_grid(values_[formula], target_.max_groups);
+    gpu::check_grid(grid, target_);
+    std::ranges::copy(grid, &draft_[offset / 4]);
     dispatches_ += values_[formula] > 0 ? 1 : 0;
   }
   std::memcpy(parameters_.mapped(), draft_.data(), parameters_.size());
@@ -138,6 +140,18 @@ void Launcher::record(gpu::Commands& commands, int kernel, const Locations& loca
   }
 }
 
+void Launcher::run(gpu::Commands& commands) {
+  // A run that stopped halfway may have left a report that nobody read.
+  if (std::exchange(unchecked_, true)) clear_faults();
+  commands.run();
+}
+
+void Launcher::clear_faults() {
+  if (!faults_) return;
+  std::memset(faults_.mapped(), 0, faults_.size());
+  faults_.flush();
+}
+
 void Launcher::check_faults(std::span<const std::string> faults) {
   if (!faults_) return;
   faults_.invalidate();
@@ -145,16 +159,16 @@ void Launcher::check_faults(std::span<const std::string> faults) {
     uint32_t code = 0;
     std::memcpy(&code, faults_.mapped() + offset, sizeof(code));
     if (code == 0) continue;
-    std::memset(faults_.mapped(), 0, faults_.size());
-    faults_.flush();
     if (code > faults.size()) fail<DeviceError>("the device reported an unknown fault, {}", code);
     throw InputError(faults[code - 1]);
   }
+  unchecked_ = false;
 }
 
 // A compute unit of a phone does about 10 GFLOP/s, which makes this well under a second there.
-// On an H100 it is a few milliseconds, far more than a submission costs.
-Pacer::Pacer(const Target& target) : budget_(4e9 * target.compute_units) {}
+// On an H100 it is a few milliseconds, far more than a submission costs. A software device has
+// no watchdog, but is so slow that a user would wait long for Ctrl-C.
+Pacer::Pacer(const Target& target) : budget_(target.software ? 5e8 : 4e9 * target.compute_units) {}
 
 void Pacer::before(const Kernel& kernel, std::span<const int64_t> symbols,
                    gpu::Commands& commands) {

@@ -31,6 +31,8 @@ class Launcher {
 
   void record(gpu::Commands& commands, int kernel, const Locations& locations) const;
 
+  /// Runs commands that hold its kernels, with no fault left over from an earlier run.
+  void run(gpu::Commands& commands);
   /// After a run: throws InputError if a kernel reported one of these faults.
   void check_faults(std::span<const std::string> faults);
 
@@ -48,6 +50,7 @@ class Launcher {
   };
 
   int64_t lay_out_parameters();
+  void clear_faults();
   gpu::Descriptor descriptor(const Binding& binding, int kernel, const Locations& locations) const;
 
   const Target& target_;
@@ -67,6 +70,8 @@ class Launcher {
   std::vector<uint32_t> draft_;
   /// A slice per kernel, so that the kernels of one level share nothing that they write.
   gpu::Buffer faults_;
+  /// It has not been seen to be clear since the last run.
+  bool unchecked_ = false;
 
   int64_t uniform_bytes_ = 0;
   int64_t fixed_dispatches_ = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/fail.hpp"
+#include "platform/interrupt.hpp"
 #include "platform/system.hpp"
 #include "runtime/parallel.hpp"
 #include "runtime/shader_supply.hpp"
@@ -105,6 +106,7 @@ std::vector<std::shared_ptr<const gpu::Pipeline>> Pipelines::get(std::span<const
   shader::Cache cache(platform::cache_folder());
   ShaderSupply supply(options, cache);
   in_parallel("compiling shaders", missing.size(), [&](size_t i) {
+    platform::stop_if_interrupted();
     const Shader& shader = *missing[i]->shader;
     missing[i]->pipeline =
         std::make_shared<const gpu::Pipeline>(build(context_, shader, supply.get(shader), cache));

@@ -1,13 +1,16 @@
 // What the runtime asks of Vulkan, and what it does when Vulkan fails.
 
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include <climits>
+#include <cstdlib>
 #include <cstring>
 #include <numeric>
 
 #include "faulty_vulkan.hpp"
 #include "runtime/engine.hpp"
+#include "shader/compile.hpp"
 
 namespace pumice {
 namespace {
@@ -63,9 +66,9 @@ void whole_life() {
   engine.profile({counting(3)}, 1);
 }
 
-/// Fails `function` at its first call and at its last in turn.
+/// Fails `function` at each of its calls in turn.
 void expect_clean_failures(const std::string& function, int calls, Fault fault) {
-  for (int skip = 0; skip < calls; skip = std::max(skip + 1, calls - 1)) {
+  for (int skip = 0; skip < calls; ++skip) {
     SCOPED_TRACE(function + " call " + std::to_string(skip));
     const auto before = faulty_vulkan::live_objects();
     // The allocator tries again, so its shortage has to last.
@@ -85,6 +88,7 @@ void expect_clean_failures(const std::string& function, int calls, Fault fault) 
 }
 
 std::map<std::string, int> calls_in_whole_life() {
+  Device::select();  // Vulkan starts only once.
   faulty_vulkan::take_calls();
   whole_life();
   auto calls = faulty_vulkan::take_calls();
@@ -112,6 +116,28 @@ TEST(DeviceFaults, ALostOrStuckDeviceIsAnErrorAndLeaksNothing) {
     expect_clean_failures(function, calls[function], Fault::lost_device);
   }
   expect_clean_failures("vkWaitForFences", calls["vkWaitForFences"], Fault::timeout);
+}
+
+TEST(DeviceFaults, OutOfMemoryWhileVulkanStartsIsAnErrorAndLeaksNothing) {
+  // Vulkan starts once, so this needs a process in which no other test has run.
+  const testing::UnitTest& all = *testing::UnitTest::GetInstance();
+  if (all.test_to_run_count() > 1) {
+    if (!std::filesystem::exists("/proc/self/exe")) GTEST_SKIP();
+    const std::string command = fmt::format("'{}' --gtest_filter='*.{}' >/dev/null",
+                                            std::filesystem::canonical("/proc/self/exe").string(),
+                                            all.current_test_info()->name());
+    EXPECT_EQ(std::system(command.c_str()), 0) << command;
+    return;
+  }
+  // Lists take one call for the count, and one for the items.
+  const std::pair<const char*, int> calls[] = {{"vkEnumerateInstanceVersion", 1},
+                                               {"vkEnumerateInstanceExtensionProperties", 2},
+                                               {"vkCreateInstance", 1},
+                                               {"vkEnumeratePhysicalDevices", 2}};
+  for (const auto& [function, count] : calls) {
+    expect_clean_failures(function, count, Fault::out_of_memory);
+  }
+  whole_life();
 }
 
 TEST(DeviceFaults, AModelOutlivesAShortageOfMemory) {
@@ -194,6 +220,91 @@ TEST(DeviceFaults, AModelThatCannotFitIsRefusedAtLoad) {
   const auto device = OpenDevice::get(Device::select().index, Limits::device);
   EXPECT_THAT([&] { Engine(device, graph, {}, device->capabilities().target); },
               ThrowsMessage<DeviceError>(HasSubstr("1099511627808 bytes are needed and")));
+}
+
+TEST(Limits, TheWeakestDeviceIsCreatedWithNothingOptional) {
+  const gpu::Context context(Device::select().index, Limits::minimum);
+  // A device that has the portability subset may not be used without it.
+  EXPECT_THAT(faulty_vulkan::last_device_options(),
+              testing::Each(testing::Eq("VK_KHR_portability_subset")));
+  const Target& target = context.capabilities().target;
+  EXPECT_EQ(target.tier, Tier::baseline);
+  EXPECT_THAT(
+      (std::vector<int64_t>{target.max_invocations, target.shared_bytes, target.max_groups,
+                            target.storage_buffers, target.storage_images, target.binding_bytes,
+                            target.offset_alignment, target.push_constant_bytes,
+                            target.uniform_bytes, target.texture_size}),
+      testing::ElementsAre(128, 16384, 65535, 4, 4, 128 << 20, 256, 128, 16384, 4096));
+}
+
+TEST(Limits, EachDispatchIsCheckedAgainstThoseInForce) {
+  const auto context = OpenDevice::get(Device::select().index, Limits::minimum)->context;
+  const shader::Spirv spirv = shader::compile(
+      "#version 450\nlayout(binding = 0) buffer B { int x; };\nvoid main() { x = 1; }",
+      Tier::baseline);
+  std::vector<std::byte> driver_cache;
+  const gpu::Pipeline pipeline(context, {spirv, {gpu::DescriptorType::storage_buffer}},
+                               driver_cache);
+  const int64_t most = 128 << 20;
+  const gpu::Buffer buffer(context, most + 256, gpu::Memory::device);
+  gpu::Commands commands(context);
+  const auto bind = [&](int64_t offset, int64_t bytes) {
+    commands.bind(pipeline, std::array{gpu::Descriptor{&buffer, offset, bytes}}, {});
+  };
+  EXPECT_THROW(bind(0, most + 16), DeviceError);
+  EXPECT_THROW(bind(64, 16), DeviceError);
+  EXPECT_THROW(bind(512, most), DeviceError);
+  bind(256, most);
+  commands.dispatch({65535, 1, 1});
+  EXPECT_THAT([&] { commands.dispatch({65536, 1, 1}); },
+              ThrowsMessage<DeviceError>(HasSubstr("the limit is 65535")));
+  EXPECT_THROW(gpu::Image(context, 16, 4097, 8), DeviceError);
+}
+
+gpu::Capabilities capabilities_as(uint32_t vendor, uint32_t updates) {
+  const int index = Device::select().index;
+  faulty_vulkan::pretend(vendor, updates);
+  const gpu::Context context(index, Limits::device);
+  faulty_vulkan::pretend(0, 0);
+  return context.capabilities();
+}
+
+TEST(Drivers, AnUpdateChangesTheKeyOfCachedPipelines) {
+  EXPECT_EQ(capabilities_as(0, 0).identity, capabilities_as(0, 0).identity);
+  EXPECT_NE(capabilities_as(0, 1).identity, capabilities_as(0, 0).identity);
+}
+
+TEST(Drivers, OlderIntelCardsGoWithoutCooperativeMatrices) {
+  const Target real = capabilities_as(0, 0).target;
+  if (real.tier != Tier::matrix || real.subgroup_size != 8) GTEST_SKIP();
+  EXPECT_EQ(capabilities_as(0x8086, 0).target.tier, Tier::subgroup);
+}
+
+/// Makes `action` meet an interrupt at the first place that asks.
+void interrupted(const std::function<void()>& action) {
+  internal::set_interrupt_check([] { return true; });
+  EXPECT_THAT(action, ThrowsMessage<Error>(HasSubstr("interrupted")));
+  internal::set_interrupt_check(nullptr);
+}
+
+TEST(Interrupts, EndALoadOrACallAndLeaveNothingBehind) {
+  const auto device = std::make_shared<OpenDevice>(Device::select().index, Limits::device);
+  const auto before = faulty_vulkan::live_objects();
+  interrupted([&] { make_engine(device); });
+  EXPECT_EQ(faulty_vulkan::live_objects(), before);
+  Engine engine = make_engine(device);
+  expect_right_answer(engine, 3);
+  interrupted([&] { engine.run({counting(3)}); });
+  expect_right_answer(engine, 3);
+}
+
+TEST(Interrupts, LetACallThatChangesStateFinish) {
+  const Model model = Model::load(PUMICE_TEST_DATA "/counter.pt2");
+  const std::vector<Tensor> inputs = internal::typical_inputs(model);
+  model.run(inputs);
+  internal::set_interrupt_check([] { return true; });
+  EXPECT_NO_THROW(model.run(inputs));
+  internal::set_interrupt_check(nullptr);
 }
 
 TEST(Calls, ASteadyLoopOnlySubmits) {

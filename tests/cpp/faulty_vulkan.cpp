@@ -31,6 +31,10 @@ struct State {
   int skip = 0;
   int times = 0;
   bool tripped = false;
+  PFN_vkVoidFunction get_properties = nullptr;
+  uint32_t vendor = 0;
+  uint32_t updates = 0;
+  std::vector<std::string> device_options;
 };
 
 State& state() {
@@ -52,6 +56,23 @@ void count(const char* kind, int change) {
   if (kind != nullptr) state().live[kind] += change;
 }
 
+void VKAPI_CALL get_properties(VkPhysicalDevice device, VkPhysicalDeviceProperties* properties) {
+  reinterpret_cast<PFN_vkGetPhysicalDeviceProperties>(state().get_properties)(device, properties);
+  if (state().vendor != 0) properties->vendorID = state().vendor;
+  properties->driverVersion += state().updates;
+}
+
+void note_options(const VkDeviceCreateInfo& info) {
+  const std::scoped_lock lock(state().mutex);
+  std::vector<std::string>& options = state().device_options;
+  options.assign(info.ppEnabledExtensionNames,
+                 info.ppEnabledExtensionNames + info.enabledExtensionCount);
+  if (info.pEnabledFeatures != nullptr) options.emplace_back("core features");
+  for (auto* next = static_cast<const VkBaseInStructure*>(info.pNext); next; next = next->pNext) {
+    options.push_back("features " + std::to_string(next->sType));
+  }
+}
+
 /// `id` gives each function its own statics.
 template <int id, class Function>
 struct Wrapper;
@@ -70,6 +91,9 @@ struct Wrapper<id, Result(VKAPI_PTR*)(Args...)> {
       if (std::get<sizeof...(Args) - 2>(std::tuple(args...)) != VK_NULL_HANDLE) count(kind, -1);
       function(args...);
     } else {
+      if constexpr (std::is_same_v<decltype(&call), PFN_vkCreateDevice>) {
+        note_options(*std::get<1>(std::tuple(args...)));
+      }
       VkResult result = injected(name);
       if (result == VK_SUCCESS) result = function(args...);
       if (result == VK_SUCCESS) count(kind, 1);
@@ -102,19 +126,32 @@ PFN_vkVoidFunction VKAPI_CALL instance_function(VkInstance instance, const char*
   const PFN_vkVoidFunction real = s.get_instance_function(instance, name);
   if (std::string_view(name) == "vkGetDeviceProcAddr") {
     // The loader's own functions serve every device, whatever its driver.
-    for (auto& [hooked, hook] : s.hooks)
-      *hook.real = s.get_instance_function(instance, hooked.c_str());
+    for (auto& [hooked, hook] : s.hooks) {
+      if (const auto own = s.get_instance_function(instance, hooked.c_str())) *hook.real = own;
+    }
     s.get_device_function = reinterpret_cast<PFN_vkGetDeviceProcAddr>(real);
     return reinterpret_cast<PFN_vkVoidFunction>(&device_function);
   }
   const auto hook = s.hooks.find(name);
-  return real != nullptr && hook != s.hooks.end() ? hook->second.wrapper : real;
+  if (real == nullptr || hook == s.hooks.end()) return real;
+  *hook->second.real = real;
+  return hook->second.wrapper;
 }
 
 bool install() {
   void* loader = platform::vulkan_entry_point();
   if (loader == nullptr) return false;
   state().get_instance_function = reinterpret_cast<PFN_vkGetInstanceProcAddr>(loader);
+  state().hooks["vkGetPhysicalDeviceProperties"] = {
+      reinterpret_cast<PFN_vkVoidFunction>(&get_properties), &state().get_properties};
+  WRAP(vkEnumerateInstanceVersion, nullptr);
+  WRAP(vkEnumerateInstanceExtensionProperties, nullptr);
+  WRAP(vkEnumerateInstanceLayerProperties, nullptr);
+  WRAP(vkEnumeratePhysicalDevices, nullptr);
+  WRAP(vkEnumerateDeviceExtensionProperties, nullptr);
+  WRAP(vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR, nullptr);
+  WRAP(vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV, nullptr);
+  WRAP_OBJECT(Instance);
   WRAP_OBJECT(Device);
   WRAP_OBJECT(Buffer);
   WRAP_OBJECT(Image);
@@ -168,6 +205,16 @@ bool disarm() {
   const std::scoped_lock lock(state().mutex);
   state().armed.clear();
   return state().tripped;
+}
+
+void pretend(uint32_t vendor, uint32_t updates) {
+  state().vendor = vendor;
+  state().updates = updates;
+}
+
+std::vector<std::string> last_device_options() {
+  const std::scoped_lock lock(state().mutex);
+  return state().device_options;
 }
 
 std::map<std::string, int> take_calls() {

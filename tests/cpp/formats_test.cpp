@@ -2,7 +2,13 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <csignal>
 #include <random>
+
+#if defined(__linux__)
+#include <sys/resource.h>
+#include <unistd.h>
+#endif
 
 #include "formats/binary.hpp"
 #include "formats/model.hpp"
@@ -124,6 +130,7 @@ TEST(Pt2, ChecksTheGraph) {
                  "uses 'ghost' before defining it");
   expect_refusal(replaced("model.json", R"("max_val": 9)", R"("max_val": -1)"), "impossible range");
   expect_refusal(replaced("model.json", R"("nodes")", R"("knots")"), "damaged");
+  expect_refusal(changed("model.json", [](std::string& text) { text += " {}"; }), "after its end");
   expect_refusal(changed("model.json", [](std::string& text) { text.assign(100'000, '['); }),
                  "levels of nesting");
 }
@@ -182,6 +189,27 @@ TEST(Npy, NamesWhatIsWrong) {
   expect(npy("{'descr': '<u8', 'shape': ()}", "1234567\xff"), "does not fit");
   expect(npy("{'descr': '<f4'}"), "damaged");
 }
+
+#if defined(__linux__)
+TEST(Npz, OneThatCannotBeFinishedLeavesTheOldFile) {
+  const auto folder = std::filesystem::path(testing::TempDir()) / fmt::format("npz{}", getpid());
+  std::filesystem::create_directory(folder);
+  platform::write_file(folder / "y.npz", bytes_of("the old one").span);
+  const Array array{"y", DType::uint8, {9000}, bytes_of(std::string(9000, 'y'))};
+
+  // As on a disk that fills up.
+  rlimit before{};
+  getrlimit(RLIMIT_FSIZE, &before);
+  const rlimit small{4096, before.rlim_max};
+  std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &small);
+  EXPECT_THROW(write_npz(folder / "y.npz", {&array, 1}), FormatError);
+  setrlimit(RLIMIT_FSIZE, &before);
+
+  EXPECT_EQ(as_text(platform::map_file(folder / "y.npz")), "the old one");
+  EXPECT_EQ(std::filesystem::remove_all(folder), 2U) << "more than the folder and the file";
+}
+#endif
 
 /// Damages `text` in a few places, in ways that often keep it nearly valid.
 void mutate(std::string& text, std::mt19937& random) {
