@@ -71,7 +71,7 @@ def test_commands(module, page):
 def test_executorch(module, pte, tmp_path):
     x = np.load("x.npy")
     program = torch.export.export(module, (torch.from_numpy(x),))
-    pte.lower({"forward": program, "encode": program}, tmp_path / "model.pte")
+    pte.lower({"forward": program, "encode": program}, tmp_path / "model.pte", vulkan=False)
     assert_close(run_examples("docs/executorch.md", pumice=pumice, x=x)["y"], module, x, 1e-4)
 
 

@@ -40,11 +40,20 @@ def test_the_aarch64_library_is_small(aarch64, tmp_path):
     assert sum(file.stat().st_size for file in libraries) < 4_000_000
 
 
-def test_device_free_tests_pass_under_qemu(aarch64):
-    needs_device = "DeviceFaults.*:Calls.*:Device.*:Tensor.TravelsToTheDeviceAndBack"
-    output = run(CROSS, "pumice_tests", "--gtest_brief=1", f"--gtest_filter=-{needs_device}")
-    print(output)
-    assert "[  PASSED  ]" in output
+def passing(report):
+    suites = json.loads(report.read_text())["testsuites"]
+    tests = [test for suite in suites for test in suite["testsuite"]]
+    return [f"{test['classname']}.{test['name']}" for test in tests if "failures" not in test]
+
+
+def test_device_free_tests_pass_under_qemu(aarch64, tmp_path):
+    # They are those that pass here with the driver taken away.
+    report = tmp_path / "report.json"
+    flags = ["--gtest_brief=1", f"--gtest_output=json:{report}"]
+    run("pumice_tests", *flags, status=1, env=os.environ | {"VK_DRIVER_FILES": "absent.json"})
+    device_free = passing(report)
+    print(run(CROSS, "pumice_tests", *flags, f"--gtest_filter={':'.join(device_free)}"))
+    assert passing(report) == device_free and len(device_free) >= 50
 
 
 class Varied(torch.nn.Module):
