@@ -207,6 +207,10 @@ void Commands::copy(const Buffer& from, int64_t from_offset, const Buffer& to, i
   if (bytes > 0) impl_->current().copyBuffer(handle_of(from), handle_of(to), region);
 }
 
+void Commands::clear(const Buffer& buffer) {
+  impl_->current().fillBuffer(handle_of(buffer), 0, vk::WholeSize, 0);
+}
+
 void Commands::poison(const Buffer& buffer) {
   impl_->current().fillBuffer(handle_of(buffer), 0, vk::WholeSize, ~0U);
 }

@@ -34,6 +34,7 @@ class Commands {
   void initialize(const Image& image);
   void copy(const Buffer& from, int64_t from_offset, const Buffer& to, int64_t to_offset,
             int64_t bytes);
+  void clear(const Buffer& buffer);
   /// Sets every bit.
   void poison(const Buffer& buffer);
   void poison(const Image& image);

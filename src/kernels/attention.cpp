@@ -1,3 +1,5 @@
+#include "kernels/attention.hpp"
+
 #include <algorithm>
 #include <array>
 #include <numeric>
@@ -8,77 +10,49 @@
 namespace pumice::kernels {
 namespace {
 
-/// An attention node, with the sizes of its keys and values.
-struct Attention {
-  const Context& context;
-  const Node& node;
-  TensorId out;
-  int rank = static_cast<int>(node.shape.size());
-  Axis batch = Axis::of(sequence(0, rank - 2), node.shape);
-  Expr queries = node.shape[rank - 2];
-  Expr keys = node.inner[0];
-  int depth = static_cast<int>(node.inner[1].offset());
-  int width = static_cast<int>(node.shape.back().offset());
+// Defines an operand as lines along index variable `line`, read `lanes` at a time along `along`.
+void define_operand(const Attention& attention, Builder& shader, const char* name, const Term& term,
+                    int line, const Expr& lines, int along, int size, int lanes) {
+  const Shape domain = attention.node.domain();
+  Index index(domain.size());
+  attention.batch.place(argument(0, attention.batch.extent()), index);
+  index[line] = argument(1, lines);
+  index[along] = lanes * argument(2, size / lanes) + lane(lanes);
+  const Expr inside = both(less(index[line], domain[line]), less(index[along], domain[along]));
+  const Term value = masked(term, index, inside);
+  lanes == 8 ? shader.read_halves(name, value) : shader.read(name, value);
+}
 
-  /// Defines an operand as lines along index variable `line`, read `lanes` at a time along `along`.
-  void define_operand(Builder& shader, const char* name, const Term& term, int line,
-                      const Expr& lines, int along, int size, int lanes) const {
-    const Shape domain = node.domain();
-    Index index(domain.size());
-    batch.place(argument(0, batch.extent()), index);
-    index[line] = argument(1, lines);
-    index[along] = lanes * argument(2, size / lanes) + lane(lanes);
-    const Expr inside = both(less(index[line], domain[line]), less(index[along], domain[along]));
-    const Term value = masked(term, index, inside);
-    lanes == 8 ? shader.read_halves(name, value) : shader.read(name, value);
+void add_tiles(const Attention& attention, Builder& shader, int threads, int tile_queries,
+               int tile_keys, int padded_depth, int padded_width, int lanes) {
+  const Context& context = attention.context;
+  // lavapipe silently ends a thread's loops after 65535 rounds in all.
+  const int rounds =
+      (padded_depth + padded_width) / 4 * (threads + tile_keys) / threads + tile_keys + 8;
+  const int64_t most_keys = int64_t{60000} / rounds * tile_keys;
+  if (context.target.software && !context.shapes.holds(less_equal(attention.keys, most_keys))) {
+    fail<UnsupportedError>(
+        "a software device takes at most {} keys in this attention, unless fusion is off",
+        most_keys);
   }
+  const Expr query_tiles = ceil_div(attention.queries, tile_queries);
+  const Expr groups = attention.batch.extent() * query_tiles;
+  shader.constant("TILE_QUERIES", tile_queries);
+  shader.constant("VALUE_QUADS", (attention.width + 3) / 4);
+  shader.param("query_count", attention.queries);
+  shader.param("query_tiles", query_tiles);
+  shader.param("tile_count", groups);
+  attention.define_inputs(shader, tile_keys, padded_depth, padded_width, lanes);
+  attention.define_store(shader);
+  context.add("attention", shader.finish(threads), groups, attention.flops());
+}
 
-  void add(Builder& shader, int threads, int tile_queries, int tile_keys, int padded_depth,
-           int padded_width, int lanes) const {
-    const Expr query_tiles = ceil_div(queries, tile_queries);
-    const Expr padded_keys = round_up(max(keys, 1), tile_keys);
-    // lavapipe silently ends a thread's loops after 65535 rounds in all.
-    const int rounds =
-        (padded_depth + padded_width) / 4 * (threads + tile_keys) / threads + tile_keys + 8;
-    const int64_t most_keys = int64_t{60000} / rounds * tile_keys;
-    if (context.target.software && !context.shapes.holds(less_equal(keys, most_keys))) {
-      fail<UnsupportedError>(
-          "a software device takes at most {} keys in this attention, unless fusion is off",
-          most_keys);
-    }
-    shader.constant("TILE_QUERIES", tile_queries);
-    shader.constant("VALUE_QUADS", (width + 3) / 4);
-    shader.param("query_count", queries);
-    shader.param("key_count", keys);
-    shader.param("query_tiles", query_tiles);
-    shader.param("tile_count", batch.extent() * query_tiles);
-    define_operand(shader, "query", node.operands[0], rank - 2, queries, rank + 1, padded_depth,
-                   lanes);
-    define_operand(shader, "key", node.operands[1], rank, padded_keys, rank + 1, padded_depth,
-                   lanes);
-    define_operand(shader, "value", node.operands[2], rank, padded_keys, rank - 1, padded_width,
-                   lanes);
-
-    Index index(rank + 2);
-    batch.place(argument(0, batch.extent()), index);
-    index[rank - 2] = argument(1, queries);
-    index[rank] = 4 * argument(2, padded_keys / 4) + lane();
-    const Term hidden = identity_of(Op::maximum, DType::float32);
-    shader.read("score", masked(node.operands[3], index, less(index[rank], keys), hidden));
-    index[rank - 1] = 4 * argument(2, (width + 3) / 4) + lane();
-    shader.write("store", out, offset_in(context.tensor(out), index),
-                 masked(node.body, index, less(index[rank - 1], width)));
-    context.add("attention", shader.finish(threads), batch.extent() * query_tiles,
-                batch.extent() * queries * keys * (2 * (depth + width)));
-  }
-
-  /// Whether tiles of this many queries would leave part of the device idle.
-  bool idles_with(int tile_queries) const {
-    const int64_t typical = queries.constant() ? queries.offset() : 128;
-    return context.estimate(batch.extent() * ceil_div(typical, tile_queries)) <
-           context.target.compute_units;
-  }
-};
+// Whether tiles of this many queries would leave part of the device idle.
+bool idles_with(const Attention& attention, int tile_queries) {
+  const int64_t typical = attention.context.class_size(attention.queries);
+  return attention.context.estimate(attention.batch.extent() * ceil_div(typical, tile_queries)) <
+         attention.context.target.compute_units;
+}
 
 int rounded(int size, int multiple) { return (size + multiple - 1) / multiple * multiple; }
 
@@ -103,7 +77,7 @@ bool add_matrix_attention(const Attention& attention) {
     const bool fits = threads <= target.max_invocations && 16 * units <= target.shared_bytes &&
                       team >= 1 && team <= target.subgroup_size && keys % (8 * team) == 0 &&
                       keys % matrix->k == 0;
-    if (!fits || (down > 1 && attention.idles_with(2 * queries))) continue;
+    if (!fits || (down > 1 && idles_with(attention, 2 * queries))) continue;
 
     Builder shader = attention.context.shader("matrix_attention", Tier::matrix);
     define_matrix_shape(shader, *matrix);
@@ -111,7 +85,7 @@ bool add_matrix_attention(const Attention& attention) {
     shader.constant("TILE_KEYS", keys);
     shader.constant("DEPTH", depth);
     shader.constant("WIDTH", width);
-    attention.add(shader, threads, queries, keys, depth, width, 8);
+    add_tiles(attention, shader, threads, queries, keys, depth, width, 8);
     return true;
   }
   return false;
@@ -131,7 +105,7 @@ void add_tiled_attention(const Attention& attention) {
                       4 * team * (std::max(depth_quads, value_quads) + 1) + threads;
     if (threads > context.target.max_invocations || 16 * units > context.target.shared_bytes)
       continue;
-    if (queries > 16 && (context.target.software || attention.idles_with(queries))) continue;
+    if (queries > 16 && (context.target.software || idles_with(attention, queries))) continue;
 
     const bool whole_subgroups = threads % context.target.subgroup_size == 0;
     Builder shader =
@@ -139,7 +113,7 @@ void add_tiled_attention(const Attention& attention) {
     shader.constant("TEAM", team);
     shader.constant("ROWS", rows);
     shader.constant("DEPTH_QUADS", depth_quads);
-    attention.add(shader, threads, queries, 4 * team, 4 * depth_quads, 4 * value_quads, 4);
+    add_tiles(attention, shader, threads, queries, 4 * team, 4 * depth_quads, 4 * value_quads, 4);
     return;
   }
   fail<UnsupportedError>("attention over keys of size {} needs more shared memory",
@@ -148,9 +122,44 @@ void add_tiled_attention(const Attention& attention) {
 
 }  // namespace
 
+void Attention::define_inputs(Builder& shader, int tile_keys, int padded_depth, int padded_width,
+                              int lanes) const {
+  const Expr padded_keys = round_up(max(keys, 1), tile_keys);
+  const std::vector<Term>& terms = node.operands;
+  shader.param("key_count", keys);
+  define_operand(*this, shader, "query", terms[0], rank - 2, queries, rank + 1, padded_depth,
+                 lanes);
+  define_operand(*this, shader, "key", terms[1], rank, padded_keys, rank + 1, padded_depth, lanes);
+  define_operand(*this, shader, "value", terms[2], rank, padded_keys, rank - 1, padded_width,
+                 lanes);
+
+  Index index(rank + 2);
+  batch.place(argument(0, batch.extent()), index);
+  index[rank - 2] = argument(1, queries);
+  index[rank] = 4 * argument(2, padded_keys / 4) + lane();
+  const Term hidden = identity_of(Op::maximum, DType::float32);
+  shader.read("score", masked(terms[3], index, less(index[rank], keys), hidden));
+  index[rank - 2] = 4 * argument(1, ceil_div(queries, 4)) + lane();
+  shader.read("reach", terms.size() > 4 ? masked(terms[4], index, less(index[rank - 2], queries))
+                                        : INT32_MAX);
+}
+
+void Attention::define_store(Builder& shader) const {
+  Index index(rank);
+  batch.place(argument(0, batch.extent()), index);
+  index[rank - 2] = argument(1, queries);
+  index[rank - 1] = 4 * argument(2, (width + 3) / 4) + lane();
+  shader.write("store", out, offset_in(context.tensor(out), index),
+               masked(node.body, index, less(index[rank - 1], width)));
+}
+
 void add_attention(const Context& context, const Node& node, TensorId out) {
   const Attention attention{context, node, out};
-  if (!add_matrix_attention(attention)) add_tiled_attention(attention);
+  if (context.shapes.holds(less_equal(attention.queries, 1))) {
+    add_vector_attention(attention);
+  } else if (!add_matrix_attention(attention)) {
+    add_tiled_attention(attention);
+  }
 }
 
 }  // namespace pumice::kernels

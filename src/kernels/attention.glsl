@@ -1,19 +1,12 @@
-// What the attention kernels share: the sizes, and softmax in one pass over the keys. Each block of
-// keys may raise a query's highest score, and then all that was summed before shrinks to match.
+// What the attention kernels read. On cooperative matrices a piece is eight packed halves, and
+// otherwise a quad.
 
-@param query_count, key_count, query_tiles, tile_count
+@param key_count
+@read query(batch, row, piece)
+@read key(batch, row, piece)
+@read value(batch, row, piece)
 @read score(batch, query, key_quad; vec4 product)
-@write store(batch, query, value_quad; vec4 mixed)
+// After how many keys each of four queries sees no more.
+@read reach(batch, query_quad)
 @include team.glsl
-
-// What to subtract from scores. While all are masked it must not be minus infinity.
-vec4 centre_of(vec4 highest) { return choose(equal(highest, vec4(-INFINITY)), vec4(0.0), highest); }
-
-float highest_of(vec4 x) { return max(max(x.x, x.y), max(x.z, x.w)); }
-
-void attend(int batch, int first_query);
-
-void main() {
-  int group = group_index();
-  if (group < tile_count) attend(group / query_tiles, group % query_tiles * TILE_QUERIES);
-}
+@include softmax.glsl

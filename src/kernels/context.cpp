@@ -45,6 +45,14 @@ Tier Context::team_tier() const {
 
 int Context::group_size() const { return target.max_invocations >= 256 ? 256 : 128; }
 
+int64_t Context::class_size(const Expr& extent) const {
+  if (extent.constant()) return extent.offset();
+  if (shapes.holds(less_equal(extent, 1))) return 1;
+  // A CPU has one tiling for all sizes.
+  if (target.software || shapes.holds(less_equal(extent, 256))) return 128;
+  return shapes.holds(less_equal(extent, 1024)) ? 512 : 4096;
+}
+
 TensorId Context::scratch(const Shape& shape, const Layout& layout) const {
   program.tensors.push_back({shape, layout});
   return static_cast<TensorId>(program.tensors.size()) - 1;

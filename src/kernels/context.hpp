@@ -37,6 +37,9 @@ struct Context {
   void add(std::string name, Shader shader, const Expr& groups, const Expr& flops = 0) const;
 
   int64_t estimate(const Expr& expr) const { return pumice::estimate(expr, symbols); }
+  /// The size to tune for. A dynamic extent falls into one of few classes, so that new sizes seldom
+  /// need new shaders.
+  int64_t class_size(const Expr& extent) const;
   /// How far in memory the term's largest tensor moves per step of each of the first `count`
   /// index variables. All zero without a load.
   std::vector<double> strides(const Term& term, size_t count) const;
@@ -48,6 +51,8 @@ void add_node(const Context& context, const Node& node, TensorId out);
 bool add_with_fewer_bindings(const Context& context, const Node& node, TensorId out);
 
 void add_map(const Context& context, const Node& node, TensorId out);
+/// A map that is written over `old`.
+void add_update(const Context& context, const Node& node, NodeId old);
 void add_reduce(const Context& context, const Node& node, TensorId out);
 void add_matmul(const Context& context, const Node& node, TensorId out);
 void add_row(const Context& context, const Node& node, TensorId out);
@@ -55,6 +60,10 @@ void add_attention(const Context& context, const Node& node, TensorId out);
 void add_scan(const Context& context, const Node& node, TensorId out);
 void add_sort(const Context& context, const Node& node, TensorId out);
 void add_search(const Context& context, const Node& node, TensorId out);
+
+/// The same movement on raw bits, if no conversion to `stored` is involved. That keeps NaN payloads
+/// and subnormals.
+Term bits_if_moved(const Context& context, const Term& term, DType stored);
 
 /// Defines `identity()` and `combine(a, b)`.
 void define_fold(Builder& shader, Op fold, DType type);

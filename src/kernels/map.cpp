@@ -27,8 +27,6 @@ Term constant_bits(const Term& value, DType stored) {
   }
 }
 
-// The same movement on raw bits, if no conversion is involved. It keeps NaN payloads and
-// subnormals.
 std::optional<Term> as_bits(const Context& context, const Term& term, DType stored) {
   if (term.op() == Op::constant) return constant_bits(term, stored);
   if (term.op() == Op::load && context.tensor(term.node()).layout.dtype == stored) {
@@ -169,9 +167,7 @@ void add_quads(const Context& context, const Term& body, TensorId out, const Qua
 bool add_in_windows(const Context& context, const Node& node, const Term& body, TensorId out) {
   std::vector<TensorId> ids = node.inputs();
   ids.push_back(out);
-  bool checks = false;
-  visit(body, [&](const Term& part) { checks |= part.op() == Op::check; });
-  int bindings = int{checks};
+  int bindings = int{contains(body, Op::check)};
   int64_t widest = 1;
   for (TensorId id : ids) {
     const TensorPlan tensor = context.tensor(id);
@@ -191,9 +187,13 @@ bool add_in_windows(const Context& context, const Node& node, const Term& body, 
 
 }  // namespace
 
+Term bits_if_moved(const Context& context, const Term& term, DType stored) {
+  return as_bits(context, term, stored).value_or(term);
+}
+
 void add_map(const Context& context, const Node& node, TensorId out) {
   const TensorPlan tensor = context.tensor(out);
-  const Term body = as_bits(context, node.body, tensor.layout.dtype).value_or(node.body);
+  const Term body = bits_if_moved(context, node.body, tensor.layout.dtype);
   if (add_in_windows(context, node, body, out)) return;
   const bool fits_word = body.type() == DType::float32 || body.type() == DType::int32;
   if (const auto crossing = fits_word ? find_crossing(context, body, tensor) : std::nullopt) {

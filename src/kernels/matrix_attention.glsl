@@ -4,13 +4,9 @@
 @variants storage, packing, parameters
 
 // DEPTH and WIDTH are the sizes of a key and a value, rounded up to whole matrices.
-@constant TEAM, TILE_QUERIES, TILE_KEYS, DEPTH, WIDTH, VALUE_QUADS
-// An octet is eight packed halves.
-@read query(batch, row, depth_octet)
-@read key(batch, row, depth_octet)
-@read value(batch, row, value_octet)
+@constant TEAM, TILE_KEYS, DEPTH, WIDTH
 @include matrices.glsl
-@include attention.glsl
+@include query_tiles.glsl
 
 const uint ACROSS = GROUP_SIZE / SUBGROUP_SIZE / (TILE_QUERIES / MATRIX_M);
 const uint KEY_BLOCKS = TILE_KEYS / MATRIX_N / ACROSS;
@@ -69,7 +65,7 @@ void weigh(int batch, int row, int first_key) {
     raised = max(raised, highest_of(scores[i]));
   }
   raised = team_max(vec4(raised));
-  float centre = centre_of(vec4(raised)).x, shrink = exp(highest - centre);
+  float centre = centre_of(raised), shrink = exp(highest - centre);
   highest = raised;
   total *= shrink;
   [[unroll]] for (uint i = 0; i < OWN_OCTETS; ++i) {
@@ -88,6 +84,7 @@ void attend(int batch, int first_query) {
   int row = first_query + int(thread / TEAM);
 
   fetch(batch, 0);
+  int end = keys_reached(batch, first_query);
   UNROLL_ON_GPU for (uint i = 0; i < (DEPTH / 8 + TEAM - 1) / TEAM; ++i) {
     uint octet = i * TEAM + thread % TEAM;
     if (octet >= DEPTH / 8) continue;
@@ -101,10 +98,10 @@ void attend(int batch, int first_query) {
   Sums mixed[VALUE_BLOCKS];
   [[unroll]] for (uint j = 0; j < VALUE_BLOCKS; ++j) mixed[j] = Sums(0.0);
 
-  for (int first_key = 0; first_key < key_count; first_key += TILE_KEYS) {
+  for (int first_key = 0; first_key < end; first_key += TILE_KEYS) {
     barrier();
     share();
-    if (first_key + TILE_KEYS < key_count) fetch(batch, first_key + TILE_KEYS);
+    if (first_key + TILE_KEYS < end) fetch(batch, first_key + TILE_KEYS);
     barrier();
     UNROLL_ON_GPU for (uint j = 0; j < KEY_BLOCKS; ++j) {
       uint first = (j * ACROSS + across) * MATRIX_N;

@@ -142,7 +142,7 @@ bool add_matrix_product(const Context& context, const Product& product, const Pr
   shader.read_halves("left", operand(product.left, product.rows, left_across, tile->rows()));
   shader.read_halves("right",
                      operand(product.right, product.columns, right_across, tile->columns()));
-  product.define_result(context, shader);
+  product.define_result(context, shader, product.node.body);
   product.add(context, shader.finish(tile->threads()), groups);
   return true;
 }

@@ -6,19 +6,13 @@
 #include <numeric>
 
 #include "ir/polynomial.hpp"
+#include "kernels/vector_product.hpp"
 
 namespace pumice::kernels {
 namespace {
 
 // lavapipe cuts very long loops short.
 constexpr int64_t most_depth = 65536;
-
-// A dynamic extent falls into one of few classes, so that new sizes seldom need new shaders.
-int64_t class_size(const Context& context, const Expr& extent) {
-  if (extent.constant()) return extent.offset();
-  if (context.shapes.holds(less_equal(extent, 1))) return 1;
-  return context.shapes.holds(less_equal(extent, 512)) ? 128 : 4096;
-}
 
 Term element(const Product& product, const Term& operand, const Axis& side, const Expr& line,
              const Expr& step) {
@@ -27,6 +21,19 @@ Term element(const Product& product, const Term& operand, const Axis& side, cons
   const Expr in_side = side.place(line, index);
   const Expr in_depth = product.depth.place(step, index);
   return masked(operand, index, both(in_side, in_depth));
+}
+
+// Returns whether there is such an element.
+Expr place_result(const Product& product, Index& index) {
+  index.resize(product.node.shape.size());
+  product.batch.place(argument(0, product.batch.extent()), index);
+  product.rows.place(argument(1, product.rows.extent()), index);
+  return product.columns.place(4 * argument(2, product.columns.extent() / 4) + lane(), index);
+}
+
+// Unpacked weights are rounded by the kernels that multiply halves, and need not be by the others.
+Term factor(const Term& operand) {
+  return contains(operand, Op::field) ? without_rounding(operand) : operand;
 }
 
 bool is_convolution(const Node& node) {
@@ -51,8 +58,8 @@ double product_time(const TileCost& tile, const ProductSize& size, const Target&
 
 std::optional<Product> Product::of(const Context& context, const Node& node, TensorId out) {
   const std::vector<int> order = context.tensor(out).layout.order;
-  Term left = node.operands[0];
-  Term right = node.operands[1];
+  Term left = factor(node.operands[0]);
+  Term right = factor(node.operands[1]);
   if (order.empty() || (depends_on(left, order.back()) && depends_on(right, order.back())))
     return {};
   if (depends_on(left, order.back())) std::swap(left, right);
@@ -75,6 +82,11 @@ std::optional<Product> Product::of(const Context& context, const Node& node, Ten
                  Axis::of(sequence(order.size(), domain.size()), domain, true)};
 }
 
+bool Product::is_vector(const Context& context) const {
+  return context.shapes.holds(less_equal(rows.extent(), 1)) &&
+         context.shapes.holds(less_equal(depth.extent(), most_depth));
+}
+
 Term Product::along_depth(const Term& operand, const Axis& side, int width, int depth_step) const {
   const Expr pieces = round_up(max(depth.extent(), 1), depth_step) / width;
   return element(*this, operand, side, argument(1, side.extent()),
@@ -91,17 +103,21 @@ Term Product::across_depth(const Term& operand, const Axis& side, int width, int
 void Product::define_in_quads(const Context& context, Builder& shader, int depth_step) const {
   shader.read("left", along_depth(left, rows, 4, depth_step));
   shader.read("right", along_depth(right, columns, 4, depth_step));
-  define_result(context, shader);
+  define_result(context, shader, node.body);
 }
 
-void Product::define_result(const Context& context, Builder& shader) const {
-  Index index(node.shape.size());
-  batch.place(argument(0, batch.extent()), index);
-  rows.place(argument(1, rows.extent()), index);
-  const Expr active = columns.place(4 * argument(2, columns.extent() / 4) + lane(), index);
-  shader.type("Result", node.body.type());
-  shader.read("finish", masked(node.body, index, active));
-  shader.write("store", out, offset_in(context.tensor(out), index), Term::result(node.body.type()));
+Term Product::finished(const Term& body) const {
+  Index index;
+  const Expr active = place_result(*this, index);
+  return masked(body, index, active);
+}
+
+void Product::define_result(const Context& context, Builder& shader, const Term& body) const {
+  Index index;
+  place_result(*this, index);
+  shader.type("Result", body.type());
+  shader.read("finish", finished(body));
+  shader.write("store", out, offset_in(context.tensor(out), index), Term::result(body.type()));
 }
 
 Expr Product::define_grid(Builder& shader, int tile_rows, int tile_columns) const {
@@ -139,12 +155,14 @@ void add_matmul(const Context& context, const Node& node, TensorId out) {
     add_in_parts(context, node, out, most_depth / 8);
     return;
   }
+  if (product->is_vector(context)) {
+    add_vector_product(context, *product, nullptr, nullptr);
+    return;
+  }
   const ProductSize size{
-      context.estimate(product->batch.extent()), class_size(context, product->rows.extent()),
-      class_size(context, product->columns.extent()), context.estimate(product->depth.extent())};
-  if (size.rows == 1) {
-    add_vector_product(context, *product, size);
-  } else if (!node.half_operands || !add_matrix_product(context, *product, size)) {
+      context.estimate(product->batch.extent()), context.class_size(product->rows.extent()),
+      context.class_size(product->columns.extent()), context.estimate(product->depth.extent())};
+  if (!node.half_operands || !add_matrix_product(context, *product, size)) {
     add_tiled_product(context, *product, size);
   }
 }

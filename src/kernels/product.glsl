@@ -4,13 +4,14 @@
 // The batch, first row and first column, in x, y and z.
 @read tile_of(group)
 @type Result
-@read finish(batch, row, column_quad; vec4 sum)
+// Only the vector kernel computes a gate.
+@read finish(batch, row, column_quad; vec4 sum, vec4 gated)
 @write store(batch, row, column_quad; Result value)
 
 // Finishing may load, as a bias or a residual. Without a branch around it, the loads of several
 // quads are under way at once, so a quad past the edge finishes its neighbour instead.
 Result finish_near(int batch, int row, int column_quad, vec4 sum) {
-  return finish(batch, min(row, row_count - 1), min(column_quad, (column_count >> 2) - 1), sum);
+  return finish(batch, min(row, row_count - 1), min(column_quad, (column_count >> 2) - 1), sum, sum);
 }
 
 void store_inside(int batch, int row, int column_quad, Result value) {

@@ -20,6 +20,9 @@ struct Product {
   /// Nothing where the output is packed along a dimension that both operands share.
   static std::optional<Product> of(const Context& context, const Node& node, TensorId out);
 
+  /// Whether it has one row, and so takes the vector kernel.
+  bool is_vector(const Context& context) const;
+
   /// The operand along `side` as a function of batch, line and piece. A piece is `width` elements
   /// of depth, which may run on to a multiple of `depth_step`.
   Term along_depth(const Term& operand, const Axis& side, int width, int depth_step) const;
@@ -27,7 +30,9 @@ struct Product {
   /// `side_step`.
   Term across_depth(const Term& operand, const Axis& side, int width, int depth_step,
                     int side_step) const;
-  void define_result(const Context& context, Builder& shader) const;
+  /// A term of the node's elements, as a function of batch, row and quad of columns.
+  Term finished(const Term& body) const;
+  void define_result(const Context& context, Builder& shader, const Term& body) const;
   /// Defines the result, and `left` and `right` in quads along the depth.
   void define_in_quads(const Context& context, Builder& shader, int depth_step) const;
   /// Defines the sizes and the grid, and returns the number of groups.
@@ -59,7 +64,6 @@ struct TileCost {
 double product_time(const TileCost& tile, const ProductSize& size, const Target& target);
 
 void add_tiled_product(const Context& context, const Product& product, const ProductSize& size);
-void add_vector_product(const Context& context, const Product& product, const ProductSize& size);
 /// The largest of the device's cooperative matrix shapes that the kernels can use.
 std::optional<MatrixShape> best_matrix_shape(const Target& target);
 /// Defines what matrices.glsl declares.

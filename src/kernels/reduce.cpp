@@ -76,8 +76,8 @@ void add_reduce(const Context& context, const Node& node, TensorId out) {
   const int64_t groups = (quads * shares.split + context.group_size() - 1) / context.group_size();
   const bool idles = groups < context.target.compute_units;
   if (!limited &&
-      !context.shapes.holds(less_equal(length, shares.split * (idles ? 256 : most_steps)))) {
-    add_in_parts(context, node, out, int64_t{shares.split} * 64);
+      !context.shapes.holds(less_equal(length, shares.split * (idles ? 64 : most_steps)))) {
+    add_in_parts(context, node, out, int64_t{shares.split} * (idles ? 8 : 64));
     return;
   }
 

@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "ir/fail.hpp"
-#include "kernels/context.hpp"
+#include "kernels/single_row.hpp"
+#include "kernels/vector_product.hpp"
 
 namespace pumice::kernels {
 namespace {
@@ -14,11 +15,43 @@ Program tensors_of(const Graph& graph) {
   return program;
 }
 
-void add_nodes(const Graph& graph, Context context, bool constants) {
+void add_with_companions(const Context& context, const Graph& graph, const Companions& companions) {
+  const auto product_of = [&](NodeId id) {
+    return Product::of(context, graph.nodes[id], id).value();
+  };
+  const auto gate = companions.gate ? std::optional(product_of(*companions.gate)) : std::nullopt;
+  add_vector_product(context, product_of(context.current),
+                     companions.norm ? &graph.nodes[*companions.norm] : nullptr,
+                     gate ? &*gate : nullptr);
+}
+
+void add_activations(const Graph& graph, Context context, bool fuse) {
+  const std::vector<Companions> companions =
+      fuse ? find_companions(context, graph) : std::vector<Companions>(graph.nodes.size());
+  std::vector<bool> is_companion(graph.nodes.size());
+  for (const auto& [norm, gate] : companions) {
+    if (norm) is_companion[*norm] = true;
+    if (gate) is_companion[*gate] = true;
+  }
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
-    const Node& node = graph.nodes[id];
+    if (graph.nodes[id].constant || is_companion[id]) continue;
     context.current = id;
-    if (node.constant == constants) add_node(context, node, id);
+    if (companions[id].norm || companions[id].gate) {
+      add_with_companions(context, graph, companions[id]);
+    } else {
+      add_node(context, graph.nodes[id], id);
+    }
+  }
+}
+
+// All versions of a state are one tensor to the scheduler and the runtime: its input.
+void join_versions(const Graph& graph, Program& program) {
+  for (Kernel& kernel : program.kernels) {
+    for (Binding& binding : kernel.shader.bindings) {
+      TensorId& id = binding.tensor;
+      if (id < 0 || id >= std::ssize(graph.nodes)) continue;
+      while (const auto old = graph.nodes[id].overwrites) id = *old;
+    }
   }
 }
 
@@ -50,7 +83,7 @@ void apply_limits(const Graph& graph, const Options& options, const Context& con
   const int64_t side = context.target.texture_size;
   for (size_t id = 0; id < graph.nodes.size(); ++id) {
     const Node& node = graph.nodes[id];
-    if (node.constant || is_port[id]) continue;
+    if (node.constant || is_port[id] || node.overwrites) continue;
     Layout& layout = context.program.tensors[id].layout;
     auto note = [&](const std::string& why) {
       context.program.fallbacks.push_back(label(graph, node) + ": " + why);
@@ -60,8 +93,6 @@ void apply_limits(const Graph& graph, const Options& options, const Context& con
         !context.shapes.holds(less_equal(texels, texture_width * side))) {
       layout.storage = Storage::buffer;
       note(fmt::format("in a buffer, as no texture of {} by {} holds it", texture_width, side));
-    } else if (options.storage == Storage::texture && layout.storage != Storage::texture) {
-      note("in a buffer, as its kernel writes single elements");
     }
     if (options.packing != Packing::automatic && layout.packing() != options.packing) {
       note(fmt::format("packed by {}, as it has no {} dimension that its kernel can pack",
@@ -76,6 +107,7 @@ void add_kernels(const Context& context, const Node& node, TensorId out) {
     case Kind::weight:
       return;
     case Kind::map:
+      if (node.overwrites) return add_update(context, node, *node.overwrites);
       add_map(context, node, out);
       context.program.kernels.back().bytes = bytes_of_map(context, node, out);
       return;
@@ -116,16 +148,22 @@ Program select_constants(const Graph& graph, const Target& target) {
   // Whether a texture can hold an activation is for each plan to find out.
   for (TensorPlan& tensor : program.tensors) tensor.layout.storage = Storage::buffer;
   ShapeClass no_symbols({});
-  add_nodes(graph, {target, graph.symbols, no_symbols, program}, true);
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    if (graph.nodes[id].constant)
+      add_node({target, graph.symbols, no_symbols, program, id}, graph.nodes[id], id);
+  }
   return program;
 }
 
-Program select(const Graph& graph, const Options& options, const Target& target,
+Program select(const Graph& general, const Options& options, const Target& target,
                ShapeClass& shapes) {
+  const std::optional<Graph> special = with_single_rows(general, shapes);
+  const Graph& graph = special ? *special : general;
   Program program = tensors_of(graph);
   const Context context{target, graph.symbols, shapes, program};
   apply_limits(graph, options, context);
-  add_nodes(graph, context, false);
+  add_activations(graph, context, options.fuse);
+  join_versions(graph, program);
   return program;
 }
 

@@ -1,29 +1,38 @@
 // Sums and maxima over a team: TEAM consecutive threads, a power of two. Every thread of the group
 // must call them, and all of a team get the same bits.
 
-#if TEAM > SUBGROUP_SIZE
+// The most threads that the template folds over, if that is more than a team.
+#ifndef WIDEST_FOLD
+#define WIDEST_FOLD TEAM
+#endif
+
+#if WIDEST_FOLD > SUBGROUP_SIZE
 shared vec4 team_values[GROUP_SIZE];
 #endif
 
-vec4 team_fold(vec4 value, bool take_max) {
+// Folds over every `first`th thread of each `end` consecutive ones. Both are constant powers of two.
+vec4 fold_threads(vec4 value, bool take_max, int first, int end) {
 #if SUBGROUP_SIZE > 1
-  [[unroll]] for (uint apart = 1; apart < min(TEAM, SUBGROUP_SIZE); apart *= 2) {
+  [[unroll]] for (int apart = 1; apart < SUBGROUP_SIZE; apart *= 2) {
+    if (apart < first || apart >= end) continue;
     vec4 other = subgroupShuffleXor(value, apart);
     value = take_max ? max(value, other) : value + other;
   }
 #endif
-#if TEAM > SUBGROUP_SIZE
+#if WIDEST_FOLD > SUBGROUP_SIZE
   // Up to eight values per round, as barriers cost more than reads.
   int thread = thread_index();
-  [[unroll]] for (int apart = SUBGROUP_SIZE; apart < TEAM; apart *= 8) {
-    const int count = min(8, TEAM / apart);
+  [[unroll]] for (int stride = SUBGROUP_SIZE; stride < WIDEST_FOLD; stride *= 8) {
+    int apart = stride * max(first / SUBGROUP_SIZE, 1), count = min(8, end / apart);
+    if (apart >= end) continue;
     barrier();
     team_values[thread] = value;
     barrier();
-    int first = thread & ~((count - 1) * apart);
-    value = team_values[first];
-    UNROLL_ON_GPU for (int i = 1; i < count; ++i) {
-      vec4 other = team_values[first + i * apart];
+    int lowest = thread & ~((count - 1) * apart);
+    value = team_values[lowest];
+    UNROLL_ON_GPU for (int i = 1; i < 8; ++i) {
+      if (i >= count) break;
+      vec4 other = team_values[lowest + i * apart];
       value = take_max ? max(value, other) : value + other;
     }
   }
@@ -31,5 +40,6 @@ vec4 team_fold(vec4 value, bool take_max) {
   return value;
 }
 
+vec4 team_fold(vec4 value, bool take_max) { return fold_threads(value, take_max, 1, TEAM); }
 float team_sum(vec4 x) { return team_fold(vec4((x.x + x.y) + (x.z + x.w)), false).x; }
 float team_max(vec4 x) { return team_fold(vec4(max(max(x.x, x.y), max(x.z, x.w))), true).x; }

@@ -2,11 +2,8 @@
 // threads takes ROWS queries; each thread has four keys of a block, and a share of the result.
 @variants dtype, storage, packing, parameters
 
-@constant TEAM, ROWS, TILE_QUERIES, DEPTH_QUADS, VALUE_QUADS
-@read query(batch, row, depth_quad)
-@read key(batch, row, depth_quad)
-@read value(batch, row, value_quad)
-@include attention.glsl
+@constant TEAM, ROWS, DEPTH_QUADS
+@include query_tiles.glsl
 
 const int TILE_KEYS = 4 * TEAM;
 const int OWN_QUADS = (VALUE_QUADS + TEAM - 1) / TEAM;
@@ -42,7 +39,8 @@ void attend(int batch, int first_query) {
     [[unroll]] for (int j = 0; j < OWN_QUADS; ++j) mixed[i][j] = vec4(0.0);
   }
 
-  for (int first_key = 0; first_key < key_count; first_key += TILE_KEYS) {
+  int end = keys_reached(batch, first_query);
+  for (int first_key = 0; first_key < end; first_key += TILE_KEYS) {
     share_lines(batch, first_key, false);
     vec4 scores[ROWS];
     [[unroll]] for (int i = 0; i < ROWS; ++i) scores[i] = vec4(0.0);

@@ -102,7 +102,7 @@ void add_sample(const Context& context, const Choice& choice, const std::string&
                     : kinds.contains(name) ? kinds.at(name)
                                            : Kind::map;
   Sample sample(context, choice, kind,
-                attention                                                 ? Shape{256, 64}
+                attention ? Shape{name == "merge_attention" ? 4096 : 256, 64}
                 : product || kind == Kind::reduce || kind == Kind::search ? Shape{1024}
                                                                           : Shape{});
   Node& node = sample.node;
@@ -110,6 +110,10 @@ void add_sample(const Context& context, const Choice& choice, const std::string&
   const int b = sample.other(2);
   const int packed = choice.packed;
   if (name == "vector_product") node.shape[b] = 1;
+  if (name == "vector_attention" || name == "merge_attention") {
+    node.shape[0] = node.shape[1];
+    node.shape[1] = 1;
+  }
   node.half_operands = name.starts_with("matrix_");
   node.fold = product ? Op::add : Op::maximum;
   node.axes = {packed};
@@ -129,6 +133,7 @@ void add_sample(const Context& context, const Choice& choice, const std::string&
     node.operands = {sample.input(kind == Kind::reduce ? std::vector{a, b, 3, packed}
                                                        : std::vector{a, b, packed})};
   }
+  if (name == "update") node.overwrites = sample.input({0, 1, 2}).node();
   if (kind == Kind::sort || kind == Kind::search)
     node.body = cast(Term::result(DType::int32), choice.dtype);
   sample.finish();

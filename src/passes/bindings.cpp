@@ -55,8 +55,10 @@ void fit_bindings(Graph& graph, const Budget& budget) {
       auto bytes = [&](NodeId input) {
         return estimate(graph.nodes[input].layout.bytes(graph.nodes[input].shape), graph.symbols);
       };
-      std::erase_if(inputs,
-                    [&](NodeId input) { return bytes(input) > budget.target.binding_bytes / 4; });
+      std::erase_if(inputs, [&](NodeId input) {
+        return bytes(input) > budget.target.binding_bytes / 4 ||
+               input == graph.nodes[id].overwrites;
+      });
       if (inputs.size() < 2) break;
       std::ranges::stable_sort(inputs, {}, [&](NodeId input) {
         return std::pair(!graph.nodes[input].constant, bytes(input));

@@ -5,6 +5,7 @@
 
 #include "ir/hash.hpp"
 #include "passes/passes.hpp"
+#include "passes/prerequisites.hpp"
 
 namespace pumice::passes {
 namespace {
@@ -48,6 +49,7 @@ std::vector<NodeId> dependency_order(const Graph& graph) {
   for (const Endpoint& output : graph.outputs) roots.push_back(output.node);
   push_all(roots);
 
+  const Prerequisites prerequisites(graph);
   std::vector<NodeId> order;
   std::vector<bool> seen(graph.nodes.size());
   while (!stack.empty()) {
@@ -57,7 +59,7 @@ std::vector<NodeId> dependency_order(const Graph& graph) {
     if (seen[id]) continue;
     seen[id] = true;
     stack.emplace_back(id, true);
-    push_all(graph.nodes[id].inputs());
+    push_all(prerequisites.of(id));
   }
   return order;
 }
@@ -73,6 +75,7 @@ void compact(Graph& graph) {
   for (NodeId id : order) {
     Node& node = old[id];
     node.transform([&](const Term& term) { return renumber(term, renamed); });
+    if (node.overwrites) node.overwrites = renamed[*node.overwrites];
     if (node.kind != Kind::input && node.kind != Kind::weight && !is_output[id]) {
       const auto [twin, is_new] = computed.emplace(fingerprint(node), graph.nodes.size());
       renamed[id] = twin->second;

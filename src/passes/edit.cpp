@@ -39,10 +39,8 @@ int Budget::used_by(const Graph& graph, const Node& node) const {
     const int64_t bytes = (numel(tensor.shape).range().min + 8) * int64_t(size_of(tensor.dtype));
     return bytes <= target.binding_bytes ? 1 : static_cast<int>(bytes / target.piece_bytes()) + 1;
   };
-  bool checks = false;
-  for (const Term& term : node.terms()) {
-    visit(term, [&](const Term& part) { checks |= part.op() == Op::check; });
-  }
+  const bool checks =
+      std::ranges::any_of(node.terms(), [](const Term& term) { return contains(term, Op::check); });
   int count = pieces(node) - 1 + int{checks};
   for (NodeId input : node.inputs()) count += pieces(graph.nodes[input]);
   // A kernel in several steps reads its partial results too: a scan beside all else, and the others
@@ -81,6 +79,9 @@ std::vector<int> count_readers(const Graph& graph) {
 std::vector<bool> mark_outputs(const Graph& graph) {
   std::vector<bool> marks(graph.nodes.size());
   for (const Endpoint& output : graph.outputs) marks[output.node] = true;
+  for (size_t id = 0; id < marks.size(); ++id) {
+    if (graph.nodes[id].overwrites) marks[id] = true;
+  }
   return marks;
 }
 
@@ -138,11 +139,11 @@ bool is_constant(const Graph& graph, const Term& term) {
 }
 
 bool unpacks_weights(const Graph& graph, const Term& term) {
-  return std::ranges::any_of(loads_of(term), [&](const Term& load) {
-    const Node& source = graph.nodes[load.node()];
-    const bool bytes = source.dtype == DType::int8 || source.dtype == DType::uint8;
-    return source.kind == Kind::weight && bytes && source.shape.size() >= 2;
-  });
+  return contains(term, Op::field) || std::ranges::any_of(loads_of(term), [&](const Term& load) {
+           const Node& source = graph.nodes[load.node()];
+           const bool bytes = source.dtype == DType::int8 || source.dtype == DType::uint8;
+           return source.kind == Kind::weight && bytes && source.shape.size() >= 2;
+         });
 }
 
 Term hoist(Graph& graph, const Node& node, const Term& term, const std::vector<int>& order) {

@@ -54,6 +54,14 @@ std::set<int> faults_checked(const Node& node) {
   return faults;
 }
 
+// A conversion to 16 bits is best done by the producer, which then writes half as much.
+bool narrows(const Graph& graph, const Node& view) {
+  if (view.constant || view.body.op() != Op::cast || size_of(view.dtype) != 2) return false;
+  const Term& wide = view.body.args()[0];
+  return wide.op() == Op::load && wide.target() == DType::float32 &&
+         graph.nodes[wide.node()].kind != Kind::input;
+}
+
 // Computes the map `source` inside `node`, if the result is within the budget.
 bool try_inline(const Graph& graph, Node& node, NodeId source, const Budget& budget) {
   const Node& map = graph.nodes[source];
@@ -99,13 +107,16 @@ bool try_epilogue(Graph& graph, NodeId id, NodeId producer, const Budget& budget
   std::erase_if(loads, [&](const Term& load) { return load.node() != producer; });
   if (loads.size() != 1) return false;
   Node fused = graph.nodes[producer];
-  const auto inverse = inverse_of(loads[0], map.shape, fused.shape);
-  if (!inverse) return false;
 
   // A marker holds the producer's place while the map moves to the producer's index variables.
   const Term marker = Term::result(fused.dtype, 1);
-  fused.body =
-      replace(substitute(replace(map.body, loads[0], marker), *inverse), marker, fused.body);
+  const Term ending = replace(map.body, loads[0], marker);
+  // A function of the element alone does not care in what order the elements are read.
+  const bool placeless = ending.indices() == 0 && !contains(ending, Op::check) &&
+                         numel(map.shape) == numel(fused.shape);
+  const auto inverse = placeless ? Index{} : inverse_of(loads[0], map.shape, fused.shape);
+  if (!inverse) return false;
+  fused.body = replace(substitute(ending, *inverse), marker, fused.body);
   fused.dtype = map.dtype;
   add_sources(fused, map);
   fold_scale(graph, fused);
@@ -145,11 +156,16 @@ bool belongs_inside(const Graph& graph, const Node& node, NodeId source) {
 
 }  // namespace
 
-void fuse_forward(Graph& graph, const Budget& budget) {
+void fuse_forward(Graph& graph, const Budget& budget, bool last) {
   // First views alone, so that what remains as a reader really is one.
   for (Node& node : graph.nodes) {
     for (NodeId input : node.inputs()) {
-      if (is_view(graph, graph.nodes[input])) try_inline(graph, node, input, budget);
+      const Node& source = graph.nodes[input];
+      if (!is_view(graph, source) || (!last && narrows(graph, source))) continue;
+      // Quantised weights must stay packed, even if their scales then have to share a binding.
+      Budget allowed = budget;
+      if (source.constant && unpacks_weights(graph, source.body)) ++allowed.inputs;
+      try_inline(graph, node, input, allowed);
     }
   }
   compact(graph);

@@ -11,22 +11,16 @@ namespace {
 // The kernels keep a tile of keys in 16 KiB of shared memory.
 constexpr int64_t largest_head = 256;
 
-bool is_head_size(const Expr& size) { return size.constant() && size.offset() <= largest_head; }
+// So few keys are a block or two, and skipping one would not pay for the search.
+constexpr int64_t most_keys_unsearched = 256;
 
-// Rounding the weights to the model's dtype is what the kernels do anyway.
-const Term& without_casts(const Term& term) {
-  return term.op() == Op::cast && is_float(term.target()) ? without_casts(term.args()[0]) : term;
-}
+bool is_head_size(const Expr& size) { return size.constant() && size.offset() <= largest_head; }
 
 bool is_plain_product(const Node& node) {
   return node.kind == Kind::matmul && node.inner.size() == 1;
 }
 
-bool has_result(const Term& term) {
-  bool found = false;
-  visit(term, [&](const Term& part) { found |= part.op() == Op::result; });
-  return found;
-}
+bool has_result(const Term& term) { return contains(term, Op::result); }
 
 bool is_softmax(const Node& node) {
   return node.kind == Kind::row && node.norm == Norm::softmax && node.axes.size() == 1;
@@ -35,9 +29,9 @@ bool is_softmax(const Node& node) {
 // PyTorch's attention gives zeros to a query that sees no key. This is the condition for that, if
 // the body of a softmax is `where(condition, 0, result)`.
 std::optional<Term> hidden_in(const Node& row) {
-  const Term& body = without_casts(row.body);
+  const Term& body = without_rounding(row.body);
   if (body.op() != Op::select || body.args()[1] != Term(0.0) ||
-      without_casts(body.args()[2]).op() != Op::result || has_result(body.args()[0]) ||
+      without_rounding(body.args()[2]).op() != Op::result || has_result(body.args()[0]) ||
       depends_on(body.args()[0], row.axes[0])) {
     return std::nullopt;
   }
@@ -91,10 +85,11 @@ bool find_hidden_from_masks(Graph& graph) {
 // The scores in terms of the index variables of `mix`, if its first operand is their softmax.
 std::optional<Term> scores_under(const Graph& graph, const Node& mix,
                                  const std::vector<int>& readers) {
-  const Term& weights = without_casts(mix.operands[0]);
+  // Rounding the weights to the model's dtype is what the kernels do anyway.
+  const Term& weights = without_rounding(mix.operands[0]);
   if (weights.op() != Op::load || readers[weights.node()] != 1) return std::nullopt;
   const Node& row = graph.nodes[weights.node()];
-  if (!is_softmax(row) || (without_casts(row.body).op() != Op::result && !hidden_in(row))) {
+  if (!is_softmax(row) || (without_rounding(row.body).op() != Op::result && !hidden_in(row))) {
     return std::nullopt;
   }
   const Expr key = Expr::index(static_cast<int>(mix.shape.size()), mix.inner[0]);
@@ -138,7 +133,7 @@ std::optional<Node> as_attention(const Graph& graph, const Node& mix,
   attention.inner.push_back(product.inner[0]);
   attention.operands = {query, key, value,
                         replace(*scores, loads[0], substitute(product.body, index))};
-  const Term& weights = without_casts(mix.operands[0]);
+  const Term& weights = without_rounding(mix.operands[0]);
   const Node& row = graph.nodes[weights.node()];
   if (const auto hidden = hidden_in(row)) {
     const Term mixed = Term::result(DType::float32);
@@ -150,6 +145,35 @@ std::optional<Node> as_attention(const Graph& graph, const Node& mix,
   return attention;
 }
 
+// The node that says where the keys end that each query may see, and its index. A mask that layers
+// share is searched once. Causal masks, padding and the unfilled part of a cache all end early.
+std::optional<Term> add_reach(Graph& graph, const Node& attention) {
+  const auto rank = static_cast<int>(attention.shape.size());
+  const Expr& keys = attention.inner[0];
+  const Term& score = without_rounding(attention.operands[3]);
+  if (keys.range().max <= most_keys_unsearched || score.op() != Op::select ||
+      score.args()[2] != Term(-std::numeric_limits<double>::infinity())) {
+    return std::nullopt;
+  }
+  const Term& visible = score.args()[0];
+  if (has_result(visible) || !depends_on(visible, rank)) return std::nullopt;
+
+  Node reach{.kind = Kind::reduce, .dtype = DType::int32, .inner = {keys}, .fold = Op::maximum};
+  Index inside(rank);
+  Index outside;
+  for (int dim = 0; dim < rank; ++dim) {
+    if (!depends_on(visible, dim)) continue;
+    inside[dim] = Expr::index(static_cast<int>(outside.size()), attention.shape[dim]);
+    outside.push_back(Expr::index(dim, attention.shape[dim]));
+    reach.shape.push_back(attention.shape[dim]);
+  }
+  inside.push_back(Expr::index(static_cast<int>(outside.size()), keys));
+  reach.operands = {select(substitute(visible, inside), Term::index(inside.back() + 1), 0)};
+  reach.body = Term::result(DType::int32);
+  reach.sources = attention.sources;
+  return graph.load(graph.add(std::move(reach)), outside);
+}
+
 }  // namespace
 
 void fuse_attention(Graph& graph, const Budget& budget) {
@@ -158,9 +182,14 @@ void fuse_attention(Graph& graph, const Budget& budget) {
     fuse_maps(graph, budget);
   }
   const std::vector<int> readers = count_readers(graph);
-  for (Node& node : graph.nodes) {
-    auto attention = as_attention(graph, node, readers);
-    if (attention && budget.admits(graph, *attention)) node = std::move(*attention);
+  for (size_t id = 0; id < readers.size(); ++id) {
+    auto attention = as_attention(graph, graph.nodes[id], readers);
+    if (!attention || !budget.admits(graph, *attention)) continue;
+    if (const auto reach = add_reach(graph, *attention)) {
+      attention->operands.push_back(*reach);
+      if (!budget.admits(graph, *attention)) attention->operands.pop_back();
+    }
+    graph.nodes[id] = std::move(*attention);
   }
   compact(graph);
 }

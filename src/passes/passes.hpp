@@ -24,11 +24,16 @@ struct Budget {
 };
 
 /// Consumers read through views, and a map that alone reads a primitive's result joins its body.
-void fuse_forward(Graph& graph, const Budget& budget);
+/// Until the `last` time, a conversion to 16 bits is no view.
+void fuse_forward(Graph& graph, const Budget& budget, bool last);
 /// A map with one consumer is computed inside it.
 void fuse_maps(Graph& graph, const Budget& budget);
 /// A product, a softmax of it and a product of that become one attention node.
 void fuse_attention(Graph& graph, const Budget& budget);
+/// The steps of a spelled-out RMS norm become one row.
+void find_norms(Graph& graph);
+/// Integer weights that are widened to floats are read as bit fields of words.
+void find_fields(Graph& graph);
 /// Moves a constant scale from the body of a product into its weights, and sums up constant shifts.
 /// This is what folds batch norm.
 void fold_scale(Graph& graph, Node& node);
@@ -37,7 +42,14 @@ void fold_scale(Graph& graph, Node& node);
 void copy_outputs(Graph& graph);
 /// Undoes each such copy whose source can be written straight into the output.
 void write_outputs_in_place(Graph& graph);
-void copy_inputs(Graph& graph);
+/// Converts the caller's inputs and outputs by kernels of their own, for a forced layout.
+void copy_caller_ports(Graph& graph);
+
+/// Appends an output that says whether all of the call's checks pass.
+void add_soundness(Graph& graph);
+/// Takes that output away again, and makes each state's new value overwrite its old one if it
+/// holds.
+void update_states(Graph& graph);
 
 /// Splits the rows that are too long for one workgroup into reductions and a map.
 void split_long_rows(Graph& graph, const Target& target);
@@ -56,6 +68,7 @@ void fit_bindings(Graph& graph, const Budget& budget);
 
 /// How many nodes and outputs read each node.
 std::vector<int> count_readers(const Graph& graph);
+/// The nodes whose memory is an output's or a state's.
 std::vector<bool> mark_outputs(const Graph& graph);
 /// Appends a map, stored densely, that comes from the same operators as `origin`.
 NodeId add_map(Graph& graph, Shape shape, DType dtype, Term body, const Node& origin);

@@ -1,4 +1,6 @@
 // The edges of a model, where tensors are dense buffers of their declared dtype.
+#include <ranges>
+
 #include "passes/passes.hpp"
 
 namespace pumice::passes {
@@ -19,7 +21,8 @@ void copy_outputs(Graph& graph) {
 
 void write_outputs_in_place(Graph& graph) {
   std::vector<bool> taken = mark_outputs(graph);
-  for (Endpoint& output : graph.outputs) {
+  // States first: one that the model also returns should be updated in place, and then copied.
+  for (Endpoint& output : graph.outputs | std::views::reverse) {
     const Node& copy = graph.nodes[output.node];
     if (copy.kind != Kind::map || copy.body.op() != Op::load) continue;
     const NodeId id = copy.body.node();
@@ -35,10 +38,14 @@ void write_outputs_in_place(Graph& graph) {
   }
 }
 
-void copy_inputs(Graph& graph) {
+void copy_caller_ports(Graph& graph) {
+  const auto callers = [&](std::vector<Endpoint>& ports) {
+    return std::span(ports).first(ports.size() - graph.states.size());
+  };
   const auto count = static_cast<NodeId>(graph.nodes.size());
   std::vector<NodeId> copies(count, -1);
-  for (const Endpoint& input : graph.inputs) copies[input.node] = add_copy(graph, input.node);
+  for (const Endpoint& input : callers(graph.inputs))
+    copies[input.node] = add_copy(graph, input.node);
   for (NodeId id = 0; id < count; ++id) {
     for (NodeId input : graph.nodes[id].inputs()) {
       if (copies[input] < 0) continue;
@@ -46,6 +53,7 @@ void copy_inputs(Graph& graph) {
                     [&](const Index& index) { return graph.load(copies[input], index); });
     }
   }
+  for (Endpoint& output : callers(graph.outputs)) output.node = add_copy(graph, output.node);
 }
 
 }  // namespace pumice::passes

@@ -64,6 +64,12 @@ bool scales_result(const Term& body) {
   return scales;
 }
 
+// Whether the term is as it was loaded, rounded to fp16 or unpacked from quantised weights.
+bool is_unchanged(const Term& term) {
+  return only_moves(term) || (term.op() == Op::cast && term.target() == DType::float16) ||
+         contains(term, Op::field);
+}
+
 // Reductions over whole dimensions, and what is made of those alone. They are small, and with their
 // epsilons and reciprocals they reach both ends of the range.
 bool is_statistic(const Graph& graph, const Node& node, const std::vector<bool>& statistics) {
@@ -100,7 +106,7 @@ class Grader {
     const auto factors = std::span(node.operands).first(operands.size());
     return highest == Grade::narrow &&
            (precision_ == Precision::fp16 || node.dtype == DType::float16 ||
-            std::ranges::all_of(factors, only_moves));
+            std::ranges::all_of(factors, is_unchanged));
   }
 
   Grade last() const { return grades_.back(); }

@@ -7,19 +7,29 @@ namespace pumice::passes {
 Graph prepare(Graph graph, const Options& options, const Target& target) {
   const Budget budget(target, options);
   copy_outputs(graph);
+  if (options.fuse) find_norms(graph);
   split_long_rows(graph, target);
   compact(graph);
+  const bool stateful = !graph.states.empty();
+  if (stateful) {
+    add_soundness(graph);
+    compact(graph);
+  }
   if (options.fuse) {
-    fuse_forward(graph, budget);
+    fuse_forward(graph, budget, false);
+    find_fields(graph);
     fuse_maps(graph, budget);
     fuse_attention(graph, budget);
     // Chains that branch and join again are single maps now, and may be epilogues too.
-    fuse_forward(graph, budget);
+    fuse_forward(graph, budget, true);
   }
   write_outputs_in_place(graph);
+  if (stateful) {
+    compact(graph);
+    update_states(graph);
+  }
   if (options.storage == Storage::texture || options.packing != Packing::automatic) {
-    copy_inputs(graph);
-    copy_outputs(graph);
+    copy_caller_ports(graph);
   }
   compact(graph);
 

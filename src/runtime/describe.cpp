@@ -39,7 +39,9 @@ Json ports_json(std::span<const Endpoint> endpoints) {
 const char* role_of(const Graph& graph, TensorId id) {
   if (id >= std::ssize(graph.nodes)) return "scratch";
   const Node& node = graph.nodes[id];
-  if (node.kind == Kind::input) return "input";
+  if (node.kind == Kind::input) {
+    return std::ranges::count(caller_inputs(graph), id, &Endpoint::node) > 0 ? "input" : "state";
+  }
   if (node.kind == Kind::weight || node.constant) return "weight";
   const bool is_output = std::ranges::count(graph.outputs, id, &Endpoint::node) > 0;
   return is_output ? "output" : "activation";
@@ -111,7 +113,7 @@ std::vector<internal::KernelProfile> list_kernels(const Graph& graph, const Plan
 }
 
 std::string describe_as_json(const Graph& graph, const Plan& plan, const Device& device,
-                             const Stats& stats) {
+                             const Stats& stats, int64_t state_bytes) {
   const Json description = {{"inputs", ports_json(caller_inputs(graph))},
                             {"outputs", ports_json(caller_outputs(graph))},
                             {"device",
@@ -122,6 +124,7 @@ std::string describe_as_json(const Graph& graph, const Plan& plan, const Device&
                               {"tier", name_of(device.tier)}}},
                             {"memory",
                              {{"weight_bytes", stats.weight_bytes},
+                              {"state_bytes", state_bytes},
                               {"arena_bytes", stats.arena_bytes},
                               {"uniform_bytes", stats.uniform_bytes}}},
                             {"kernels", kernels_json(graph, plan)},

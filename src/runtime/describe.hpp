@@ -11,6 +11,6 @@ std::vector<internal::KernelProfile> list_kernels(const Graph& graph, const Plan
 
 /// What `Model::describe` returns.
 std::string describe_as_json(const Graph& graph, const Plan& plan, const Device& device,
-                             const Stats& stats);
+                             const Stats& stats, int64_t state_bytes);
 
 }  // namespace pumice::runtime

@@ -1,7 +1,6 @@
 #include "runtime/engine.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "ir/fail.hpp"
 #include "kernels/select.hpp"
@@ -19,21 +18,9 @@ constexpr size_t kept_recordings = 16;
 
 int64_t port_bytes(const Graph& graph, const Plan& plan) {
   int64_t bytes = 0;
-  for (const Endpoint& input : graph.inputs) bytes += plan.room(input.node);
-  for (const Endpoint& output : graph.outputs) bytes += plan.room(output.node);
+  for (const Endpoint& input : caller_inputs(graph)) bytes += plan.room(input.node);
+  for (const Endpoint& output : caller_outputs(graph)) bytes += plan.room(output.node);
   return bytes;
-}
-
-std::vector<Tensor> take_initial_state(Graph& graph) {
-  std::vector<Tensor> state;
-  const Endpoint* input = graph.inputs.data() + caller_inputs(graph).size();
-  for (Bytes& bytes : graph.states) {
-    Tensor& tensor = state.emplace_back(input->port.dtype, evaluate(input->port.shape, {}));
-    if (tensor.bytes() > 0) std::memcpy(tensor.mutable_data(), bytes.span.data(), tensor.bytes());
-    bytes = {};
-    ++input;
-  }
-  return state;
 }
 
 double median(std::vector<double> values) {
@@ -58,6 +45,7 @@ Engine::Engine(std::shared_ptr<OpenDevice> device, Graph lowered, const Options&
       graph_(passes::prepare(std::move(lowered), options_, target_)),
       inputs_(describe_ports(caller_inputs(graph_))),
       outputs_(describe_ports(caller_outputs(graph_))),
+      state_(device_->context, graph_),
       arena_(device_->context),
       ports_(device_, graph_, poison_) {
   check_element_counts(graph_, typical_symbols(graph_));
@@ -71,9 +59,10 @@ Engine::Engine(std::shared_ptr<OpenDevice> device, Graph lowered, const Options&
   const bool is_static = graph_.symbols.empty();
   stats_.weight_bytes = builder.kept_bytes();
   const int64_t call_bytes = is_static ? plan_->needs().bytes() + port_bytes(graph_, *plan_) : 0;
-  check_available(*device_->context, stats_.weight_bytes + call_bytes, "the model");
+  check_available(*device_->context, stats_.weight_bytes + state_.bytes() + call_bytes,
+                  "the model");
   constants_ = builder.run(poison_);
-  state_ = initial_state_ = take_initial_state(graph_);
+  state_.allocate();
   // This lets go of the file.
   for (Node& node : graph_.nodes) node.bytes = {};
   if (is_static) {
@@ -132,11 +121,12 @@ void Engine::set_symbols(const std::vector<int64_t>& symbols) {
   symbols_ = symbols;
 }
 
-gpu::Commands Engine::record(bool timed) const {
+gpu::Commands Engine::record(const State& state, bool timed) const {
   Locations locations = plan_->locate(arena_);
   for (size_t id = 0; id < constants_.size(); ++id) {
     if (constants_[id]) locations[id] = {&constants_[id], 0, constants_[id].size()};
   }
+  state.locate(locations);
   ports_.locate(locations);
 
   gpu::Commands commands(device_->context, timed ? 2 * int(plan_->program().kernels.size()) : 0);
@@ -155,7 +145,7 @@ gpu::Commands& Engine::recording() {
   if (found != recordings_.end()) {
     recordings_.splice(recordings_.begin(), recordings_, found);
   } else {
-    recordings_.push_front({plan_, key_, record(false)});
+    recordings_.push_front({plan_, key_, record(state_, false)});
     if (recordings_.size() > kept_recordings) recordings_.pop_back();
     ++stats_.recordings;
   }
@@ -168,9 +158,9 @@ std::vector<Tensor> Engine::run(const std::vector<Tensor>& inputs) {
   set_symbols(arguments.symbols);
   std::vector<Tensor> outputs;
   try {
-    outputs = ports_.open(with_state(arguments), *plan_);
+    outputs = ports_.open(arguments, *plan_);
     // Half a step would leave the state neither as it was nor as it should be.
-    const platform::Uninterrupted whole(!state_.empty());
+    const platform::Uninterrupted whole(!graph_.states.empty());
     plan_->launcher().run(recording());
   } catch (const DeviceError&) {
     // The recording may be unfinished, and the room reserved for this call too much to allocate.
@@ -182,20 +172,14 @@ std::vector<Tensor> Engine::run(const std::vector<Tensor>& inputs) {
   stats_.dispatches = plan_->launcher().dispatches();
   plan_->launcher().check_faults(graph_.faults);
   ports_.close(outputs);
-  const auto new_state = outputs.begin() + std::ssize(outputs_);
-  state_.assign(new_state, outputs.end());
-  outputs.erase(new_state, outputs.end());
-  return outputs;
-}
 
-Arguments Engine::with_state(Arguments arguments) const {
-  arguments.inputs.insert(arguments.inputs.end(), state_.begin(), state_.end());
-  return arguments;
+  return outputs;
 }
 
 void Engine::reset() {
   const std::scoped_lock lock(mutex_);
-  state_ = initial_state_;
+  const platform::Uninterrupted whole(true);
+  state_.reset();
 }
 
 std::vector<internal::KernelProfile> Engine::profile(const std::vector<Tensor>& inputs, int runs) {
@@ -203,8 +187,9 @@ std::vector<internal::KernelProfile> Engine::profile(const std::vector<Tensor>& 
   const Arguments arguments = read_arguments(graph_, *device_, inputs);
   const std::scoped_lock lock(mutex_);
   set_symbols(arguments.symbols);
-  const std::vector<Tensor> outputs = ports_.open(with_state(arguments), *plan_);
-  gpu::Commands commands = record(true);
+  const std::vector<Tensor> outputs = ports_.open(arguments, *plan_);
+  const State state = state_.copy();
+  gpu::Commands commands = record(state, true);
   // The first run warms caches and clocks.
   plan_->launcher().run(commands);
   std::vector<std::vector<double>> samples(plan_->program().kernels.size());
@@ -238,7 +223,7 @@ Stats Engine::stats() const {
 
 std::string Engine::describe() const {
   const std::scoped_lock lock(mutex_);
-  return describe_as_json(graph_, *plan_, device(), stats_unlocked());
+  return describe_as_json(graph_, *plan_, device(), stats_unlocked(), state_.bytes());
 }
 
 std::vector<Shader> Engine::shaders() const {

@@ -7,6 +7,7 @@
 #include "pumice/model.hpp"
 #include "runtime/internal.hpp"
 #include "runtime/ports.hpp"
+#include "runtime/state.hpp"
 
 namespace pumice::runtime {
 
@@ -44,11 +45,10 @@ class Engine {
   Plan& plan_for(const std::vector<int64_t>& symbols);
   /// Makes the current plan, its parameters and the arena suit these symbols.
   void set_symbols(const std::vector<int64_t>& symbols);
-  gpu::Commands record(bool timed) const;
+  gpu::Commands record(const State& state, bool timed) const;
   /// For the current plan and routes.
   gpu::Commands& recording();
-  /// Appends the current state to the caller's inputs.
-  Arguments with_state(Arguments arguments) const;
+
   Stats stats_unlocked() const;
 
   std::shared_ptr<OpenDevice> device_;
@@ -61,17 +61,14 @@ class Engine {
   /// By node.
   std::vector<gpu::Buffer> constants_;
 
-  /// On the host.
-  std::vector<Tensor> initial_state_;
-
   mutable std::mutex mutex_;
-  /// On the device after the first call. A call that fails leaves it as it was.
-  std::vector<Tensor> state_;
+
   std::list<Plan> plans_;
   Plan* plan_ = nullptr;
   /// What the current plan is set for. Absent until a call has set it, and after a failure.
   std::optional<std::vector<int64_t>> symbols_;
   std::unordered_set<std::string> warned_;
+  State state_;
   Arena arena_;
   Ports ports_;
   /// The most recently used first.

@@ -28,10 +28,8 @@ const gpu::Buffer& host_side(const Route& route) {
 
 Ports::Ports(std::shared_ptr<OpenDevice> device, const Graph& graph, bool poison)
     : device_(std::move(device)), poison_(poison) {
-  for (const Endpoint& input : graph.inputs) inputs_.push_back({input});
-  for (const Endpoint& output : graph.outputs) outputs_.push_back({output});
-  for (size_t i = caller_outputs(graph).size(); i < outputs_.size(); ++i)
-    outputs_[i].is_state = true;
+  for (const Endpoint& input : caller_inputs(graph)) inputs_.push_back({input});
+  for (const Endpoint& output : caller_outputs(graph)) outputs_.push_back({output});
 }
 
 void Ports::route_through_host(Lane& lane, int64_t bytes, int64_t room, int64_t direct_limit,
@@ -72,7 +70,7 @@ Tensor Ports::open_output(Lane& lane, const Arguments& arguments, const Plan& pl
   const auto& [port, node] = lane.endpoint;
   std::vector<int64_t> shape = evaluate(port.shape, arguments.symbols);
   const int64_t room = plan.room(node);
-  if (!arguments.resident && !lane.is_state) {
+  if (!arguments.resident) {
     Tensor output = TensorAccess::allocate(port.dtype, std::move(shape));
     // Kernels should not read across the bus.
     route_through_host(lane, int64_t(output.bytes()), room,

@@ -41,8 +41,6 @@ class Ports {
     gpu::Buffer staged;
     /// For resident outputs.
     std::shared_ptr<Pool> pool;
-    /// An output that stays on the device for the next call.
-    bool is_state = false;
   };
 
   void route_through_host(Lane& lane, int64_t bytes, int64_t room, int64_t direct_limit,

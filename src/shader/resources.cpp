@@ -92,11 +92,15 @@ std::string Resources::declare_array(int binding, const std::string& element,
 std::string Resources::buffer_access(TensorId id, Unit unit, bool written, Range pieces) {
   const DType dtype = tensor(id).layout.dtype;
   const int64_t per_piece = environment_.target.piece_bytes() / unit_bytes(unit, dtype);
+  const bool also_read = std::ranges::any_of(
+      bindings_, [&](const Binding& binding) { return binding.tensor == id && !binding.written; });
+  const char* qualifiers = !written    ? "readonly "
+                           : also_read ? "writeonly "
+                                       : "restrict writeonly ";
   std::string code;
   for (int64_t piece = pieces.min; piece <= pieces.max; ++piece) {
-    const std::string data =
-        declare_array(bind(id, written, static_cast<int>(piece)), unit_type(unit, dtype),
-                      written ? "restrict writeonly " : "readonly ");
+    const std::string data = declare_array(bind(id, written, static_cast<int>(piece)),
+                                           unit_type(unit, dtype), qualifiers);
     const std::string place = piece <= 0
                                   ? fmt::format("{}[uint(at)]", data)
                                   : fmt::format("{}[uint(at) - {}u]", data, piece * per_piece);

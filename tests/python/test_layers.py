@@ -81,7 +81,9 @@ def test_windows_follow_dynamic_sizes():
         F.adaptive_avg_pool2d(x, 1), F.group_norm(x, 2)
     """
     formulas = Formulas(text, {"x": [0, 2, 3]}, x=normal(2, 4, 12, 10), w=normal(4, 4, 3, 3))
-    model = formulas.check({"x": normal(1, 4, 7, 23)}, exact=False)
+    # PyTorch 2.11 exports this under a guard that the sizes are even.
+    size = (7, 23) if torch.__version__ >= "2.13" else (8, 22)
+    model = formulas.check({"x": normal(1, 4, *size)}, exact=False)
     with pytest.raises(pumice.InputError):
         model(normal(1, 4, 2, 9), formulas.inputs["w"])
 

@@ -109,6 +109,7 @@ def test_int8_cnn(pte, path, vulkan):
     assert ((out - ref).abs() > 1e-6).float().mean() < 0.02
 
 
+@pytest.mark.usefixtures("pte")
 def test_conversions():
     importlib.import_module("torchao.quantization")
     importlib.import_module("executorch.exir.passes._quant_patterns_and_replacements")
@@ -143,6 +144,7 @@ def test_conversions():
     check(conversions, torch.randn(6, 8), *parameters, packed, torch.tensor([5, 0, 2]))
 
 
+@pytest.mark.usefixtures("pte")
 def test_fused_operators_that_the_models_above_lack():
     """ExecuTorch defines each of these in terms of PyTorch's operators."""
     importlib.import_module("executorch.backends.vulkan.custom_ops_lib")

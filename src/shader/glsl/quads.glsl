@@ -74,6 +74,7 @@ ivec4 narrow_int8(ivec4 x) { return x << 24 >> 24; }
 ivec4 narrow_uint8(ivec4 x) { return x & 0xff; }
 ivec4 narrow_int16(ivec4 x) { return x << 16 >> 16; }
 vec4 narrow_bfloat16(vec4 x) { return drop_bits(x, 16); }
+// By bits, as drivers fold a conversion to fp16 and back into nothing.
 vec4 narrow_float16(vec4 x) {
   vec4 size = abs(x);
   vec4 subnormal = roundEven(size * 16777216.0) * (1.0 / 16777216.0);

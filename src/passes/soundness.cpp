@@ -1,0 +1,103 @@
+// A call that fails must leave the state as it was, but an index is only found out of range on the
+// GPU. So all of a stateful model's checks are gathered in one flag, which each update consults.
+#include <unordered_map>
+#include <unordered_set>
+
+#include "ir/fail.hpp"
+#include "ir/polynomial.hpp"
+#include "passes/passes.hpp"
+
+namespace pumice::passes {
+namespace {
+
+Term any_of(const Term& a, const Term& b) {
+  if (a == Term(false) || a == b) return b;
+  return b == Term(false) ? a : apply(Op::bit_or, {a, b});
+}
+
+/// Whether computing a term would report a fault.
+class Failure {
+ public:
+  Term operator()(const Term& term) {
+    if (const auto known = done_.find(term.hash()); known != done_.end()) return known->second;
+    return done_.emplace(term.hash(), any_of(in_indices(term), in_values(term))).first->second;
+  }
+
+ private:
+  Term in_indices(const Term& term) {
+    Term fails = false;
+    for (const Expr& expr : term.exprs()) {
+      if (!has_data(expr)) continue;
+      replace_leaves(expr, [&](const Atom& leaf) {
+        if (leaf.value) fails = any_of(fails, (*this)(*leaf.value));
+        return to_expr(leaf);
+      });
+    }
+    return fails;
+  }
+
+  Term in_values(const Term& term) {
+    if (term.op() == Op::guard) {
+      const Term chosen = (*this)(term.args()[0]);
+      const Term other = (*this)(term.args()[1]);
+      const bool neither = chosen == Term(false) && other == Term(false);
+      return neither ? chosen : guard(term.exprs()[0], chosen, other);
+    }
+    Term fails = false;
+    for (const Term& arg : term.args()) fails = any_of(fails, (*this)(arg));
+    if (term.op() != Op::check) return fails;
+    // The check itself is compared, so that whatever clears the flag is also reported.
+    const Term below = apply(Op::less, {term, Term::index(term.exprs()[0])});
+    const Term above = apply(Op::less_equal, {Term::index(term.exprs()[1]), term});
+    return any_of(fails, any_of(below, above));
+  }
+
+  std::unordered_map<uint64_t, Term> done_;
+};
+
+// The layers of a model make the same check under different names.
+uint64_t hash_without_faults(const Term& term) {
+  return rewrite(term,
+                 [](const Term& part) { return part.op() == Op::check ? part.args()[0] : part; })
+      .hash();
+}
+
+// A scalar that is positive if `fails` holds anywhere in the node's domain.
+Node anywhere(const Node& origin, const Term& fails) {
+  const Shape domain = origin.domain();
+  Node node{.kind = Kind::reduce, .dtype = DType::int32, .fold = Op::maximum};
+  Index index(domain.size());
+  for (int id = 0; id < std::ssize(domain); ++id) {
+    if (!depends_on(fails, id)) continue;
+    index[id] = Expr::index(static_cast<int>(node.inner.size()), domain[id]);
+    node.inner.push_back(domain[id]);
+  }
+  if (node.inner.empty()) node.inner = {1};
+  node.operands = {cast(substitute(fails, index), DType::int32)};
+  node.body = Term::result(DType::int32);
+  return node;
+}
+
+}  // namespace
+
+void add_soundness(Graph& graph) {
+  Term sound = true;
+  std::unordered_set<uint64_t> seen;
+  for (size_t id = 0, count = graph.nodes.size(); id < count; ++id) {
+    if (graph.nodes[id].constant) continue;
+    Term fails = false;
+    for (const Term& term : graph.nodes[id].terms()) {
+      if (contains(term, Op::check)) fails = any_of(fails, Failure()(term));
+    }
+    if (fails == Term(false)) continue;
+    if (contains(fails, Op::result)) fail<Error>("a node checks its own result");
+    Node count_of_faults = anywhere(graph.nodes[id], fails);
+    if (!seen.insert(hash_without_faults(count_of_faults.operands[0])).second) continue;
+    const Term passes = apply(Op::less, {graph.load(graph.add(std::move(count_of_faults)), {}), 1});
+    const Term all = sound == Term(true) ? passes : apply(Op::bit_and, {sound, passes});
+    sound = graph.load(add_map(graph, {}, DType::boolean, all, {}), {});
+  }
+  graph.outputs.push_back({{}, add_map(graph, {}, DType::boolean, sound, {})});
+}
+
+}  // namespace pumice::passes

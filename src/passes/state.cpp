@@ -1,0 +1,107 @@
+// Each state has one buffer. Where it is safe, the maps that make its new value are written
+// straight over the old, so that a write to a slice costs what the slice costs.
+#include <algorithm>
+
+#include "ir/update.hpp"
+#include "passes/passes.hpp"
+#include "passes/prerequisites.hpp"
+
+namespace pumice::passes {
+namespace {
+
+// `term` where the call is sound, and otherwise the old element. The guards stay outermost, where
+// `update_of` looks for them.
+Term if_sound(const Term& term, const Term& sound, const Term& old) {
+  if (!keeps_elsewhere(term, old.node())) return select(sound, term, old);
+  return guard(term.exprs()[0], if_sound(term.args()[0], sound, old), term.args()[1]);
+}
+
+class StateUpdater {
+ public:
+  StateUpdater(Graph& graph, Term sound)
+      : graph_(graph), sound_(std::move(sound)), is_output_(mark_outputs(graph)) {}
+
+  /// Returns the node that leaves `after` in the buffer of `before`.
+  NodeId update(NodeId before, NodeId after) {
+    if (overwrite_all(versions(before, after))) return after;
+    const Node& state = graph_.nodes[before];
+    const Index element =
+        unflatten(flatten(variables(state.shape), state.shape), graph_.nodes[after].shape);
+    // Nothing reads this copy, so it can wait for everything else.
+    const NodeId copy =
+        add_map(graph_, state.shape, state.dtype, graph_.load(after, element), graph_.nodes[after]);
+    overwrite(copy, before);
+    return copy;
+  }
+
+ private:
+  // The maps that lead from `before` to `after`, each of which could be written over the last.
+  std::vector<NodeId> versions(NodeId before, NodeId after) const {
+    const Node& state = graph_.nodes[before];
+    const auto alike = [&](NodeId id) {
+      const Node& node = graph_.nodes[id];
+      return node.kind == Kind::map && !node.constant && !node.overwrites &&
+             node.shape == state.shape && node.dtype == state.dtype;
+    };
+    std::vector<NodeId> chain{after};
+    while (chain.back() != before) {
+      if (!alike(chain.back())) return {};
+      const Node& node = graph_.nodes[chain.back()];
+      NodeId old = before;
+      if (node.body.op() == Op::guard && node.body.args()[1].op() == Op::load) {
+        const NodeId kept = node.body.args()[1].node();
+        if (alike(kept) && !is_output_[kept]) old = kept;
+      }
+      if (!can_overwrite(node, old)) return {};
+      chain.push_back(old);
+    }
+    std::ranges::reverse(chain);
+    return chain;
+  }
+
+  void overwrite(NodeId id, NodeId old) {
+    Node& node = graph_.nodes[id];
+    node.overwrites = old;
+    if (sound_ == Term(true)) return;
+    node.body = if_sound(node.body, sound_, graph_.load(old, variables(node.shape)));
+  }
+
+  // Fails where something needs both an old version and a newer one, as a late check does.
+  bool overwrite_all(const std::vector<NodeId>& chain) {
+    if (chain.empty()) return false;
+    std::vector<Node> originals;
+    for (size_t i = 1; i < chain.size(); ++i) {
+      originals.push_back(graph_.nodes[chain[i]]);
+      overwrite(chain[i], chain[i - 1]);
+    }
+    for (size_t i = 1; i < chain.size(); ++i) prerequisites_.refresh(graph_, chain[i]);
+    if (std::ranges::none_of(chain, [&](NodeId id) { return prerequisites_.waits_for_itself(id); }))
+      return true;
+    for (size_t i = 1; i < chain.size(); ++i) {
+      graph_.nodes[chain[i]] = originals[i - 1];
+      prerequisites_.refresh(graph_, chain[i]);
+    }
+    return false;
+  }
+
+  Graph& graph_;
+  Term sound_;
+  std::vector<bool> is_output_;
+  Prerequisites prerequisites_{graph_};
+};
+
+}  // namespace
+
+void update_states(Graph& graph) {
+  const NodeId flag = graph.outputs.back().node;
+  const bool unchecked =
+      graph.nodes[flag].kind == Kind::map && graph.nodes[flag].body == Term(true);
+  StateUpdater updater(graph, unchecked ? Term(true) : graph.load(flag, {}));
+  graph.outputs.pop_back();
+  for (size_t back = graph.states.size(); back > 0; --back) {
+    NodeId& after = graph.outputs[graph.outputs.size() - back].node;
+    after = updater.update(graph.inputs[graph.inputs.size() - back].node, after);
+  }
+}
+
+}  // namespace pumice::passes
