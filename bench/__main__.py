@@ -19,8 +19,17 @@ import numpy as np
 import torch
 
 import pumice
-from bench import artifacts, operators, peers, report, whole_models
-from bench.cases import CASES, QUICK, Case, KernelCase, LoadCase, ModelCase, NewLengthCase
+from bench import artifacts, language, operators, peers, report, whole_models
+from bench.cases import (
+    CASES,
+    QUICK,
+    Case,
+    KernelCase,
+    LanguageCase,
+    LoadCase,
+    ModelCase,
+    NewLengthCase,
+)
 from bench.measure import Row
 from bench.settings import Settings
 
@@ -87,6 +96,8 @@ def measure(case: Case, settings: Settings) -> Row:
         match case:
             case KernelCase():
                 operators.gpu_time(row, case, settings)
+            case LanguageCase():
+                language.speed(row, case, settings)
             case LoadCase():
                 whole_models.load_time(row, case, settings)
             case NewLengthCase():
@@ -120,6 +131,7 @@ def main() -> int:
     if software and not arguments.only:
         print("This is a software device, so only a few cases run. --only picks others.")
     artifacts.make_in_parallel(cache, (c for c in cases if isinstance(c, ModelCase)), chosen)
+    language.make_in_parallel(cache, [c for c in cases if isinstance(c, LanguageCase)])
     # Keeps the device open from one case to the next.
     opener = pumice.tensor(np.zeros(1, np.float32), settings.device)
 

@@ -59,7 +59,17 @@ class KernelCase:
     tolerance: float = 0
 
 
-Case = ModelCase | KernelCase
+@dataclass(frozen=True)
+class LanguageCase:
+    """Tokens per second of a Llama of this shape."""
+
+    group: str
+    name: str
+    shape: Mapping[str, int]
+    weights: str
+
+
+Case = ModelCase | KernelCase | LanguageCase
 
 CNNS = ["mobilenet_v2", "resnet18", "resnet50"]
 SIX = [*CNNS, "vit_b_16", "minilm", "bert_base"]
@@ -72,6 +82,23 @@ OTHERS = {
     "mobilenet_v2-b3-161x161": Workload("mobilenet_v2", batch=3, size=(161, 161)),
     "minilm-b5-37": Workload("minilm", batch=5, tokens=37),
 }
+
+
+def _llama(
+    width: int, inner: int, layers: int, heads: tuple[int, int], words: int
+) -> dict[str, int]:
+    return {
+        "hidden_size": width,
+        "intermediate_size": inner,
+        "num_hidden_layers": layers,
+        "num_attention_heads": heads[0],
+        "num_key_value_heads": heads[1],
+        "vocab_size": words,
+    }
+
+
+SMOLLM2_135M = _llama(576, 1536, 30, (9, 3), 49152)
+LLAMA_1B = _llama(2048, 8192, 16, (32, 8), 128256)
 
 
 def _movement(group: str, options: Mapping[str, str]) -> list[KernelCase]:
@@ -119,6 +146,8 @@ CASES: list[Case] = [
         for tier in ("baseline", "subgroup", "matrix")
     ),
     *(PteCase("executorch", f"{name}-pte", Workload(name), FP16) for name in CNNS),
+    LanguageCase("llm", "smollm2-135m-fp16", SMOLLM2_135M, "fp16"),
+    *(LanguageCase("llm", f"llama-1b-{kind}", LLAMA_1B, kind) for kind in ("fp16", "int8", "int4")),
     LoadCase("load", "resnet50-load", Workload("resnet50"), FP16),
     NewLengthCase("dynamic", "minilm-new-length", Workload("minilm", dynamic_tokens=True), FP16),
     _product("matmul-4096", {}),

@@ -1,0 +1,92 @@
+"""Small language models with random weights, and ways to run a file of `pumice.llm.export`."""
+
+import torch
+import transformers
+
+import pumice
+
+VOCABULARY = 211
+_SHAPE = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 4096,
+}
+_GEMMA = _SHAPE | {"head_dim": 32, "sliding_window": 12, "query_pre_attn_scalar": 32}
+_PLAIN = {key: value for key, value in _SHAPE.items() if key != "num_key_value_heads"}
+
+# By model type. The first four are in every test run.
+CONFIGS = {
+    "llama": _SHAPE | {"tie_word_embeddings": True},
+    "qwen3": _SHAPE | {"head_dim": 24},
+    "gemma3_text": _GEMMA | {"layer_types": ["sliding_attention", "full_attention"]},
+    "gpt2": {"vocab_size": VOCABULARY, "n_embd": 48, "n_layer": 2, "n_head": 4},
+    "gemma": _SHAPE | {"head_dim": 32, "num_key_value_heads": 1},
+    "gemma2": _GEMMA,
+    "mistral": _SHAPE | {"sliding_window": 9},
+    "qwen2": _SHAPE,
+    "phi": _SHAPE,
+    "phi3": _SHAPE,
+    "gpt_neox": _PLAIN,
+    "opt": _PLAIN | {"ffn_dim": 96, "word_embed_proj_dim": 64},
+    "olmo2": _SHAPE,
+    "granite": _SHAPE | {"logits_scaling": 2.0},
+    "starcoder2": _SHAPE,
+    "stablelm": _SHAPE,
+    "gptj": {"vocab_size": VOCABULARY, "n_embd": 64, "n_layer": 2, "n_head": 4, "rotary_dim": 8},
+    "bloom": {
+        "vocab_size": VOCABULARY,
+        "hidden_size": 64,
+        "n_layer": 2,
+        "n_head": 4,
+        "tie_word_embeddings": False,
+    },
+    "falcon": _PLAIN,
+}
+
+
+def random_decoder(model_type, spread=None, **changes):
+    """The default `spread` of weights makes tokens hang on their context, and amplifies errors."""
+    # With more, this Bloom repeats one token.
+    spread = spread or (0.15 if model_type == "bloom" else 0.25)
+    torch.manual_seed(0)
+    ids = {"bos_token_id": 1, "eos_token_id": None, "pad_token_id": None}
+    config = transformers.AutoConfig.for_model(model_type, **(CONFIGS[model_type] | ids | changes))
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            if parameter.ndim == 1:
+                parameter += 0.2 * torch.randn_like(parameter)
+            else:
+                parameter.normal_(0, 0.05 if "embed" in name or "wte" in name else spread)
+    return model
+
+
+def greedy(model, prompt, count):
+    """What transformers generates."""
+    ids = torch.tensor([prompt])
+    options = {"do_sample": False, "max_new_tokens": count, "eos_token_id": None, "pad_token_id": 0}
+    result = model.generate(ids, attention_mask=torch.ones_like(ids), **options)
+    return result[0, len(prompt) :].tolist()
+
+
+def logits_in_calls(run, tokens, counts):
+    """The logits after each of `tokens`, which go in calls of these lengths.
+
+    `run` is a loaded file: Pumice's model, or the module that torch.export.load gives.
+    """
+    logits, position = [], 0
+    for piece in torch.as_tensor(tokens)[None].split(counts, 1):
+        outputs = run(piece, torch.tensor(position), torch.tensor(piece.shape[1]))
+        token, rows = outputs if isinstance(run, pumice.Model) else outputs.values()
+        assert token == rows[-1].argmax()
+        logits.append(rows)
+        position += piece.shape[1]
+    return torch.cat(logits)
+
+
+def perplexity(logits, tokens):
+    return torch.nn.functional.cross_entropy(logits[:-1], torch.as_tensor(tokens)[1:]).exp().item()
