@@ -13,6 +13,7 @@
 #define SLOT_THREADS TEAM
 #endif
 @include attention.glsl
+@include await.glsl
 
 #define FOR_HEADS [[unroll]] for (int h = 0; h < HEADS; ++h)
 #define FOR_OWN_QUADS [[unroll]] for (int j = 0, quad = member; j < OWN_QUADS; ++j, quad += TEAM)
@@ -29,14 +30,16 @@ float highest[HEADS], total[HEADS];
 
 void take_keys(int batch, int first_key) {
   mat4 keys[OWN_QUADS], values[OWN_QUADS];
+  uint loaded = 0;
   FOR_OWN_QUADS {
     [[unroll]] for (int i = 0; i < 4; ++i) {
       keys[j][i] = key(batch, first_key + i, quad);
       values[j][i] = value(batch, first_key + i, quad);
+      loaded |= floatBitsToUint(keys[j][i].x) | floatBitsToUint(values[j][i].x);
     }
   }
   FOR_HEADS {
-    vec4 products = vec4(0.0);
+    vec4 products = vec4(zero_after(loaded, key_count));
     FOR_OWN_QUADS products += queries[h][j] * keys[j];
     vec4 scores = score(batch + h, 0, first_key / 4, team_fold(products, false));
     float raised = max(highest[h], highest_of(scores));

@@ -19,10 +19,7 @@
 const int QUADS = 32 / BITS;
 int chunk_count() { return (depth_count + 4 * QUADS - 1) / (4 * QUADS); }
 
-// Zero, though no compiler can tell. Compilers move each load down to its first use, and a thread then
-// waits for memory several times over. What is masked by this and added to a sum must all arrive first.
-int nothing() { return depth_count >> 31; }
-
+@include await.glsl
 @include vector_row.glsl
 
 uvec4 as_words(vec4 floats) { return floatBitsToUint(floats); }
@@ -37,7 +34,7 @@ vec4 quad_of(uvec4 words, int quad) {
 #else
   int first = 4 * quad * BITS;
   return op_field(ivec4(words[first / 32]), first % 32 + BITS * ivec4(0, 1, 2, 3), ivec4(BITS),
-                  nothing());
+                  depth_count >> 31);
 #endif
 }
 
@@ -72,7 +69,7 @@ void accumulate(ivec3 tile, int first, uint loaded) {
   }
   [[unroll]] for (int step = 0; step < STEPS; ++step) {
     vec4 unscaled[PRODUCTS];
-    [[unroll]] for (int p = 0; p < PRODUCTS; ++p) unscaled[p] = vec4(intBitsToFloat(int(loaded) & nothing()));
+    [[unroll]] for (int p = 0; p < PRODUCTS; ++p) unscaled[p] = vec4(zero_after(loaded, depth_count));
     [[unroll]] for (int quad = 0; quad < QUADS; ++quad) {
       vec4 x = row[step][quad];
       [[unroll]] for (int i = 0; i < 4 * PRODUCTS; ++i) {

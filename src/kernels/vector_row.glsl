@@ -24,7 +24,7 @@ void prepare_row(ivec3 tile, uint loaded) {
   FOR_OWN_QUADS total += kept[i] = left(tile.x, tile.y, quad);
   // This starts the loads of the norm's own weights.
   FOR_OWN_QUADS loaded |= floatBitsToUint(finish_norm(min(quad, NORM_QUADS - 1), kept[i]).x);
-  total.x += squares.x = intBitsToFloat(int(loaded) & nothing());
+  total.x += squares.x = zero_after(loaded, depth_count);
   float centre = 0.0;
 #if CENTRED
   centre = mean_of(total);
