@@ -93,6 +93,7 @@ void define_row(Builder& shader, const Product& product, const Node* norm, int t
                 int depth_step) {
   shader.constant("NORM_QUADS", norm != nullptr ? product.depth.extent().offset() / 4 : 0);
   shader.constant("CENTRED", int{norm != nullptr && norm->norm == Norm::standard});
+  shader.constant("ROUNDED", int{norm != nullptr && norm->layout.dtype == DType::float16});
   shader.read("epsilon", norm != nullptr ? norm->epsilon : 0.0);
   if (norm == nullptr) {
     shader.read("left", product.along_depth(product.left, product.rows, 4, depth_step));

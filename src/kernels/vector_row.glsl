@@ -1,8 +1,9 @@
 // The one row of a vector product. It may be the result of a norm, which each group then computes
 // for itself: that takes less time than a dispatch does.
 
-// NORM_QUADS is the row's length if it is normalised here, and otherwise 0.
-@constant NORM_QUADS, CENTRED
+// NORM_QUADS is the row's length if it is normalised here, and otherwise 0. With ROUNDED, the
+// norm's result would have been stored in fp16.
+@constant NORM_QUADS, CENTRED, ROUNDED
 @read left(batch, row, depth_quad)
 @read finish_norm(quad; vec4 normalised)
 @read epsilon()
@@ -35,6 +36,10 @@ void prepare_row(ivec3 tile, uint loaded) {
   }
   vec4 scale = op_rsqrt(mean_of(squares) + epsilon());
   FOR_OWN_QUADS kept[i] = finish_norm(min(quad, NORM_QUADS - 1), kept[i] * scale);
+#if ROUNDED
+  // The zero keeps the driver from folding the two conversions into none.
+  FOR_OWN_QUADS kept[i] = decode_float16(encode_float16(kept[i]) | uint(depth_count >> 31));
+#endif
   FOR_OWN_QUADS if (quad < NORM_QUADS) normalised_row[quad % QUADS][quad / QUADS] = kept[i];
   barrier();
 }
