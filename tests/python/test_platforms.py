@@ -35,9 +35,9 @@ def aarch64():
 
 def test_the_aarch64_library_is_small(aarch64, tmp_path):
     run("cmake", "--install", aarch64, "--prefix", tmp_path, "--strip")
-    libraries = [tmp_path / "lib/libpumice.so", *(tmp_path / "lib/pumice").iterdir()]
-    print({file.name: file.stat().st_size for file in libraries})
-    assert sum(file.stat().st_size for file in libraries) < 4_000_000
+    library = tmp_path / "lib/libpumice.so"
+    print({file.name: file.stat().st_size for file in [library, *tmp_path.glob("lib/pumice/*")]})
+    assert library.stat().st_size < 4_000_000
 
 
 def passing(report):

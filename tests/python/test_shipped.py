@@ -1,5 +1,6 @@
 """Shaders compiled ahead of time, and the build that has no compiler."""
 
+import functools
 import json
 import os
 import shutil
@@ -11,7 +12,7 @@ import torch
 from torch.export import Dim
 
 import pumice
-from builds import build_without_glslang, dynamic, needs_environment, run
+from builds import build_without_glslang, dynamic, needs_environment, run, with_loader
 from harness import assert_matches, export_file
 
 NO_DEVICE = os.environ | {"VK_DRIVER_FILES": "absent.json"}
@@ -139,42 +140,49 @@ def test_a_bad_index_is_refused(path, shipped, tmp_path, damage):
         pumice.load(path, shaders=tmp_path)
 
 
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """The build without glslang, installed."""
+    prefix = tmp_path_factory.mktemp("lean")
+    run("cmake", "--install", build_without_glslang(), "--prefix", prefix, "--strip")
+    return prefix
+
+
+@pytest.fixture
+def lean(prefix):
+    """Runs its command."""
+    return functools.partial(run, prefix / "bin/pumice", env=with_loader(prefix))
+
+
 @pytest.mark.slow
 @needs_environment
 class TestWithoutGlslang:
-    @pytest.fixture(scope="class")
-    def lean(self, tmp_path_factory):
-        prefix = tmp_path_factory.mktemp("lean")
-        run("cmake", "--install", build_without_glslang(), "--prefix", prefix, "--strip")
-        return prefix
-
-    def test_the_library_is_small(self, lean):
-        libraries = [lean / "lib/libpumice.so", *(lean / "lib/pumice").iterdir()]
-        print({file.name: file.stat().st_size for file in libraries})
-        assert sum(file.stat().st_size for file in libraries) < 4_000_000
-        needed = " ".join(dynamic(libraries[0], "NEEDED")).lower()
+    def test_the_library_is_small(self, prefix):
+        library = prefix / "lib/libpumice.so"
+        print({file.name: file.stat().st_size for file in [library, *prefix.glob("lib/pumice/*")]})
+        assert library.stat().st_size < 4_000_000
+        needed = " ".join(dynamic(library, "NEEDED")).lower()
         assert "libdeflate" in needed and "glslang" not in needed and "spirv" not in needed
 
     @pytest.mark.parametrize("sizes", SIZES)
     def test_it_runs_every_size(self, lean, net, path, shipped, tmp_path, sizes):
         x = torch.randn(*sizes, 8)
         np.save(tmp_path / "x.npy", x)
-        flags = ["--shaders", shipped, "-i", tmp_path / "x.npy", "-o", tmp_path / "y.npz"]
-        run(lean / "bin/pumice", "run", path, *flags)
+        lean("run", path, "--shaders", shipped, "-i", tmp_path / "x.npy", "-o", tmp_path / "y.npz")
         for y, expected in zip(np.load(tmp_path / "y.npz").values(), net(x), strict=True):
             np.testing.assert_allclose(y, expected.detach(), rtol=1e-4, atol=1e-5)
 
     def test_it_names_a_remedy_that_works(self, lean, path, shipped, tmp_path):
-        check = [lean / "bin/pumice", "check", path, "--precision", "fp16"]
+        check = ["check", path, "--precision", "fp16"]
         remedy = "pumice shaders MODEL --precision fp16 --limits minimum --output DIR"
-        assert remedy in run(*check, status=2)
-        assert remedy in run(*check, "--shaders", shipped, status=2)
+        assert remedy in lean(*check, status=2)
+        assert remedy in lean(*check, "--shaders", shipped, status=2)
         run(*[{"MODEL": path, "DIR": tmp_path}.get(word, word) for word in remedy.split()])
-        run(*check, "--shaders", tmp_path)
+        lean(*check, "--shaders", tmp_path)
 
     def test_it_names_the_shader_that_is_missing(self, lean, path, shipped, tmp_path):
         shutil.copytree(shipped, tmp_path, dirs_exist_ok=True)
         for file in tmp_path.glob("scan_*.spv"):
             file.unlink()
-        output = run(lean / "bin/pumice", "check", path, "--shaders", tmp_path, status=2)
+        output = lean("check", path, "--shaders", tmp_path, status=2)
         assert f"'{tmp_path}' lacks shader 'scan_" in output

@@ -33,7 +33,7 @@ def folder(tmp_path, pte):
     """Holds a model in both formats, an input, and PyTorch's output."""
     module, x = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.ReLU()), torch.randn(2, 3)
     shutil.copy(export_file(module, x), tmp_path / "model.pt2")
-    pte.export(module, (x,), tmp_path / "model.pte")
+    pte.export(module, (x,), tmp_path / "model.pte", vulkan=False)
     np.save(tmp_path / "x.npy", x)
     np.save(tmp_path / "expected.npy", module(x).detach())
     return tmp_path
