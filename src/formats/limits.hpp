@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-// What a file may ask for. Each is far above any real model; docs/formats.md lists them.
+// What a file may ask for. Each is far above any real model; docs/limits.md lists them.
 namespace pumice::formats::limits {
 
 constexpr size_t rank = 16;

@@ -1,18 +1,31 @@
 #include "ops/movement.hpp"
 
+#include "ir/fail.hpp"
+
 namespace pumice::ops {
+namespace {
+
+// A damaged file may give an operator a tensor of any rank.
+void require_place(int dim, size_t places) {
+  if (dim < 0 || size_t(dim) >= places) fail<FormatError>("a tensor has too few dimensions");
+}
+
+}  // namespace
 
 Shape replaced(Shape list, int dim, const Expr& entry) {
-  list.at(dim) = entry;
+  require_place(dim, list.size());
+  list[dim] = entry;
   return list;
 }
 
 Shape inserted(Shape list, int dim, const Expr& entry) {
+  require_place(dim, list.size() + 1);
   list.insert(list.begin() + dim, entry);
   return list;
 }
 
 Shape erased(Shape list, int dim) {
+  require_place(dim, list.size());
   list.erase(list.begin() + dim);
   return list;
 }

@@ -67,6 +67,7 @@ class Operators(torch.nn.Module):
             matrix.repeat_interleave(2, 1),
             matrix.roll(2, 1),
             matrix.diagonal(1),
+            matrix.diag_embed(1),
             *matrix.topk(2),
             matrix.cumsum(1),
             matrix.var(1),
