@@ -57,7 +57,8 @@ void take_gil(PyThreadState* state) {
   struct Trap {
     bool armed = true;
     ~Trap() {
-      while (armed) std::this_thread::sleep_for(1h);
+      if (!armed) return;
+      for (;;) std::this_thread::sleep_for(1h);
     }
   } trap;
   PyEval_RestoreThread(state);

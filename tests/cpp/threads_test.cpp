@@ -1,5 +1,4 @@
-// Many threads on one device. Only the public API is used, so that test_sanitizers.py can build
-// this file alone against a library with ThreadSanitizer.
+// Many threads on one device, through the public API alone.
 
 #include <gtest/gtest.h>
 
