@@ -1,3 +1,4 @@
+import functools
 import importlib
 import os
 from pathlib import Path
@@ -8,12 +9,25 @@ import pytest
 os.environ.setdefault("PUMICE_VALIDATE", "1")
 os.environ.setdefault("PUMICE_POISON", "1")
 os.environ.setdefault("PUMICE_CACHE_DIR", str(Path(__file__).parents[2] / "build" / "cache"))
+if driver := os.environ.get("PUMICE_TEST_DRIVER"):
+    os.environ["VK_DRIVER_FILES"] = driver
 
 pytest.register_assert_rewrite("harness")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: a long sweep, run only by `./dev test --all`")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def default_limits():
+    """PUMICE_TEST_LIMITS holds for each model that a test loads without naming its limits."""
+    limits = os.environ.get("PUMICE_TEST_LIMITS")
+    pumice = importlib.import_module("pumice")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("load", "compile") if limits else ():
+            patch.setattr(pumice, name, functools.partial(getattr(pumice, name), limits=limits))
+        yield
 
 
 @pytest.fixture

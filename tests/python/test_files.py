@@ -57,17 +57,27 @@ def test_rezipped_and_renamed(tmp_path, sample, root):
     assert_runs_the_sample(path, sample)
 
 
+class Tables(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tables = nn.ParameterList(torch.zeros(110_000, 1024) for _ in range(10))
+        for index, table in enumerate(self.tables):
+            table.data[-1] = index + torch.rand(1024)
+
+    def forward(self, x):
+        # Only these rows stay on the device, so that one with little memory can run it.
+        return torch.stack([table[-1] for table in self.tables]) * x
+
+
 @pytest.mark.slow
-def test_entries_beyond_4_gib(tmp_path, sample):
-    path = tmp_path / "large.pt2"
-    with zipfile.ZipFile(DATA / "torch_2_11.pt2") as source, zipfile.ZipFile(path, "w") as target:
-        with target.open("filler", "w", force_zip64=True) as entry:
-            for _ in range(65):
-                entry.write(bytes(64 << 20))
-        for name in source.namelist():
-            target.writestr(name, source.read(name))
-    assert_runs_the_sample(path, sample)
-    path.unlink()
+def test_weights_beyond_4_gib():
+    module, x = Tables(), torch.randn(1024)
+    path = export_file(module, x)
+    try:
+        assert path.stat().st_size > 4 << 30
+        assert_matches(pumice.load(path), module, (x,))
+    finally:
+        path.unlink()
 
 
 class Wrapped(nn.Module):
