@@ -93,7 +93,8 @@ def use_environment(missing: str) -> None:
 def repair(wheel: Path, folder: Path) -> str:
     """Copies the libraries of .env into the wheel, under names that clash with no others."""
     with tempfile.TemporaryDirectory() as staging:
-        command = ["auditwheel", "repair", "--strip", "--wheel-dir", staging, str(wheel)]
+        command = ["auditwheel", "repair", "--wheel-dir", staging, str(wheel)]
+        command += ["--strip"] if shutil.which("strip") else []
         subprocess.run([sys.executable, "-m", *command], check=True)
         (repaired,) = Path(staging).iterdir()
         shutil.move(repaired, folder / repaired.name)
