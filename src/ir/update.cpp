@@ -37,7 +37,7 @@ bool take_bound(const Atom& factor, const Shape& shape, const Shape& box, Narrow
 
 Narrowing narrow(const Expr& condition, const Shape& shape, const Shape& box) {
   Narrowing part{Index(box.size()), box};
-  const Factors& factors = condition.monomials().front().factors;
+  const Factors factors = condition.monomials().front().factors;
   if (condition != to_expr(Monomial{1, factors})) return {part.start, box, condition};
   for (const auto& factor : factors) {
     if (!take_bound(*factor, shape, box, part)) part.rest = both(part.rest, to_expr(*factor));
