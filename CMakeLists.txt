@@ -52,6 +52,11 @@ if(PUMICE_TESTS)
   add_executable(pumice_tests EXCLUDE_FROM_ALL ${tests})
   target_link_libraries(pumice_tests PRIVATE pumice_objects GTest::gmock GTest::gtest_main)
   target_compile_definitions(pumice_tests PRIVATE PUMICE_TEST_DATA="tests/data")
+  if(CMAKE_CROSSCOMPILING)
+    # Another package's folder may hold the host's GoogleTest too.
+    get_target_property(gtest_headers GTest::gtest INTERFACE_INCLUDE_DIRECTORIES)
+    target_include_directories(pumice_tests SYSTEM BEFORE PRIVATE ${gtest_headers})
+  endif()
   # Test bodies run once, so optimising them only slows the build.
   target_compile_options(pumice_tests PRIVATE $<$<CXX_COMPILER_ID:GNU,Clang>:-O0>)
 endif()

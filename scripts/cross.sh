@@ -31,7 +31,7 @@ install_cross_tools() {
   # Debian's googletest package puts its source here.
   if [[ -d /usr/src/googletest ]]; then
     configure -S /usr/src/googletest -B "$build/googletest" -DCMAKE_INSTALL_PREFIX="$target" \
-      -DCMAKE_BUILD_TYPE=None
+      -DCMAKE_BUILD_TYPE=None -DCMAKE_INSTALL_MESSAGE=NEVER
     cmake --build "$build/googletest" --target install
   else
     CONDA_SUBDIR=linux-aarch64 "$root/scripts/conda.sh" "$target" "$(as_on_host gtest)"
@@ -39,7 +39,7 @@ install_cross_tools() {
 }
 
 if (($# > 0)); then
-  exec "$tools/bin/qemu-aarch64" -L "$tools/aarch64-conda-linux-gnu/sysroot" \
+  exec "$tools/bin/qemu-execve-aarch64" -L "$tools/aarch64-conda-linux-gnu/sysroot" \
     -E LD_LIBRARY_PATH="$target/lib" "$build/bin/$1" "${@:2}"
 fi
 
