@@ -140,6 +140,8 @@ def test_pip_takes_the_packages_that_are_there(folder):
     variables = {name: os.environ[name] for name in ["CC", "CXX"]}
     variables |= {"CMAKE_PREFIX_PATH": clone / ".env", "CCACHE_BASEDIR": clone}
     variables["CMAKE_CXX_COMPILER_LAUNCHER"] = ENVIRONMENT / "bin/ccache"
+    # Another CMake would put the flags in another order.
+    variables["CMAKE_EXECUTABLE"] = ENVIRONMENT / "bin/cmake"
     programs = make_environment(folder, system_python())
     with turn():
         output = run(programs / "pip", "install", "--verbose", clone, env=outside(**variables))
