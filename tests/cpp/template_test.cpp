@@ -73,6 +73,7 @@ TEST(Template, ErrorsNameTheFileAndLine) {
   EXPECT_EQ(error_of([] { build(copy_template, 100, {}, true); }),
             "copy.glsl:2: 'count' was given no meaning");
 
+  if (!has_compiler()) return;
   const Shader faulty = build(copy_template + std::string("int f() { return missing; }\n"), 100);
   EXPECT_NE(error_of([&] { compile(faulty.source, Tier::baseline); }).find("copy.glsl:5"),
             std::string::npos);

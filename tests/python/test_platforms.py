@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import subprocess
 
 import pytest
 import torch
@@ -47,11 +49,16 @@ def passing(report):
 
 
 def test_device_free_tests_pass_under_qemu(aarch64, tmp_path):
-    # They are those that pass here with the driver taken away.
+    # They are those that pass here with the driver taken away, which may end a whole suite.
     report = tmp_path / "report.json"
     flags = ["--gtest_brief=1", f"--gtest_output=json:{report}"]
-    run("pumice_tests", *flags, status=1, env=os.environ | {"VK_DRIVER_FILES": "absent.json"})
-    device_free = passing(report)
+    no_driver = os.environ | {"VK_DRIVER_FILES": "absent.json"}
+    device_free = []
+    for suite in re.findall(r"^(\S+)\.(?: |$)", run("pumice_tests", "--gtest_list_tests"), re.M):
+        report.unlink(missing_ok=True)
+        command = ["pumice_tests", *flags, f"--gtest_filter={suite}.*"]
+        subprocess.run(command, cwd=ROOT, env=no_driver, capture_output=True)
+        device_free += passing(report) if report.exists() else []
     print(run(CROSS, "pumice_tests", *flags, f"--gtest_filter={':'.join(device_free)}"))
     assert passing(report) == device_free and len(device_free) >= 50
 
