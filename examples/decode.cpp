@@ -27,7 +27,9 @@ int64_t likeliest_after(const pumice::Model& model, const std::vector<int64_t>& 
       model.run({pumice::Tensor::borrow(int64, {1, std::ssize(tokens)}, tokens.data()),
                  pumice::Tensor::borrow(int64, {}, &position),
                  pumice::Tensor::borrow(int64, {}, &logit_count)});
-  return *static_cast<const int64_t*>(outputs.at(0).data());
+  const int64_t token = *static_cast<const int64_t*>(outputs.at(0).data());
+  if (token < 0) throw pumice::Error("the logits are not finite");
+  return token;
 }
 
 }  // namespace

@@ -31,9 +31,11 @@ Expr place_result(const Product& product, Index& index) {
   return product.columns.place(4 * argument(2, product.columns.extent() / 4) + lane(), index);
 }
 
-// Unpacked weights are rounded by the kernels that multiply halves, and need not be by the others.
-Term factor(const Term& operand) {
-  return contains(operand, Op::field) ? without_rounding(operand) : operand;
+// In a product of halves, unpacked weights are rounded by the kernels that must, and not otherwise.
+Term factor(const Node& node, const Term& operand) {
+  const bool rounds = operand.op() == Op::cast && operand.target() == DType::float16;
+  const bool spared = rounds && node.half_operands && contains(operand, Op::field);
+  return spared ? cast(operand.args()[0], DType::float32) : operand;
 }
 
 bool is_convolution(const Node& node) {
@@ -58,8 +60,8 @@ double product_time(const TileCost& tile, const ProductSize& size, const Target&
 
 std::optional<Product> Product::of(const Context& context, const Node& node, TensorId out) {
   const std::vector<int> order = context.tensor(out).layout.order;
-  Term left = factor(node.operands[0]);
-  Term right = factor(node.operands[1]);
+  Term left = factor(node, node.operands[0]);
+  Term right = factor(node, node.operands[1]);
   if (order.empty() || (depends_on(left, order.back()) && depends_on(right, order.back())))
     return {};
   if (depends_on(left, order.back())) std::swap(left, right);

@@ -113,7 +113,7 @@ bool try_epilogue(Graph& graph, NodeId id, NodeId producer, const Budget& budget
   const Term ending = replace(map.body, loads[0], marker);
   // A function of the element alone does not care in what order the elements are read.
   const bool placeless = ending.indices() == 0 && !contains(ending, Op::check) &&
-                         numel(map.shape) == numel(fused.shape);
+                         !contains(ending, Op::guard) && numel(map.shape) == numel(fused.shape);
   const auto inverse = placeless ? Index{} : inverse_of(loads[0], map.shape, fused.shape);
   if (!inverse) return false;
   fused.body = replace(substitute(ending, *inverse), marker, fused.body);

@@ -151,11 +151,11 @@ std::optional<Term> add_reach(Graph& graph, const Node& attention) {
   const auto rank = static_cast<int>(attention.shape.size());
   const Expr& keys = attention.inner[0];
   const Term& score = without_rounding(attention.operands[3]);
-  if (keys.range().max <= most_keys_unsearched || score.op() != Op::select ||
-      score.args()[2] != Term(-std::numeric_limits<double>::infinity())) {
-    return std::nullopt;
-  }
-  const Term& visible = score.args()[0];
+  if (keys.range().max <= most_keys_unsearched || score.op() != Op::select) return std::nullopt;
+  const Term lowest = -std::numeric_limits<double>::infinity();
+  const bool fills = score.args()[1] == lowest;
+  if (!fills && score.args()[2] != lowest) return std::nullopt;
+  const Term visible = fills ? apply(Op::bit_not, {score.args()[0]}) : score.args()[0];
   if (has_result(visible) || !depends_on(visible, rank)) return std::nullopt;
 
   Node reach{.kind = Kind::reduce, .dtype = DType::int32, .inner = {keys}, .fold = Op::maximum};

@@ -205,7 +205,8 @@ void choose_precision(Graph& graph, Precision precision) {
     node.layout = Layout::dense(node.dtype, node.shape.size());
     // Storing rounds too, and in fewer instructions.
     const bool rounds = node.body.op() == Op::cast && node.body.target() == DType::float16;
-    if (rounds && node.dtype == DType::float16 && !node.operands.empty()) node.body = cast(node.body.args()[0], DType::float32);
+    if (rounds && node.dtype == DType::float16 && !node.operands.empty())
+      node.body = cast(node.body.args()[0], DType::float32);
     if (node.kind == Kind::input || is_output[id]) continue;
     if (node.dtype == DType::float64 && node.kind != Kind::weight)
       node.layout.dtype = DType::float32;

@@ -132,3 +132,33 @@ def test_keys_past_the_last_visible_one_are_never_read(dtype, queries):
     expected = model(query, key, value, positions)
     value[:, :, 1024:] = torch.nan
     assert torch.equal(model(query, key, value, positions), expected)
+
+
+def test_a_filled_mask_ends_the_keys_too():
+    def attend(query, key, value, last):
+        scores = (query @ key.mT).masked_fill(torch.arange(key.shape[1]) > last, -torch.inf)
+        return scores.softmax(-1) @ value
+
+    inputs = torch.randn(2, 1, 16), *torch.randn(2, 2, 2000, 16), torch.tensor([150])
+    model = check(attend, *inputs)
+    expected = model(*inputs)
+    inputs[2][:, 1024:] = torch.nan
+    assert torch.equal(model(*inputs), expected)
+
+
+def test_the_models_own_rounding_of_unpacked_weights_is_kept():
+    module = stored("matrix", torch.randn(12, 64), "int8")
+    module.forward = lambda x: linear(x, (module.values * 0.013).bfloat16().float())
+    check(module, torch.randn(1, 64), atol=1e-4)
+
+
+def test_a_guard_on_a_position_stays_with_its_load():
+    def fn(x, at):
+        row = at.item()
+        torch._check(row >= 0)
+        torch._check(row < 4)
+        padded = torch.nn.functional.pad(x.cumsum(-1), (0, 0, 1, 1), value=7.0)
+        return padded.select(0, row).expand(2, 32)
+
+    x = torch.randn(2, 32)
+    check(fn, x, torch.tensor(0), more=[(x, torch.tensor(row)) for row in (1, 3)])

@@ -223,3 +223,11 @@ def test_python_needs_no_torch_and_cpp_runs_the_same_file(exported):
         assert not {{"torch", "transformers"}} & set(sys.modules)"""
     for command in ([sys.executable, "-c", script], ["decode", path, "6", *map(str, PROMPT)]):
         assert list(map(int, subprocess.check_output(command).split())) == expected
+
+
+def test_an_overflow_is_an_error_and_not_a_token(tmp_path):
+    model = random_decoder("llama", num_hidden_layers=1)
+    model.model.norm.weight.data *= 1e6
+    pumice.llm.export(model, tmp_path / "model.pt2", max_tokens=8)
+    with pytest.raises(pumice.Error, match="not finite"):
+        next(pumice.llm.Generator(tmp_path / "model.pt2").generate([1]))

@@ -60,16 +60,14 @@ def _store_matrices(model: Any, kind: str) -> None:
         key = matrix.device, matrix.data_ptr(), matrix.shape, matrix.stride()
         if key not in known:
             # A table of positions is small, and suffers most from rounding.
-            positions = isinstance(layer, nn.Embedding) and len(matrix) < _vocabulary(model)
+            positions = (
+                isinstance(layer, nn.Embedding) and layer is not model.get_input_embeddings()
+            )
             known[key] = stored(name, matrix, "fp16" if positions and kind != "fp32" else kind)
             layer.add_module("matrix", known[key])
         _compute_weight(layer, _transposing(known[key]) if transposed else known[key])
         if kind != "fp32" and not isinstance(layer, nn.Embedding):
             layer.register_forward_pre_hook(lambda _, args: tuple(map(through_half, args)))
-
-
-def _vocabulary(model: Any) -> int:
-    return int(model.get_input_embeddings().num_embeddings)
 
 
 def _transposing(matrix: nn.Module) -> Callable[[], Tensor]:

@@ -88,6 +88,7 @@ class Decoder(nn.Module):
         """Takes `tokens` [1, count] after the first `position` of the cache.
 
         Gives the likeliest next token, and the logits after each of the last `logit_count` tokens.
+        The token is -1 if the model has overflowed.
         """
         # As values of tensors, tracing knows nothing of these, and so cannot assume anything.
         start: Any = position.item()
@@ -99,7 +100,9 @@ class Decoder(nn.Module):
         torch._check(wanted <= tokens.shape[1])
         rows = torch.sym_max(wanted, 1)
         logits = self._last_logits(tokens, start, rows)
-        return {"token": logits[-1].argmax(), "logits": logits.narrow(0, 0, wanted)}
+        last = logits[-1]
+        token = torch.where(last.amax().isfinite(), last.argmax(), -1)
+        return {"token": token, "logits": logits.narrow(0, 0, wanted)}
 
     def _last_logits(self, tokens: Tensor, position: int, rows: int) -> Tensor:
         def last_rows(_: nn.Module, args: tuple[Tensor, ...]) -> Tensor:

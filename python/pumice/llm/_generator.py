@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pumice._core import FormatError, InputError, Model
+from pumice._core import Error, FormatError, InputError, Model
 from pumice.llm import _checks
 from pumice.llm._description import read_description
 from pumice.llm._sampling import Sampler
@@ -78,8 +78,8 @@ class Generator:
         for _ in range(count):
             with self._lock:
                 if position == 0:
+                    # Nothing past the position is read, so the cache needs no clearing.
                     self._owner = caller
-                    self._model.reset()
                 elif self._owner is not caller:
                     raise InputError("a later generate() has taken over this Generator's cache")
                 token = self._next(tokens, position, sampler)
@@ -95,4 +95,6 @@ class Generator:
         for start in range(0, tokens.size, _PIECE):
             piece = tokens[:, start : start + _PIECE]
             likeliest, logits = self._model(piece, position + start, int(draws))
+        if likeliest < 0:
+            raise Error('the logits are not finite; try an export with weights="fp32"')
         return sampler.draw(logits[0]) if draws else int(likeliest)

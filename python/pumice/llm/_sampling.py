@@ -5,8 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pumice._core import Error
-
 # A nucleus is seldom larger than this, and sorting a whole vocabulary takes longer than the model.
 _FIRST_GUESS = 256
 
@@ -43,8 +41,6 @@ class Sampler:
 
     def draw(self, logits: NDArray[np.float32]) -> int:
         highest = logits.max()
-        if not np.isfinite(highest):
-            raise Error(f'the highest logit is {highest}; try an export with weights="fp32"')
         tokens = _likeliest(logits, self.top_k) if self.top_k else np.arange(logits.size)
         with np.errstate(over="ignore"):
             weights = np.exp((logits[tokens] - highest) / np.float32(max(self.temperature, 1e-30)))
