@@ -26,6 +26,20 @@ uvec4 as_words(vec4 floats) { return floatBitsToUint(floats); }
 uvec4 as_words(ivec4 words) { return uvec4(words); }
 uvec4 as_words(uvec4 halves) { return halves; }
 
+#if BITS < 16
+// op_field without a conversion: the bits stay where they are, in the mantissa of a float whose
+// exponent makes the lowest of them count 1. A zero that the compiler does not know keeps that float
+// in a register, where one instruction can mask and insert the bits. It also keeps the subtraction
+// from being merged into a later product, which NVIDIA does with constants in spite of `precise`.
+vec4 fields_of(int word, ivec4 at) {
+  ivec4 place = at & 15;
+  ivec4 zero = (150 - place) << 23 | ivec4(1) << (place + BITS - 1) | depth_count >> 31;
+  ivec4 bits = ivec4(word) >> (at - place) & ivec4((1 << BITS) - 1) << place;
+  precise vec4 value = intBitsToFloat(bits ^ zero) - intBitsToFloat(zero);
+  return value;
+}
+#endif
+
 vec4 quad_of(uvec4 words, int quad) {
 #if BITS == 32
   return decode_float32(words);
@@ -33,8 +47,7 @@ vec4 quad_of(uvec4 words, int quad) {
   return decode_float16(quad == 0 ? words.xy : words.zw);
 #else
   int first = 4 * quad * BITS;
-  return op_field(ivec4(words[first / 32]), first % 32 + BITS * ivec4(0, 1, 2, 3), ivec4(BITS),
-                  depth_count >> 31);
+  return fields_of(int(words[first / 32]), first % 32 + BITS * ivec4(0, 1, 2, 3));
 #endif
 }
 

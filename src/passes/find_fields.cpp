@@ -1,6 +1,7 @@
 // Quantised weights are int8 tensors that the model widens to floats, a byte or four bits at a
 // time. Seen as words with bit fields, they are read in wide loads and unpacked in few
 // instructions.
+#include <algorithm>
 #include <map>
 
 #include "ir/polynomial.hpp"

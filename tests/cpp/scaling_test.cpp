@@ -25,7 +25,6 @@ void operator delete(void* memory, size_t /*size*/) noexcept { std::free(memory)
 namespace pumice {
 namespace {
 
-using aten::Argument;
 using aten::Ref;
 using formats::GraphBuilder;
 

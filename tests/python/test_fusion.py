@@ -82,7 +82,8 @@ def test_attention_is_one_kernel_however_it_is_written(options):
         **options,
     )
     if not options.get("limits"):
-        assert kernel_names(model) == ["attention"]
+        # The reduction finds where the mask ends, for any number of layers that share it.
+        assert kernel_names(model) == ["reduce", "attention"]
 
 
 def test_attention_with_grouped_queries_causality_and_a_hidden_row():

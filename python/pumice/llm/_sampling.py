@@ -7,14 +7,19 @@ from numpy.typing import NDArray
 
 # A nucleus is seldom larger than this, and sorting a whole vocabulary takes longer than the model.
 _FIRST_GUESS = 256
+_FOLD = 16
 
 
 def _likeliest(weights: NDArray[np.float32], count: int) -> NDArray[np.intp]:
     """The places of the `count` largest weights, in falling order."""
-    places = np.arange(weights.size)
-    if count < weights.size:
-        places = np.sort(np.argpartition(weights, -count)[-count:])
-    return places[np.argsort(-weights[places], kind="stable")]
+    # So many weights reach the `count`th largest of some maxima, and few more do.
+    columns = weights.size // _FOLD
+    bound = -np.inf
+    if count <= columns:
+        maxima = weights[: _FOLD * columns].reshape(_FOLD, columns).max(0)
+        bound = np.partition(maxima, -count)[-count]
+    places = np.flatnonzero(weights >= bound)
+    return places[np.argsort(-weights[places], kind="stable")[:count]]
 
 
 def _nucleus(weights: NDArray[np.float32], top_p: float) -> NDArray[np.intp]:

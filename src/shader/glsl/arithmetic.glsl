@@ -69,17 +69,9 @@ ivec4 op_bit_not(ivec4 a) { return ~a; }
 ivec4 op_bit_and(ivec4 a, ivec4 b) { return a & b; }
 ivec4 op_bit_or(ivec4 a, ivec4 b) { return a | b; }
 ivec4 op_bit_xor(ivec4 a, ivec4 b) { return a ^ b; }
-// Converting an integer is slow on many GPUs. The bits stay where they are instead, in the mantissa
-// of a float whose exponent makes the lowest of them count 1. If `nothing` is a zero that the compiler
-// does not know, the exponents stay in registers, and one instruction can mask and insert the bits.
-vec4 op_field(ivec4 word, ivec4 at, ivec4 width, int nothing) {
-  ivec4 place = at & 15, one = ivec4(1);
-  ivec4 zero = (150 - place) << 23 | one << (place + width - 1) | nothing;
-  ivec4 bits = word >> (at - place) & ((one << width) - 1) << place;
-  precise vec4 value = intBitsToFloat(bits ^ zero) - intBitsToFloat(zero);
-  return value;
+vec4 op_field(ivec4 word, ivec4 at, ivec4 width) {
+  return vec4(word << (32 - at - width) >> (32 - width));
 }
-vec4 op_field(ivec4 word, ivec4 at, ivec4 width) { return op_field(word, at, width, 0); }
 
 ivec4 op_shift_right(ivec4 a, ivec4 b) { return a >> min(uvec4(b), 31u); }
 ivec4 op_shift_left(ivec4 a, ivec4 b) {
