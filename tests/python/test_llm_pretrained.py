@@ -12,6 +12,7 @@ import pumice
 import pumice.llm
 from decoders import greedy, logits_in_calls, perplexity
 from harness import relative_error
+from manual import blocks
 from pretrained import skip_unless_downloaded
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -62,3 +63,10 @@ def test_perplexity(smollm, tmp_path, weights):
     assert ours == pytest.approx(theirs, rel=1e-3)
     if weights == "int8":
         assert ours == pytest.approx(original, rel=0.01)
+
+
+def test_the_manuals_example(smollm, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for _, text in blocks("docs/llm.md", "python"):
+        exec(text, {})
+    assert "Paris" in capsys.readouterr().out
