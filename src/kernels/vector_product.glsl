@@ -28,9 +28,9 @@ uvec4 as_words(uvec4 halves) { return halves; }
 
 #if BITS < 16
 // op_field without a conversion: the bits stay where they are, in the mantissa of a float whose
-// exponent makes the lowest of them count 1. A zero that the compiler does not know keeps that float
-// in a register, where one instruction can mask and insert the bits. It also keeps the subtraction
-// from being merged into a later product, which NVIDIA does with constants in spite of `precise`.
+// exponent makes the lowest of them count 1. A zero that the compiler does not know keeps the
+// subtraction from being merged into a later product, which NVIDIA does with constants in spite of
+// `precise`.
 vec4 fields_of(int word, ivec4 at) {
   ivec4 place = at & 15;
   ivec4 zero = (150 - place) << 23 | ivec4(1) << (place + BITS - 1) | depth_count >> 31;
