@@ -11,6 +11,7 @@
 #endif
 
 #include "formats/binary.hpp"
+#include "formats/builder.hpp"
 #include "formats/model.hpp"
 #include "formats/npy.hpp"
 #include "formats/sympy.hpp"
@@ -276,6 +277,16 @@ TEST(Pte, AnswersRandomDamageWithAGraphOrAnError) {
   }
   EXPECT_GT(refused, 0);
   EXPECT_LT(refused, rounds);
+}
+
+TEST(GraphBuilder, StopsJustBeyondEachLimit) {
+  formats::GraphBuilder builder;
+  for (int i = 0; i < 1024; ++i) builder.add_symbol({"s", {0, 9}, 2});
+  EXPECT_THROW(builder.add_symbol({"s", {0, 9}, 2}), FormatError);
+  for (int i = 0; i < 2'000'000; ++i) builder.new_value();
+  EXPECT_THROW(builder.new_value(), FormatError);
+  builder.count_arguments(10'000'000);
+  EXPECT_THROW(builder.count_arguments(1), FormatError);
 }
 
 }  // namespace

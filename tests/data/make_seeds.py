@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner
-from executorch.exir import to_edge_transform_and_lower
+from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
 
 Result = collections.namedtuple("Result", ["low", "parts"])
 torch.utils._pytree._register_namedtuple(Result, serialized_type_name="Result")
@@ -111,3 +111,7 @@ if __name__ == "__main__":
     for name, partitioner in [("vulkan", [VulkanPartitioner()]), ("portable", None)]:
         edge = to_edge_transform_and_lower(program, partitioner=partitioner)
         (here / f"counter_{name}.pte").write_bytes(edge.to_executorch().buffer)
+
+    layer = torch.export.export(torch.nn.Linear(4, 2), (torch.ones(1, 4),))
+    apart = ExecutorchBackendConfig(external_constants=lambda _: "linear")
+    to_edge_transform_and_lower(layer).to_executorch(apart).write_tensor_data_to_file(str(here))

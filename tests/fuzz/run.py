@@ -47,7 +47,7 @@ def seeds(target):
         return array_seeds()
     if target == "sizes":
         return [text.encode() for text in EXPRESSIONS]
-    paths = sorted((ROOT / "tests" / "data").glob(f"*.{target}"))
+    paths = sorted((ROOT / "tests" / "data").glob("*.pt[ed]" if target == "pte" else "*.pt2"))
     return [path.read_bytes() for path in paths if path.name != "operators.pt2"]
 
 

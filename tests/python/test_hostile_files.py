@@ -50,6 +50,7 @@ def with_nodes(count):
 BOMBS = {
     "128 levels of nesting": lambda _: [b"[" * 10_000_000],
     "128 levels": with_size([{"as_expr": {"expr_str": "Add(" * 10_000}}]),
+    "limit of 65536": with_size([{"as_expr": {"expr_str": "Integer(1)" + " " * 65_536}}]),
     "17 dimensions, over the limit": with_size([{"as_int": 1}] * 17),
     "limit of 1099511627776 elements": with_size([{"as_int": 2**31}] * 3),
     "limit of 250000 nodes": with_nodes(250_001),

@@ -25,8 +25,8 @@ Bytes segment_in(const Bytes& area, const fb::Segment& segment) {
 }
 
 template <class Root>
-auto index_segments(const Flat<Root>& root, const Bytes& area) {
-  std::map<std::string, Bytes, std::less<>> index;
+NamedData index_segments(const Flat<Root>& root, const Bytes& area) {
+  NamedData index;
   size_t key_bytes = 0;
   for (const fb::NamedSegment* entry : items(root->named())) {
     key_bytes += text(entry->key()).size();
@@ -46,12 +46,20 @@ std::vector<fs::path> find_data_files(const fs::path& program) {
   std::vector<fs::path> paths;
   fs::directory_iterator entry(program.has_parent_path() ? program.parent_path() : ".", error);
   for (; !error && entry != fs::directory_iterator(); entry.increment(error)) {
-    if (entry->path().extension() == ".ptd") paths.push_back(entry->path());
+    std::error_code ignored;
+    if (entry->path().extension() == ".ptd" && entry->is_regular_file(ignored))
+      paths.push_back(entry->path());
   }
   return paths;
 }
 
 }  // namespace
+
+NamedData parse_data_file(const Bytes& file) {
+  if (!has_text_at(file, 8, "FH01")) fail<FormatError>("this is no .ptd file");
+  const Flat<fb::DataFile> root(file, "FT01", "the list of weights");
+  return index_segments(root, slice(file, load<uint64_t>(file, 32, header_text), "the data"));
+}
 
 Data::Data(const Bytes& file, fs::path path)
     : program_(program_bytes(file), "ET12", "the program"), path_(std::move(path)) {
@@ -92,12 +100,7 @@ Bytes Data::contents(const fb::Tensor& tensor) {
 void Data::read_data_files() {
   data_files_.emplace();
   for (const fs::path& path : find_data_files(path_)) {
-    read_file(path, [&](const Bytes& file) {
-      if (!has_text_at(file, 8, "FH01")) fail<FormatError>("this is no .ptd file");
-      const Flat<fb::DataFile> root(file, "FT01", "the list of weights");
-      const Bytes area = slice(file, load<uint64_t>(file, 32, header_text), "the data");
-      (*data_files_)[path] = index_segments(root, area);
-    });
+    read_file(path, [&](const Bytes& file) { (*data_files_)[path] = parse_data_file(file); });
   }
 }
 

@@ -9,6 +9,11 @@
 
 namespace pumice::formats::pte {
 
+using NamedData = std::map<std::string, Bytes, std::less<>>;
+
+/// What a .ptd file holds.
+NamedData parse_data_file(const Bytes& file);
+
 /// A program and the data that goes with it: after its FlatBuffer, or in .ptd files beside it.
 class Data {
  public:
@@ -22,8 +27,6 @@ class Data {
   Bytes named(std::string_view key);
 
  private:
-  using Index = std::map<std::string, Bytes, std::less<>>;
-
   Bytes segment(uint64_t index) const;
   Bytes inline_bytes(const fb::Blob& blob) const;
   void read_data_files();
@@ -31,8 +34,8 @@ class Data {
   Flat<fb::Program> program_;
   Bytes segments_;
   std::filesystem::path path_;
-  Index named_;
-  std::optional<std::map<std::filesystem::path, Index>> data_files_;
+  NamedData named_;
+  std::optional<std::map<std::filesystem::path, NamedData>> data_files_;
 };
 
 /// Memory for a buffer that the model writes to: zeros, which cost nothing until they are read.

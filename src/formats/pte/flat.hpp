@@ -8,6 +8,7 @@
 
 #include "executorch_generated.h"
 #include "formats/binary.hpp"
+#include "formats/builder.hpp"
 #include "formats/limits.hpp"
 #include "ir/fail.hpp"
 
@@ -76,6 +77,15 @@ template <class Item>
 std::vector<int64_t> integers(const flatbuffers::Vector<Item>* list) {
   const std::vector<Item> narrow = items(list);
   return {narrow.begin(), narrow.end()};
+}
+
+/// A table's `items` as a list argument.
+template <class List>
+aten::Argument list_argument(GraphBuilder& builder, const List* list, const auto& convert) {
+  builder.count_arguments(count(present(list, "a list").items()));
+  aten::Argument::List result;
+  for (const auto item : items(list->items())) result.push_back(convert(item));
+  return {std::move(result)};
 }
 
 inline std::string_view text(const flatbuffers::String* string) {

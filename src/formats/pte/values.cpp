@@ -68,10 +68,7 @@ Argument Values::read(int64_t id, bool in_list) {
   if (is_defined(id)) return {defined_.at(id)};
   const auto list_of = [&](const auto* list, const auto& convert) {
     if (in_list) fail<FormatError>("the program is damaged: a list holds a list");
-    builder_.count_arguments(count(present(list, "a list").items()));
-    Argument::List result;
-    for (const auto item : items(list->items())) result.push_back(convert(item));
-    return Argument{std::move(result)};
+    return list_argument(builder_, list, convert);
   };
   const auto member = [&](int64_t item) { return item == -1 ? Argument() : read(item, true); };
 

@@ -120,14 +120,6 @@ class Inliner {
     return list ? integers(list->items()) : std::vector{id};
   }
 
-  template <class List>
-  Argument list_of(const List* list, const auto& convert) {
-    builder_.count_arguments(count(present(list, "a list").items()));
-    Argument::List result;
-    for (const auto item : items(list->items())) result.push_back(convert(item));
-    return {std::move(result)};
-  }
-
   Argument argument(int64_t id, bool in_list = false) {
     if (slot(id).value) return *slot(id).value;
     const fb::VulkanValue& v = value(id);
@@ -143,14 +135,18 @@ class Inliner {
       case Kind::Text:
         return {printable(text(present(v.content_as_Text(), "a string").value()))};
       case Kind::Integers:
-        return list_of(v.content_as_Integers(), [](int64_t item) { return Argument{item}; });
+        return list_argument(builder_, v.content_as_Integers(),
+                             [](int64_t item) { return Argument{item}; });
       case Kind::Reals:
-        return list_of(v.content_as_Reals(), [](double item) { return Argument{item}; });
+        return list_argument(builder_, v.content_as_Reals(),
+                             [](double item) { return Argument{item}; });
       case Kind::Flags:
-        return list_of(v.content_as_Flags(), [](uint8_t item) { return Argument{item != 0}; });
+        return list_argument(builder_, v.content_as_Flags(),
+                             [](uint8_t item) { return Argument{item != 0}; });
       case Kind::References:
         if (in_list) break;
-        return list_of(v.content_as_References(), [&](int item) { return argument(item, true); });
+        return list_argument(builder_, v.content_as_References(),
+                             [&](int item) { return argument(item, true); });
       case Kind::VulkanTensor:
         return add_constant(id, present(tensor(id), "a tensor"));
       default:
