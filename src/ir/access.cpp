@@ -7,37 +7,7 @@
 #include "ir/polynomial.hpp"
 
 namespace pumice {
-
-std::vector<Term> loads_of(const Term& term) {
-  std::vector<Term> loads;
-  visit(term, [&](const Term& part) {
-    if (part.op() == Op::load) loads.push_back(part);
-  });
-  return loads;
-}
-
-bool contains(const Term& term, Op op) {
-  bool found = false;
-  visit(term, [&](const Term& part) { found |= part.op() == op; });
-  return found;
-}
-
-const Term& without_rounding(const Term& term) {
-  const bool rounds =
-      term.op() == Op::cast && is_float(term.target()) && term.args()[0].type() == DType::float32;
-  return rounds ? without_rounding(term.args()[0]) : term;
-}
-
-int64_t estimate(const Expr& expr, const std::vector<Symbol>& symbols,
-                 std::span<const int64_t> indices) {
-  if (expr.constant()) return expr.offset();
-  std::vector<int64_t> values;
-  values.reserve(symbols.size());
-  for (const Symbol& symbol : symbols) values.push_back(symbol.typical);
-  if (!has_data(expr)) return expr.evaluate(values, indices);
-  auto drop_data = [](const Atom& leaf) { return leaf.value ? Expr(0) : to_expr(leaf); };
-  return replace_leaves(expr, drop_data).evaluate(values, indices);
-}
+namespace {
 
 double stride_along(const Term& load, int id, const Shape& strides,
                     const std::vector<Symbol>& symbols) {
@@ -61,6 +31,47 @@ double stride_along(const Term& load, int id, const Shape& strides,
     if (has_data(coordinate)) mean += stride;
   }
   return std::fabs(first != 0 ? first : mean);
+}
+
+}  // namespace
+
+std::vector<Term> loads_of(const Term& term) {
+  std::vector<Term> loads;
+  visit(term, [&](const Term& part) {
+    if (part.op() == Op::load) loads.push_back(part);
+  });
+  return loads;
+}
+
+bool has_check(const Node& node) {
+  return std::ranges::any_of(node.terms(),
+                             [](const Term& term) { return contains(term, Op::check); });
+}
+
+const Term& without_rounding(const Term& term) {
+  const bool rounds =
+      term.op() == Op::cast && is_float(term.target()) && term.args()[0].type() == DType::float32;
+  return rounds ? without_rounding(term.args()[0]) : term;
+}
+
+int64_t estimate(const Expr& expr, const std::vector<Symbol>& symbols,
+                 std::span<const int64_t> indices) {
+  if (expr.constant()) return expr.offset();
+  std::vector<int64_t> values;
+  values.reserve(symbols.size());
+  for (const Symbol& symbol : symbols) values.push_back(symbol.typical);
+  if (!has_data(expr)) return expr.evaluate(values, indices);
+  auto drop_data = [](const Atom& leaf) { return leaf.value ? Expr(0) : to_expr(leaf); };
+  return replace_leaves(expr, drop_data).evaluate(values, indices);
+}
+
+std::vector<double> strides_of(const Term& load, size_t count, const Shape& strides,
+                               const std::vector<Symbol>& symbols) {
+  std::vector<double> result(count);
+  for (size_t id = 0; id < count; ++id) {
+    result[id] = stride_along(load, static_cast<int>(id), strides, symbols);
+  }
+  return result;
 }
 
 bool slides_window(const Node& node) {

@@ -9,7 +9,12 @@ namespace pumice {
 std::vector<Term> loads_of(const Term& term);
 
 /// Whether any part of the term, those inside indices too, is this operation.
-bool contains(const Term& term, Op op);
+inline bool contains(const Term& term, Op op) {
+  return (term.operations() >> static_cast<int>(op) & 1) != 0;
+}
+
+/// Whether the node checks an index, and so needs a binding to report faults.
+bool has_check(const Node& node);
 
 /// The term without the conversions to float types that it ends in.
 const Term& without_rounding(const Term& term);
@@ -18,9 +23,9 @@ const Term& without_rounding(const Term& term);
 int64_t estimate(const Expr& expr, const std::vector<Symbol>& symbols,
                  std::span<const int64_t> indices = {});
 
-/// How many elements a load moves per step of index variable `id`.
-double stride_along(const Term& load, int id, const Shape& strides,
-                    const std::vector<Symbol>& symbols);
+/// How many elements a load moves per step of each of the first `count` index variables.
+std::vector<double> strides_of(const Term& load, size_t count, const Shape& strides,
+                               const std::vector<Symbol>& symbols);
 
 inline bool depends_on(const Term& term, int id) { return (term.indices() >> id & 1) != 0; }
 

@@ -2,14 +2,11 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 
 namespace pumice {
 
 Layout Layout::dense(DType dtype, size_t rank) {
-  Layout layout{.dtype = dtype, .order = std::vector<int>(rank)};
-  std::iota(layout.order.begin(), layout.order.end(), 0);
-  return layout;
+  return {.dtype = dtype, .order = sequence(0, rank)};
 }
 
 Shape Layout::extents(const Shape& shape) const {

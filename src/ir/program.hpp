@@ -17,6 +17,8 @@ struct TensorPlan {
   Layout layout;
 
   Expr bytes() const { return layout.bytes(shape); }
+  /// Where an element lies in the tensor's memory.
+  Expr offset(const Index& index) const { return dot(index, layout.strides(shape)); }
 };
 
 /// One descriptor of set 0. Its binding number is its place in `Shader::bindings`.

@@ -1,8 +1,16 @@
 #include "ir/shape.hpp"
 
+#include <numeric>
+
 #include "ir/polynomial.hpp"
 
 namespace pumice {
+
+std::vector<int> sequence(size_t first, size_t end) {
+  std::vector<int> numbers(end - first);
+  std::iota(numbers.begin(), numbers.end(), static_cast<int>(first));
+  return numbers;
+}
 
 Expr numel(const Shape& shape) {
   Expr count = 1;

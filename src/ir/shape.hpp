@@ -12,6 +12,9 @@ using Shape = std::vector<Expr>;
 /// One coordinate per dimension.
 using Index = std::vector<Expr>;
 
+/// first, first + 1, ... up to but without `end`.
+std::vector<int> sequence(size_t first, size_t end);
+
 Expr numel(const Shape& shape);
 /// Row-major strides.
 Shape dense_strides(const Shape& shape);

@@ -17,10 +17,9 @@ struct MatrixShape {
 /// What planning may assume of a device. The defaults are the weakest Vulkan 1.1 device.
 struct Target {
   /// The highest tier that is both offered and allowed; never `automatic`. It implies the lower.
-  /// `subgroup`: basic, arithmetic and shuffle operations, on full subgroups of `subgroup_size`.
+  /// `subgroup`: basic and shuffle operations, on full subgroups of `subgroup_size`.
   /// `matrix`: also `matrix_shapes`, fp16 arithmetic and 16-bit storage, SPIR-V 1.6.
-  /// `matrix2`: also workgroup-scope matrices of flexible size, tensor addressing, reductions,
-  /// conversions and per-element operations.
+  /// `matrix2`: plans as `matrix`, as it has no kernels of its own.
   Tier tier = Tier::baseline;
   int subgroup_size = 1;
   std::vector<MatrixShape> matrix_shapes;

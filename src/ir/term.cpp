@@ -20,21 +20,38 @@ struct Term::Data {
   std::vector<Expr> exprs;
   uint64_t hash = 0;
   uint64_t indices = 0;
+  uint64_t operations = 0;
 };
 
 namespace {
 
+uint64_t operations_in(const Expr& expr) {
+  uint64_t operations = 0;
+  for (const Monomial& monomial : expr.monomials()) {
+    for (const auto& atom : monomial.factors) {
+      if (!atom->has_data) continue;
+      if (atom->value) operations |= atom->value->operations();
+      for (const Expr& arg : atom->args) operations |= operations_in(arg);
+    }
+  }
+  return operations;
+}
+
 Term make(Term::Data data) {
+  static_assert(static_cast<int>(Op::sign_bit) < 64);
+  data.operations = uint64_t{1} << static_cast<int>(data.op);
   data.hash = hash_combine(static_cast<uint64_t>(data.op), data.number);
   data.hash = hash_combine(data.hash, static_cast<uint64_t>(data.type));
   data.hash = hash_combine(data.hash, static_cast<uint64_t>(data.target));
   for (const Term& arg : data.args) {
     data.hash = hash_combine(data.hash, arg.hash());
     data.indices |= arg.indices();
+    data.operations |= arg.operations();
   }
   for (const Expr& expr : data.exprs) {
     data.hash = hash_combine(data.hash, expr.hash());
     data.indices |= expr.indices();
+    data.operations |= operations_in(expr);
   }
   return Term(std::make_shared<const Term::Data>(std::move(data)));
 }
@@ -166,6 +183,7 @@ NodeId Term::node() const { return static_cast<NodeId>(data_->number); }
 int Term::slot() const { return static_cast<int>(data_->number); }
 DType Term::target() const { return data_->target; }
 uint64_t Term::indices() const { return data_->indices; }
+uint64_t Term::operations() const { return data_->operations; }
 uint64_t Term::hash() const { return data_->hash; }
 
 int64_t Term::integer() const {

@@ -84,6 +84,8 @@ class Term {
 
   /// Bit `id` is set for each index variable that the value depends on.
   uint64_t indices() const;
+  /// Bit `op` is set for each operation in the term, those inside indices too.
+  uint64_t operations() const;
   uint64_t hash() const;
   bool operator==(const Term& other) const { return hash() == other.hash(); }
 

@@ -17,8 +17,8 @@ struct Attention {
   int depth = static_cast<int>(node.inner[1].offset());
   int width = static_cast<int>(node.shape.back().offset());
 
-  /// Defines what attention.glsl declares, and the operands, which are read `lanes` at a time up to
-  /// the padded sizes.
+  /// Defines what attention.glsl declares. Operands are read `lanes` at a time, up to the padded
+  /// sizes.
   void define_inputs(Builder& shader, int tile_keys, int padded_depth, int padded_width,
                      int lanes) const;
   /// Defines `store(batch, query, value_quad; mixed)`.
@@ -28,5 +28,8 @@ struct Attention {
 
 /// For a single query.
 void add_vector_attention(const Attention& attention);
+/// False where the device's cooperative matrices do not suit.
+bool add_matrix_attention(const Attention& attention);
+void add_tiled_attention(const Attention& attention);
 
 }  // namespace pumice::kernels

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "shader/builder.hpp"
 
@@ -32,12 +31,6 @@ Expr Axis::place(const Expr& position, Index& index) const {
   return padded && !dims.empty() ? both(inside, less(coordinates.back(), sizes.back())) : inside;
 }
 
-std::vector<int> sequence(size_t first, size_t end) {
-  std::vector<int> numbers(end - first);
-  std::iota(numbers.begin(), numbers.end(), static_cast<int>(first));
-  return numbers;
-}
-
 void sort_by_stride(std::vector<int>& dims, const std::vector<double>& strides) {
   auto reach = [&](int dim) { return strides[dim] == 0 ? INFINITY : strides[dim]; };
   std::ranges::stable_sort(dims, std::greater{}, reach);
@@ -60,7 +53,7 @@ Term masked(const Term& term, const Index& index, const Expr& active) {
 
 Expr offset_in(const TensorPlan& tensor, Index index) {
   index.resize(tensor.shape.size());
-  return dot(index, tensor.layout.strides(tensor.shape));
+  return tensor.offset(index);
 }
 
 }  // namespace pumice::kernels

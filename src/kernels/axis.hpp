@@ -21,9 +21,6 @@ struct Axis {
   Expr place(const Expr& position, Index& index) const;
 };
 
-/// first, first + 1, ... up to but without `end`.
-std::vector<int> sequence(size_t first, size_t end);
-
 /// Reorders `dims` from the longest stride to the shortest, with stride 0 first.
 void sort_by_stride(std::vector<int>& dims, const std::vector<double>& strides);
 

@@ -58,8 +58,7 @@ class CompanionFinder {
     int bindings = 0;
     for (const NodeId id : ids) {
       for (const NodeId input : graph_.nodes[id].inputs()) tensors.insert(input);
-      const auto checks = [](const Term& term) { return contains(term, Op::check); };
-      bindings += int{std::ranges::any_of(graph_.nodes[id].terms(), checks)};
+      bindings += int{has_check(graph_.nodes[id])};
     }
     for (const NodeId id : ids) tensors.erase(id);
     tensors.insert(ids[0]);

@@ -38,8 +38,8 @@ Builder Context::shader(std::string_view name, Tier tier) const {
   return {shader::find_template(name), {target, program.tensors, shapes}, tier};
 }
 
-Tier Context::team_tier() const {
-  const bool fits = group_size() % target.subgroup_size == 0;
+Tier Context::team_tier(int threads) const {
+  const bool fits = threads % target.subgroup_size == 0;
   return fits ? std::min(target.tier, Tier::subgroup) : Tier::baseline;
 }
 
@@ -65,17 +65,12 @@ void Context::add(std::string name, Shader shader, const Expr& groups, const Exp
 }
 
 std::vector<double> Context::strides(const Term& term, size_t count) const {
-  std::vector<double> result(count);
   const std::vector<Term> loads = loads_of(term);
   auto size = [&](const Term& load) { return estimate(numel(program.tensors[load.node()].shape)); };
   const auto largest = std::ranges::max_element(loads, {}, size);
-  if (largest == loads.end()) return result;
+  if (largest == loads.end()) return std::vector<double>(count);
   const TensorPlan& source = program.tensors[largest->node()];
-  const Shape steps = source.layout.strides(source.shape);
-  for (size_t id = 0; id < count; ++id) {
-    result[id] = stride_along(*largest, static_cast<int>(id), steps, symbols);
-  }
-  return result;
+  return strides_of(*largest, count, source.layout.strides(source.shape), symbols);
 }
 
 }  // namespace pumice::kernels

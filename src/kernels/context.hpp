@@ -27,8 +27,8 @@ struct Context {
   NodeId current = 0;
 
   Builder shader(std::string_view name, Tier tier = Tier::baseline) const;
-  /// The subgroup tier where there is one.
-  Tier team_tier() const;
+  /// The subgroup tier where there is one, and a workgroup of `threads` is whole subgroups.
+  Tier team_tier(int threads) const;
   /// The size of workgroup to use where nothing speaks for another.
   int group_size() const;
 

@@ -185,6 +185,19 @@ bool add_in_windows(const Context& context, const Node& node, const Term& body, 
   return true;
 }
 
+// A slice or a gather reads only part of its input.
+Expr bytes_of_map(const Context& context, const Node& node, TensorId out) {
+  const std::vector<Term> loads = loads_of(node.body);
+  Expr bytes = context.tensor(out).bytes();
+  for (NodeId input : node.inputs()) {
+    const TensorPlan& tensor = context.tensor(input);
+    const auto each = std::ranges::count(loads, input, &Term::node) *
+                      static_cast<int64_t>(size_of(tensor.layout.dtype));
+    bytes = bytes + min(tensor.bytes(), numel(node.shape) * each);
+  }
+  return bytes;
+}
+
 }  // namespace
 
 Term bits_if_moved(const Context& context, const Term& term, DType stored) {
@@ -201,6 +214,7 @@ void add_map(const Context& context, const Node& node, TensorId out) {
   } else {
     add_quads(context, body, out, Quad(tensor), true);
   }
+  context.program.kernels.back().bytes = bytes_of_map(context, node, out);
 }
 
 }  // namespace pumice::kernels

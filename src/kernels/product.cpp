@@ -102,12 +102,6 @@ Term Product::across_depth(const Term& operand, const Axis& side, int width, int
                  argument(1, round_up(max(depth.extent(), 1), depth_step)));
 }
 
-void Product::define_in_quads(const Context& context, Builder& shader, int depth_step) const {
-  shader.read("left", along_depth(left, rows, 4, depth_step));
-  shader.read("right", along_depth(right, columns, 4, depth_step));
-  define_result(context, shader, node.body);
-}
-
 Term Product::finished(const Term& body) const {
   Index index;
   const Expr active = place_result(*this, index);

@@ -33,8 +33,6 @@ struct Product {
   /// A term of the node's elements, as a function of batch, row and quad of columns.
   Term finished(const Term& body) const;
   void define_result(const Context& context, Builder& shader, const Term& body) const;
-  /// Defines the result, and `left` and `right` in quads along the depth.
-  void define_in_quads(const Context& context, Builder& shader, int depth_step) const;
   /// Defines the sizes and the grid, and returns the number of groups.
   Expr define_grid(Builder& shader, int tile_rows, int tile_columns) const;
   void add(const Context& context, Shader shader, const Expr& groups) const;
@@ -64,11 +62,6 @@ struct TileCost {
 double product_time(const TileCost& tile, const ProductSize& size, const Target& target);
 
 void add_tiled_product(const Context& context, const Product& product, const ProductSize& size);
-/// The largest of the device's cooperative matrix shapes that the kernels can use.
-std::optional<MatrixShape> best_matrix_shape(const Target& target);
-/// Defines what matrices.glsl declares.
-void define_matrix_shape(Builder& shader, const MatrixShape& matrix);
-
 /// False where the device's cooperative matrices do not suit.
 bool add_matrix_product(const Context& context, const Product& product, const ProductSize& size);
 

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 
 #include "ir/fail.hpp"
 #include "kernels/axis.hpp"

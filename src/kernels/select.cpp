@@ -55,19 +55,6 @@ void join_versions(const Graph& graph, Program& program) {
   }
 }
 
-// A slice or a gather reads only part of its input.
-Expr bytes_of_map(const Context& context, const Node& node, TensorId out) {
-  const std::vector<Term> loads = loads_of(node.body);
-  Expr bytes = context.tensor(out).bytes();
-  for (NodeId input : node.inputs()) {
-    const TensorPlan& tensor = context.tensor(input);
-    const auto each = std::ranges::count(loads, input, &Term::node) *
-                      static_cast<int64_t>(size_of(tensor.layout.dtype));
-    bytes = bytes + min(tensor.bytes(), numel(node.shape) * each);
-  }
-  return bytes;
-}
-
 std::string label(const Graph& graph, const Node& node) {
   const std::string name =
       node.sources.empty() ? "a copy" : graph.sources[node.sources.back()].name;
@@ -108,9 +95,7 @@ void add_kernels(const Context& context, const Node& node, TensorId out) {
       return;
     case Kind::map:
       if (node.overwrites) return add_update(context, node, *node.overwrites);
-      add_map(context, node, out);
-      context.program.kernels.back().bytes = bytes_of_map(context, node, out);
-      return;
+      return add_map(context, node, out);
     case Kind::reduce:
       return add_reduce(context, node, out);
     case Kind::matmul:

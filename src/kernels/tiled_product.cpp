@@ -73,7 +73,9 @@ void add_tiled_product(const Context& context, const Product& product, const Pro
   shader.constant("BLOCK_N", tiling.block_n);
   shader.constant("TILE_DEPTH", tiling.depth);
   const Expr groups = product.define_grid(shader, tiling.rows(), tiling.columns());
-  product.define_in_quads(context, shader, tiling.depth);
+  shader.read("left", product.along_depth(product.left, product.rows, 4, tiling.depth));
+  shader.read("right", product.along_depth(product.right, product.columns, 4, tiling.depth));
+  product.define_result(context, shader, product.node.body);
   product.add(context, shader.finish(tiling.threads()), groups);
 }
 

@@ -43,7 +43,7 @@ void add_merge(const Attention& attention, TensorId parts) {
   const Shape shape = context.tensor(parts).shape;
   const int team = context.target.software ? 1 : 16;
   const int value_quads = (attention.width + 3) / 4;
-  Builder shader = context.shader("merge_attention", context.team_tier());
+  Builder shader = context.shader("merge_attention", context.team_tier(context.group_size()));
   shader.constant("TEAM", team);
   shader.constant("VALUE_QUADS", value_quads);
   shader.param("batch_count", shape[0]);
@@ -72,7 +72,7 @@ void add_vector_attention(const Attention& attention) {
       !target.software && target.max_invocations >= 1024 && target.shared_bytes >= 32768;
   const int threads = roomy && !split ? 512 : context.group_size();
   const int tile_keys = threads / team * 4;
-  const Tier tier = threads % target.subgroup_size == 0 ? context.team_tier() : Tier::baseline;
+  const Tier tier = context.team_tier(threads);
   const int slots = threads / std::max(team, tier == Tier::baseline ? 1 : target.subgroup_size);
   const int heads_that_fit =
       (target.shared_bytes - 16 * threads) / (16 * slots * (team * own_quads + 1));

@@ -118,9 +118,7 @@ void add_vector_product(const Context& context, const Product& product, const No
   const int bits = bits_per_weight(context, product);
   const int products = gate != nullptr ? 2 : 1;
   const auto [threads, team, steps] = choose_tiling(context, product, bits, products);
-  const bool whole_subgroups = threads % context.target.subgroup_size == 0;
-  Builder shader =
-      context.shader("vector_product", whole_subgroups ? context.team_tier() : Tier::baseline);
+  Builder shader = context.shader("vector_product", context.team_tier(threads));
   shader.constant("TEAM", team);
   shader.constant("BITS", bits);
   shader.constant("STEPS", steps);
@@ -136,7 +134,9 @@ void add_vector_product(const Context& context, const Product& product, const No
     const Term gated = Term::load(gate->out, gate->node.dtype, variables(product.node.shape));
     body = replace(body, gated, Term::result(DType::float32, 1));
   }
-  shader.read("finish_gate", gate != nullptr ? gate->finished(gate->node.body) : 0.0);
+  // The gate is never stored, so it rounds here as a store would.
+  shader.read("finish_gate",
+              gate != nullptr ? gate->finished(cast(gate->node.body, gate->node.dtype)) : 0.0);
   product.define_result(context, shader, body);
   product.add(context, shader.finish(threads), groups);
   context.program.kernels.back().flops = 2 * products * numel(product.node.domain());

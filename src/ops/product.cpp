@@ -1,7 +1,6 @@
 #include "ops/product.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "ops/fold.hpp"
 #include "ops/math.hpp"
@@ -148,8 +147,7 @@ Value linear(Call& call, const Value& x, const Value& weight, const std::optiona
 
 Value transposed(const Value& x) {
   Call::require_rank(x, 2, x.rank());
-  std::vector<int> order(x.rank());
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<int> order = sequence(0, x.rank());
   std::swap(order[x.rank() - 2], order.back());
   return permute(x, order);
 }

@@ -1,7 +1,6 @@
 // Views that keep every element: reshaping, squeezing, permuting and expanding.
 
 #include <algorithm>
-#include <numeric>
 
 #include "ops/movement.hpp"
 
@@ -54,12 +53,6 @@ View unflatten_dim(Call& c) {
   return reshape_view(x.shape(), shape);
 }
 
-std::vector<int> all_dims(int rank) {
-  std::vector<int> dims(rank);
-  std::iota(dims.begin(), dims.end(), 0);
-  return dims;
-}
-
 /// The rank cannot change between calls, so a dynamic size stays even where it is 1, as the export
 /// assumed. One that never passes 1, like that of `x[-1:]`, is taken to be 1.
 View squeeze(Call& c, const Value& x, const std::vector<int>& dims) {
@@ -77,7 +70,7 @@ View squeeze(Call& c, const Value& x, const std::vector<int>& dims) {
 View transpose(const Value& x, int64_t first, int64_t second) {
   int a = Call::wrap_dim(first, x.rank());
   int b = Call::wrap_dim(second, x.rank());
-  std::vector<int> order = all_dims(x.rank());
+  std::vector<int> order = sequence(0, x.rank());
   if (a != b) std::swap(order[a], order[b]);
   return permute_view(x.shape(), order);
 }
@@ -146,7 +139,7 @@ void add_reshaping(Table& table) {
   table.add_view("aten.unflatten.int", unflatten_dim);
   table.add_view("aten.squeeze.default|dim|dims", [](Call& c) {
     Value x = c.tensor("self");
-    return squeeze(c, x, c.has("dim") ? c.dims("dim", x.rank()) : all_dims(x.rank()));
+    return squeeze(c, x, c.has("dim") ? c.dims("dim", x.rank()) : sequence(0, x.rank()));
   });
   table.add_view("aten.unsqueeze", [](Call& c) {
     Value x = c.tensor("self");
@@ -169,7 +162,7 @@ void add_permuting(Table& table) {
   });
   table.add_view("aten.t aten.numpy_T aten.matrix_H", [](Call& c) {
     Value x = c.tensor("self");
-    std::vector<int> order = all_dims(x.rank());
+    std::vector<int> order = sequence(0, x.rank());
     std::ranges::reverse(order);
     return permute_view(x.shape(), order);
   });

@@ -26,6 +26,19 @@ void count_as_written(const Term& term, uint64_t side, std::unordered_set<uint64
   }
 }
 
+// Whether it has a function that loops over the bits of data.
+bool has_loop(const Term& term) {
+  bool found = false;
+  visit(term, [&](const Term& part) {
+    const bool is_wide = part.type() == DType::int64;
+    const bool is_real = part.type() == DType::float32;
+    if (!contains(part, Op::load)) return;
+    found |= (part.op() == Op::div && is_wide) || (part.op() == Op::pow && !is_real) ||
+             (part.op() == Op::fmod && (is_wide || is_real));
+  });
+  return found;
+}
+
 }  // namespace
 
 Budget::Budget(const Target& target, const Options& options)
@@ -39,9 +52,7 @@ int Budget::used_by(const Graph& graph, const Node& node) const {
     const int64_t bytes = (numel(tensor.shape).range().min + 8) * int64_t(size_of(tensor.dtype));
     return bytes <= target.binding_bytes ? 1 : static_cast<int>(bytes / target.piece_bytes()) + 1;
   };
-  const bool checks =
-      std::ranges::any_of(node.terms(), [](const Term& term) { return contains(term, Op::check); });
-  int count = pieces(node) - 1 + int{checks};
+  int count = pieces(node) - 1 + int{has_check(node)};
   for (NodeId input : node.inputs()) count += pieces(graph.nodes[input]);
   // A kernel in several steps reads its partial results too: a scan beside all else, and the others
   // beside what their body reads.
@@ -51,6 +62,8 @@ int Budget::used_by(const Graph& graph, const Node& node) const {
 }
 
 bool Budget::admits(const Graph& graph, const Node& node) const {
+  // Inside a kernel's own loop, their rounds would multiply past what lavapipe lets a thread do.
+  if (target.software && std::ranges::any_of(node.operands, has_loop)) return false;
   int terms = 0;
   int64_t heaviest = 0;
   std::unordered_set<uint64_t> written;
@@ -146,17 +159,19 @@ bool unpacks_weights(const Graph& graph, const Term& term) {
          });
 }
 
-Term hoist(Graph& graph, const Node& node, const Term& term, const std::vector<int>& order) {
-  const Shape domain = node.domain();
-  Shape shape;
-  Index outside;
-  Index inside(domain.size());
+Restriction restrict_to(const Term& term, const Shape& domain, const std::vector<int>& order) {
+  Restriction result{.inside = Index(domain.size())};
   for (int id : order) {
     if (!depends_on(term, id)) continue;
-    inside[id] = Expr::index(static_cast<int>(shape.size()), domain[id]);
-    outside.push_back(Expr::index(id, domain[id]));
-    shape.push_back(domain[id]);
+    result.inside[id] = Expr::index(static_cast<int>(result.extents.size()), domain[id]);
+    result.outside.push_back(Expr::index(id, domain[id]));
+    result.extents.push_back(domain[id]);
   }
+  return result;
+}
+
+Term hoist(Graph& graph, const Node& node, const Term& term, const std::vector<int>& order) {
+  const auto [shape, inside, outside] = restrict_to(term, node.domain(), order);
   return graph.load(add_map(graph, shape, term.type(), substitute(term, inside), node), outside);
 }
 

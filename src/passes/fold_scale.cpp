@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 
 #include "passes/passes.hpp"
 
@@ -51,8 +50,7 @@ void fold_scale(Graph& graph, Node& node) {
   if (weights == factors.end() || (affine->shift.indices() & ~weights->indices()) != 0) return;
 
   // As nodes at once, so that the kernel's budget counts one binding for each.
-  std::vector<int> order(node.shape.size() + node.inner.size());
-  std::iota(order.begin(), order.end(), 0);
+  const std::vector<int> order = sequence(0, node.domain().size());
   const bool halves = weights->op() == Op::load && weights->target() == DType::float16;
   const Term scaled = hoist(graph, node, *weights * affine->scale, order);
   if (halves) graph.nodes[scaled.node()].dtype = DType::float16;

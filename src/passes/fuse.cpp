@@ -54,6 +54,13 @@ std::set<int> faults_checked(const Node& node) {
   return faults;
 }
 
+bool checks_result(const Term& term) {
+  bool found = false;
+  visit(term,
+        [&](const Term& part) { found |= part.op() == Op::check && contains(part, Op::result); });
+  return found;
+}
+
 // A conversion to 16 bits is best done by the producer, which then writes half as much.
 bool narrows(const Graph& graph, const Node& view) {
   if (view.constant || view.body.op() != Op::cast || size_of(view.dtype) != 2) return false;
@@ -69,8 +76,8 @@ bool try_inline(const Graph& graph, Node& node, NodeId source, const Budget& bud
   replace_loads(fused, source, [&](const Index& index) { return substitute(map.body, index); });
   if (!budget.admits(graph, fused)) return false;
   // A map may ignore an index that it is read at, as a fill does, and its check would go too.
-  const std::set<int> faults = faults_checked(node);
-  if (!faults.empty() && !std::ranges::includes(faults_checked(fused), faults)) return false;
+  if (has_check(node) && !std::ranges::includes(faults_checked(fused), faults_checked(node)))
+    return false;
   add_sources(fused, map);
   node = std::move(fused);
   return true;
@@ -111,6 +118,8 @@ bool try_epilogue(Graph& graph, NodeId id, NodeId producer, const Budget& budget
   // A marker holds the producer's place while the map moves to the producer's index variables.
   const Term marker = Term::result(fused.dtype, 1);
   const Term ending = replace(map.body, loads[0], marker);
+  // Kernels also finish values that they then drop, and those must report no fault.
+  if (checks_result(ending)) return false;
   // A function of the element alone does not care in what order the elements are read.
   const bool placeless = ending.indices() == 0 && !contains(ending, Op::check) &&
                          !contains(ending, Op::guard) && numel(map.shape) == numel(fused.shape);

@@ -158,15 +158,12 @@ std::optional<Term> add_reach(Graph& graph, const Node& attention) {
   const Term visible = fills ? apply(Op::bit_not, {score.args()[0]}) : score.args()[0];
   if (has_result(visible) || !depends_on(visible, rank)) return std::nullopt;
 
-  Node reach{.kind = Kind::reduce, .dtype = DType::int32, .inner = {keys}, .fold = Op::maximum};
-  Index inside(rank);
-  Index outside;
-  for (int dim = 0; dim < rank; ++dim) {
-    if (!depends_on(visible, dim)) continue;
-    inside[dim] = Expr::index(static_cast<int>(outside.size()), attention.shape[dim]);
-    outside.push_back(Expr::index(dim, attention.shape[dim]));
-    reach.shape.push_back(attention.shape[dim]);
-  }
+  auto [shape, inside, outside] = restrict_to(visible, attention.shape, sequence(0, rank));
+  Node reach{.kind = Kind::reduce,
+             .shape = shape,
+             .dtype = DType::int32,
+             .inner = {keys},
+             .fold = Op::maximum};
   inside.push_back(Expr::index(static_cast<int>(outside.size()), keys));
   reach.operands = {select(substitute(visible, inside), Term::index(inside.back() + 1), 0)};
   reach.body = Term::result(DType::int32);

@@ -76,19 +76,14 @@ std::vector<int> gather_wishes(const Graph& graph, Storage storage) {
 
 // By index variable, how far the largest activation in the term moves.
 std::vector<double> strides_in(const Graph& graph, const Term& term, size_t count) {
-  std::vector<double> strides(count);
   const std::vector<Term> loads = loads_of(term);
   const auto largest = std::ranges::max_element(loads, {}, [&](const Term& load) {
     const Node& source = graph.nodes[load.node()];
     return std::pair(!source.constant, estimate(numel(source.shape), graph.symbols));
   });
-  if (largest == loads.end()) return strides;
+  if (largest == loads.end()) return std::vector<double>(count);
   const Node& source = graph.nodes[largest->node()];
-  const Shape steps = source.layout.strides(source.shape);
-  for (size_t id = 0; id < count; ++id) {
-    strides[id] = stride_along(*largest, static_cast<int>(id), steps, graph.symbols);
-  }
-  return strides;
+  return strides_of(*largest, count, source.layout.strides(source.shape), graph.symbols);
 }
 
 int natural_dim(const Graph& graph, const Node& node) {

@@ -4,6 +4,8 @@
 #include <map>
 #include <numeric>
 
+#include "ir/shape.hpp"
+
 namespace pumice::passes {
 namespace {
 
@@ -19,8 +21,7 @@ int level_count(std::span<const Lifetime> lifetimes) {
 
 template <class Key>
 std::vector<int> descending(size_t count, const Key& key) {
-  std::vector<int> order(count);
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<int> order = sequence(0, count);
   std::ranges::stable_sort(order, std::greater{}, key);
   return order;
 }

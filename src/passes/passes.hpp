@@ -53,6 +53,8 @@ void update_states(Graph& graph);
 
 /// Splits the rows that are too long for one workgroup into reductions and a map.
 void split_long_rows(Graph& graph, const Target& target);
+/// Makes a scatter report it if one place gets more writes than the device can fold.
+void check_long_scatters(Graph& graph, const Target& target);
 /// Sets each node's stored dtype and `half_operands`.
 void choose_precision(Graph& graph, Precision precision);
 /// Sets each node's storage and order.
@@ -83,6 +85,15 @@ void add_sources(Node& node, const Node& other);
 bool is_constant(const Graph& graph, const Term& term);
 /// Whether the term widens integer weights, which must then stay as small as they are.
 bool unpacks_weights(const Graph& graph, const Term& term);
+/// Those of a node's index variables that a term depends on, numbered anew for another node.
+struct Restriction {
+  Shape extents;
+  /// For `substitute`: the new variable in the place of each old one.
+  Index inside;
+  /// The old variables, in their new order.
+  Index outside;
+};
+Restriction restrict_to(const Term& term, const Shape& domain, const std::vector<int>& order);
 /// Makes a constant node of the term, over those of the index variables `order` that it depends
 /// on, and returns the load that replaces the term.
 Term hoist(Graph& graph, const Node& node, const Term& term, const std::vector<int>& order);

@@ -9,6 +9,7 @@ Graph prepare(Graph graph, const Options& options, const Target& target) {
   copy_outputs(graph);
   if (options.fuse) find_norms(graph);
   split_long_rows(graph, target);
+  check_long_scatters(graph, target);
   compact(graph);
   const bool stateful = !graph.states.empty();
   if (stateful) {

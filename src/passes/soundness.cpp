@@ -65,15 +65,11 @@ uint64_t hash_without_faults(const Term& term) {
 // A scalar that is positive if `fails` holds anywhere in the node's domain.
 Node anywhere(const Node& origin, const Term& fails) {
   const Shape domain = origin.domain();
-  Node node{.kind = Kind::reduce, .dtype = DType::int32, .fold = Op::maximum};
-  Index index(domain.size());
-  for (int id = 0; id < std::ssize(domain); ++id) {
-    if (!depends_on(fails, id)) continue;
-    index[id] = Expr::index(static_cast<int>(node.inner.size()), domain[id]);
-    node.inner.push_back(domain[id]);
-  }
+  const Restriction used = restrict_to(fails, domain, sequence(0, domain.size()));
+  Node node{
+      .kind = Kind::reduce, .dtype = DType::int32, .inner = used.extents, .fold = Op::maximum};
   if (node.inner.empty()) node.inner = {1};
-  node.operands = {cast(substitute(fails, index), DType::int32)};
+  node.operands = {cast(substitute(fails, used.inside), DType::int32)};
   node.body = Term::result(DType::int32);
   return node;
 }

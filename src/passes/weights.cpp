@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 
 #include "passes/passes.hpp"
 
@@ -10,8 +9,7 @@ namespace {
 // reduction along the quads of its output.
 std::vector<int> reading_order(const Node& node) {
   std::vector<int> order = node.layout.order;
-  std::vector<int> inner(node.inner.size());
-  std::iota(inner.begin(), inner.end(), static_cast<int>(node.shape.size()));
+  const std::vector<int> inner = sequence(node.shape.size(), node.domain().size());
   order.insert(node.kind == Kind::matmul ? order.end() : order.begin(), inner.begin(), inner.end());
   return order;
 }

@@ -40,11 +40,6 @@ Expr with_guarded_data(const Expr& condition, const Expr& mask) {
 
 }  // namespace
 
-Expr Emitter::offset_of(TensorId tensor, const Index& index) const {
-  const TensorPlan& plan = resources_.tensor(tensor);
-  return dot(index, plan.layout.strides(plan.shape));
-}
-
 // Gives zero bits where masked. Nothing waits for the value inside the branch, so drivers turn it
 // into a predicated load.
 std::string Emitter::fetch(TensorId tensor, Unit unit, const Expr& position, const Expr& mask) {
@@ -75,7 +70,7 @@ std::string Emitter::element(TensorId tensor, const Expr& offset, const Expr& ma
 std::string Emitter::load(const Term& term, const Expr& mask) {
   const TensorId tensor = term.node();
   const DType stored = resources_.tensor(tensor).layout.dtype;
-  const Expr offset = offset_of(tensor, term.exprs());
+  const Expr offset = resources_.tensor(tensor).offset(term.exprs());
   const Lanes offsets = lanes_of(offset);
   const Lanes masks = lanes_of(mask);
   const bool one_mask = same_in_all_lanes(mask);
@@ -118,7 +113,7 @@ std::string Emitter::halves(const Term& term) {
   if (source.op() == Op::load && substitute(mask, {0}) == substitute(mask, {7}) &&
       same_in_all_lanes(mask)) {
     const Layout& layout = resources_.tensor(source.node()).layout;
-    const Expr offset = offset_of(source.node(), source.exprs());
+    const Expr offset = resources_.tensor(source.node()).offset(source.exprs());
     if (layout.storage == Storage::buffer && layout.dtype == DType::float16 &&
         fills_unit(offset, 8)) {
       return fetch(source.node(), Unit::octet, substitute(offset, {0}) / 8, substitute(mask, {0}));

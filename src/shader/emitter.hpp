@@ -38,7 +38,6 @@ class Emitter {
   std::string index_value(const Term& term, const Expr& mask);
 
   // emit_access.cpp
-  Expr offset_of(TensorId tensor, const Index& index) const;
   std::string fetch(TensorId tensor, Unit unit, const Expr& position, const Expr& mask);
   std::string element(TensorId tensor, const Expr& offset, const Expr& mask);
   std::string load(const Term& term, const Expr& mask);

@@ -162,3 +162,12 @@ def test_a_guard_on_a_position_stays_with_its_load():
 
     x = torch.randn(2, 32)
     check(fn, x, torch.tensor(0), more=[(x, torch.tensor(row)) for row in (1, 3)])
+
+
+def test_a_gate_keeps_the_models_own_rounding():
+    # Integers, so that only the rounding can differ: above 2048, fp16 has no odd ones.
+    gate, up = torch.randint(100, 300, (16, 32)).float(), torch.randint(1, 3, (16, 32)).float()
+    model = check(
+        lambda x: linear(x, gate).half().float() * linear(x, up), torch.ones(1, 32), exact=True
+    )
+    assert shaders(model) == ["vector_product"]

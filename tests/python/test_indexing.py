@@ -112,3 +112,17 @@ def test_embedding_bag():
         F.embedding_bag(i, m, mode="sum", per_sample_weights=m[:2, :3])
     """
     Formulas(text, m=normal(8, 9), i=INDICES, o=torch.tensor([0, 2, 2, 6])).check(exact=False)
+
+
+def test_only_a_products_real_results_are_checked_as_indices():
+    table, weights = torch.randn(9), torch.randn(8, 32)
+
+    def after_norm(x):
+        places = (torch.nn.functional.layer_norm(x, (32,)) + 4).long()
+        return (table[places] * 2) @ weights.T
+
+    def after_product(x):
+        return table[(x @ torch.ones(8, 4) - 800).long()] * 2
+
+    check(after_norm, torch.linspace(500, 900, 32).view(1, 32))
+    check(after_product, torch.full((5, 8), 100.5))

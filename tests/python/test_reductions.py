@@ -123,3 +123,9 @@ def test_losses_and_distances():
     model = formulas.check(exact=False)
     with pytest.raises(pumice.InputError, match="not one of the classes"):
         model(x, y, p, torch.tensor([5, 0, 0, 0]))
+
+
+def test_long_sums_of_functions_that_loop():
+    """Mesa 22's lavapipe counts their rounds too towards its limit on a thread's loops."""
+    x = torch.randint(2**40, 2**62, (32, 300_000))
+    check(lambda x: (torch.fmod(x, 1_000_000_007).sum(1), (3**x).sum(1)), x)

@@ -1,0 +1,21 @@
+#include "kernels/matrices.hpp"
+
+namespace pumice::kernels {
+
+std::optional<MatrixShape> best_matrix_shape(const Target& target) {
+  std::optional<MatrixShape> best;
+  if (target.tier < Tier::matrix) return best;
+  for (const MatrixShape& shape : target.matrix_shapes) {
+    if (shape.m % 8 != 0 || shape.n % 8 != 0 || shape.k % 8 != 0) continue;
+    if (!best || shape.m * shape.n * shape.k > best->m * best->n * best->k) best = shape;
+  }
+  return best;
+}
+
+void define_matrix_shape(Builder& shader, const MatrixShape& matrix) {
+  shader.constant("MATRIX_M", matrix.m);
+  shader.constant("MATRIX_N", matrix.n);
+  shader.constant("MATRIX_K", matrix.k);
+}
+
+}  // namespace pumice::kernels

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "kernels/context.hpp"
+
+// What the kernels on cooperative matrices share.
+namespace pumice::kernels {
+
+/// The largest of the device's cooperative matrix shapes that the kernels can use.
+std::optional<MatrixShape> best_matrix_shape(const Target& target);
+/// Defines what matrices.glsl declares.
+void define_matrix_shape(Builder& shader, const MatrixShape& matrix);
+
+}  // namespace pumice::kernels
