@@ -57,6 +57,10 @@ if(PUMICE_TESTS)
     get_target_property(gtest_headers GTest::gtest INTERFACE_INCLUDE_DIRECTORIES)
     target_include_directories(pumice_tests SYSTEM BEFORE PRIVATE ${gtest_headers})
   endif()
+  # For ThreadSanitizer: the lock of the layer that injects faults would hide races from it.
+  add_executable(pumice_thread_tests EXCLUDE_FROM_ALL tests/cpp/threads_test.cpp)
+  target_link_libraries(pumice_thread_tests PRIVATE pumice_objects GTest::gtest_main)
+  target_compile_definitions(pumice_thread_tests PRIVATE PUMICE_TEST_DATA="tests/data")
   # Test bodies run once, so optimising them only slows the build.
   target_compile_options(pumice_tests PRIVATE $<$<CXX_COMPILER_ID:GNU,Clang>:-O0>)
 endif()

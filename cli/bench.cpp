@@ -8,6 +8,7 @@
 #include "inputs.hpp"
 #include "pumice/pumice.hpp"
 #include "report.hpp"
+#include "runtime/internal.hpp"
 
 namespace pumice::cli {
 namespace {
@@ -58,8 +59,7 @@ Latency measure(const Model& model, const std::vector<Tensor>& inputs, size_t ru
 
 void bench(const Request& request) {
   Stopwatch watch;
-  // A resident tensor opens the device, which keeps that cost out of the load.
-  const Tensor opener = Tensor(DType::float32, {1}).to(Device::select(request.options.device));
+  internal::open_device(request.options);
   const double device_ms = watch.lap();
   const Model model = Model::load(request.model, request.options);
   const double load_ms = watch.lap();
@@ -70,7 +70,7 @@ void bench(const Request& request) {
   const double first_ms = watch.lap();
   const Latency host = measure(model, inputs, request.runs);
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!model.inputs()[i].is_number) inputs[i] = inputs[i].to(model.device());
+    if (!model.inputs()[i].is_number) inputs[i] = internal::resident_for(model, inputs[i]);
   }
   const Latency resident = measure(model, inputs, request.runs);
 

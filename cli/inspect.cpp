@@ -11,15 +11,10 @@
 namespace pumice::cli {
 namespace {
 
-std::string size_text(const Extent& size) {
-  if (size.symbol.empty()) return std::to_string(size.min);
-  return fmt::format("{}={}..{}", size.symbol, size.min, size.max ? std::to_string(*size.max) : "");
-}
-
 void add_ports(std::vector<Row>& rows, const char* role, const std::vector<TensorInfo>& ports) {
   for (const TensorInfo& port : ports) {
     std::vector<std::string> sizes;
-    for (const Extent& size : port.shape) sizes.push_back(size_text(size));
+    for (const Extent& size : port.shape) sizes.push_back(internal::to_string(size));
     const std::string shape =
         port.is_number ? "number" : fmt::format("[{}]", fmt::join(sizes, ", "));
     rows.push_back({role, fmt::format("{}: {} {}", port.name, name_of(port.dtype), shape)});

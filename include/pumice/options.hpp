@@ -16,7 +16,8 @@ enum class Storage { automatic, buffer, texture };
 /// The dimension that lies in a texel, or innermost: the last, second last or third last.
 enum class Packing { automatic, width, height, channels };
 
-/// The highest family of kernels to use. `matrix` is KHR cooperative matrices, `matrix2` NVIDIA's.
+/// The highest family of kernels to use. `matrix` is KHR cooperative matrices; `matrix2` has no
+/// kernels of its own, and runs those.
 enum class Tier { automatic, baseline, subgroup, matrix, matrix2 };
 
 /// `minimum` acts as the weakest Vulkan 1.1 device.

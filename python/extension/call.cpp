@@ -19,6 +19,10 @@ struct Descent {
   ~Descent() { Py_LeaveRecursiveCall(); }
 };
 
+Tensor on_host(const Tensor& tensor) {
+  return tensor.resident() ? without_gil([&] { return tensor.to_host(); }) : tensor;
+}
+
 }  // namespace
 
 Arguments::Arguments(const Model& model, const nb::args& args, const nb::kwargs& kwargs)
@@ -62,7 +66,7 @@ nb::object Arguments::call() const {
       [&] { return named_.empty() ? model_.run(positional_) : model_.run(positional_, named_); });
   const auto convert = [&](size_t i) -> nb::object {
     if (!model_.outputs()[i].is_number) return to_python(outputs[i], borrower_.kind());
-    return to_python(outputs[i].to_host(), Kind::numpy).attr("item")();
+    return to_python(on_host(outputs[i]), Kind::numpy).attr("item")();
   };
   if (outputs.size() == 1) return convert(0);
   nb::list results;

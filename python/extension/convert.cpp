@@ -10,6 +10,7 @@
 #include <string>
 
 #include "ir/fail.hpp"
+#include "runtime/convert.hpp"
 
 namespace pumice::python {
 namespace {
@@ -106,14 +107,6 @@ nb::object share_with_numpy(const Tensor& host) {
       .cast(nb::rv_policy::reference);
 }
 
-Tensor widen_bfloat16(const Tensor& host) {
-  Tensor wide(DType::float32, host.shape());
-  const auto* bits = static_cast<const uint16_t*>(host.data());
-  std::transform(bits, bits + host.elements(), static_cast<float*>(wide.mutable_data()),
-                 [](uint32_t value) { return std::bit_cast<float>(value << 16); });
-  return wide;
-}
-
 }  // namespace
 
 Tensor Borrower::borrow(nb::handle object, std::string_view name) {
@@ -185,7 +178,11 @@ Tensor Borrower::borrow_numpy(nb::handle array, std::string_view name) {
     if (auto tensor = view_buffer(array, alive_)) return *tensor;
     // Strided, byte-swapped, or unsigned with a signed type that holds it.
     const int size = nb::cast<int>(dtype.attr("itemsize"));
-    const bool widen = family == 'u' && (size == 2 || size == 4);
+    const bool widen = family == 'u' && size > 1;
+    if (widen && size == 8 &&
+        nb::cast<uint64_t>(nb::int_(array.attr("max")(nb::arg("initial") = 0))) > INT64_MAX) {
+      fail<InputError>("input '{}': a uint64 value does not fit int64", name);
+    }
     const nb::object native = widen ? nb::str("int64") : dtype.attr("newbyteorder")("=");
     if (auto tensor = view_buffer(numpy.attr("asarray")(array, native, "C"), alive_))
       return *tensor;
@@ -196,7 +193,8 @@ Tensor Borrower::borrow_numpy(nb::handle array, std::string_view name) {
 nb::object to_python(const Tensor& tensor, Kind kind) {
   if (kind == Kind::resident) return nb::cast(tensor, nb::rv_policy::copy);
   const bool bfloat16 = tensor.dtype() == DType::bfloat16;
-  if (kind == Kind::numpy) return share_with_numpy(bfloat16 ? widen_bfloat16(tensor) : tensor);
+  if (kind == Kind::numpy)
+    return share_with_numpy(bfloat16 ? runtime::convert(tensor, DType::float32, {}) : tensor);
   const Torch& torch = *loaded_torch();
   nb::object result = torch.from_numpy(share_with_numpy(tensor));
   return bfloat16 ? result.attr("view")(torch.dtype(DType::bfloat16)) : result;

@@ -77,6 +77,11 @@ void watch_for_interrupts() {
       nb::module_::import_("threading").attr("main_thread")().attr("ident"));
   internal::set_interrupt_check(&should_stop);
   Py_AtExit(&wait_for_daemons);
+  // A fork has none of its parent's other threads to wait for.
+  const nb::module_ os = nb::module_::import_("os");
+  if (nb::hasattr(os, "register_at_fork")) {
+    os.attr("register_at_fork")(nb::arg("after_in_child") = nb::cpp_function([] { running = 0; }));
+  }
 }
 
 void run_without_gil(const std::function<void()>& work) {

@@ -110,9 +110,7 @@ void bind_descriptions(nb::module_& m) {
       .def_ro("symbol", &Extent::symbol)
       .def_ro("min", &Extent::min)
       .def_ro("max", &Extent::max)
-      .def("__repr__", [](const Extent& e) {
-        return fmt::format("{}={}..{}", e.symbol, e.min, e.max ? std::to_string(*e.max) : "");
-      });
+      .def("__repr__", &internal::to_string);
 
   nb::class_<TensorInfo>(m, "TensorInfo", "One input or output of a model.")
       .def_ro("name", &TensorInfo::name)

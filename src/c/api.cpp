@@ -159,7 +159,8 @@ pumice_status pumice_tensor_data(const pumice_tensor* tensor, const void** data,
 pumice_status pumice_tensor_to_device(const pumice_tensor* tensor, const pumice_model* model,
                                       pumice_tensor** copy) {
   return create(copy, "copy", [&] {
-    return given(tensor, "tensor")->value.to(given(model, "model")->value.device());
+    return pumice::internal::resident_for(given(model, "model")->value,
+                                          given(tensor, "tensor")->value);
   });
 }
 

@@ -262,6 +262,8 @@ void Commands::split() {
   });
 }
 
+bool Commands::is_split() const { return impl_->submissions.size() > 1; }
+
 void Commands::timestamp() {
   impl_->current().writeTimestamp(Stage::eBottomOfPipe, *impl_->queries, impl_->timestamps++);
 }

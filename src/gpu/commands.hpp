@@ -51,6 +51,8 @@ class Commands {
   void compute_barrier();
   /// What follows goes into a submission of its own, so that no watchdog takes it for a hang.
   void split();
+  /// Whether a run is several submissions, so that one which fails may have done part of its work.
+  bool is_split() const;
   /// Notes the time at which all that went before is complete.
   void timestamp();
 

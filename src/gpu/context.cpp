@@ -93,7 +93,7 @@ Context::Context(int index, Limits limits) {
 }
 
 Context::~Context() {
-  if (!impl_->may_destroy()) std::ignore = impl_.release();
+  if (impl_->has_orphans || !impl_->may_destroy()) std::ignore = impl_.release();
 }
 
 const Capabilities& Context::capabilities() const { return impl_->offer.capabilities; }

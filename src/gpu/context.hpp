@@ -17,6 +17,9 @@ std::vector<Device> list_devices();
 /// Takes this vkGetInstanceProcAddr instead of the system's. It must come before any other use.
 void use_entry_point(void* get_instance_proc_addr);
 
+/// A driver's threads and handles do not survive a fork, and using them would hang or crash.
+void refuse_after_fork();
+
 struct Capabilities {
   Device device;
   Target target;
@@ -50,7 +53,8 @@ class Context {
 };
 
 /// Owns the Vulkan side of an object, and keeps its context alive. The Vulkan objects are left
-/// alone when destroying them is unsafe: during process exit, or while stuck work may use them.
+/// alone when destroying them is unsafe: during process exit, in a fork, or while stuck work may
+/// use them.
 template <class Impl>
 using Handle = std::shared_ptr<Impl>;
 

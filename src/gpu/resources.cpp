@@ -65,10 +65,8 @@ void create_layouts(const vk::raii::Device& device, const PipelineSpec& spec,
 
 vk::raii::Pipeline build(const Context::Impl& context, const PipelineSpec& spec,
                          vk::PipelineLayout layout, const vk::raii::PipelineCache& cache) {
-  const auto module = context.device.createShaderModule(
-      {.codeSize = spec.spirv.size_bytes(), .pCode = spec.spirv.data()});
-  vk::PipelineShaderStageCreateInfo stage{
-      .stage = vk::ShaderStageFlagBits::eCompute, .module = *module, .pName = "main"};
+  vk::PipelineShaderStageCreateInfo stage{.stage = vk::ShaderStageFlagBits::eCompute,
+                                          .pName = "main"};
   const vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo size{
       .requiredSubgroupSize = uint32_t(context.offer.capabilities.target.subgroup_size)};
   if (spec.pin_subgroups) {
@@ -76,6 +74,9 @@ vk::raii::Pipeline build(const Context::Impl& context, const PipelineSpec& spec,
     if (context.offer.require_subgroup_size) stage.pNext = &size;
   }
   try {
+    const auto module = context.device.createShaderModule(
+        {.codeSize = spec.spirv.size_bytes(), .pCode = spec.spirv.data()});
+    stage.module = *module;
     return context.device.createComputePipeline(cache, {.stage = stage, .layout = layout});
   } catch (const vk::SystemError& error) {
     const auto result = vk::Result(error.code().value());

@@ -130,7 +130,7 @@ void read_limits(const Probe& probe, Capabilities& capabilities) {
 
 bool offer_subgroups(const Probe& probe, Offer& offer) {
   using Feature = vk::SubgroupFeatureFlagBits;
-  const auto needed = Feature::eBasic | Feature::eArithmetic | Feature::eShuffle;
+  const auto needed = Feature::eBasic | Feature::eShuffle;
   const auto subgroup = probe.properties<vk::PhysicalDeviceSubgroupProperties>();
   if (!(subgroup.supportedStages & vk::ShaderStageFlagBits::eCompute) ||
       (subgroup.supportedOperations & needed) != needed) {
@@ -244,7 +244,7 @@ Offer survey(int index, Limits limits) {
     fail<InputError>("there is no device {}", index);
   }
   const Probe probe(vulkan.devices[index], vulkan.version);
-  Offer offer{.version = probe.version};
+  Offer offer;
   Capabilities& capabilities = offer.capabilities;
   capabilities.device = describe(probe, index);
   capabilities.allocation_bytes = allocation_bytes(probe);

@@ -39,9 +39,6 @@ struct Instance {
 
 const Instance& instance(Limits limits);
 
-/// A driver's threads and handles do not survive a fork, and using them would hang or crash.
-void refuse_after_fork();
-
 /// Throws unless `result` is success.
 void check(VkResult result, std::string_view doing);
 /// Throws what the validation layer has reported since it was last asked, if anything.
@@ -50,7 +47,6 @@ void throw_validation_messages();
 /// What a physical device offers under some limits, and what to enable for it.
 struct Offer {
   Capabilities capabilities;
-  uint32_t version = 0;
   uint32_t queue_family = 0;
   uint32_t timestamp_bits = 0;
   double timestamp_nanoseconds = 0;
@@ -80,6 +76,8 @@ struct Context::Impl {
   std::vector<vk::Fence> abandoned;
   bool waited_for_abandoned = false;
   std::atomic<bool> failed = false;
+  /// Some object was left alone, so the device must be too.
+  std::atomic<bool> has_orphans = false;
 };
 
 struct Buffer::Impl {
@@ -131,7 +129,11 @@ template <class Impl>
 Handle<Impl> make_handle(const std::shared_ptr<Context>& context) {
   refuse_after_fork();
   return Handle<Impl>(new Impl(context->impl()), [context](Impl* impl) {
-    if (context->impl().may_destroy()) delete impl;
+    if (context->impl().may_destroy()) {
+      delete impl;
+    } else {
+      context->impl().has_orphans = true;
+    }
   });
 }
 

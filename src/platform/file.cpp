@@ -1,6 +1,7 @@
 #include "platform/file.hpp"
 
 #include <cerrno>
+#include <chrono>
 #include <cstdint>
 #include <fstream>
 #include <random>
@@ -104,6 +105,14 @@ void release_pages(const Bytes& bytes) {
 #endif
 }
 
+bool is_abandoned_draft(const fs::path& path) {
+  const std::string name = to_string(path.filename());
+  if (name.size() != 25 || !name.starts_with('.') || !name.ends_with(".partial")) return false;
+  std::error_code error;
+  const fs::file_time_type written = fs::last_write_time(path, error);
+  return !error && written < fs::file_time_type::clock::now() - std::chrono::hours(1);
+}
+
 void write_file(const fs::path& path, std::span<const std::byte> contents) {
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
@@ -111,11 +120,14 @@ void write_file(const fs::path& path, std::span<const std::byte> contents) {
     // Renaming would replace a pipe or a device such as /dev/null.
     error = write_plainly(path, contents);
   } else {
+    // A link stays, and the file that it names is replaced.
+    const fs::path linked = fs::canonical(path, error);
+    const fs::path& target = error ? path : linked;
     std::random_device random;
     const fs::path partial =
-        path.parent_path() / fmt::format(".{:08x}{:08x}.partial", random(), random());
+        target.parent_path() / fmt::format(".{:08x}{:08x}.partial", random(), random());
     error = write_plainly(partial, contents);
-    if (!error) fs::rename(partial, path, error);
+    if (!error) fs::rename(partial, target, error);
     std::error_code ignored;
     if (error) fs::remove(partial, ignored);
   }

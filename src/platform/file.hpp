@@ -21,4 +21,7 @@ void write_file(const std::filesystem::path& path, std::span<const std::byte> co
 /// A path as UTF-8, for messages.
 std::string to_string(const std::filesystem::path& path);
 
+/// Whether this is what a process left behind that was killed inside `write_file`.
+bool is_abandoned_draft(const std::filesystem::path& path);
+
 }  // namespace pumice::platform

@@ -29,7 +29,17 @@ int64_t ArenaNeeds::bytes() const {
   return total;
 }
 
-bool Arena::holds(const ArenaNeeds& needs) const { return merge(held_, needs).bytes() == bytes(); }
+bool Arena::holds(const ArenaNeeds& needs) const {
+  const auto holds_image = [&](const auto& image) {
+    const auto held = held_.images.find(image.first);
+    return held != held_.images.end() && image.second[0] <= held->second[0] &&
+           image.second[1] <= held->second[1];
+  };
+  return needs.blocks.size() <= held_.blocks.size() &&
+         std::equal(needs.blocks.begin(), needs.blocks.end(), held_.blocks.begin(),
+                    std::less_equal{}) &&
+         std::ranges::all_of(needs.images, holds_image);
+}
 
 void Arena::grow(const ArenaNeeds& needs) {
   // Nothing in the arena outlives a call, so the old memory can go before the new comes.

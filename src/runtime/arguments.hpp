@@ -31,12 +31,4 @@ std::vector<std::string> check_requirements(const Graph& graph, std::span<const 
 std::vector<Tensor> order_inputs(const Graph& graph, std::vector<Tensor> positional,
                                  const std::map<std::string, Tensor>& named);
 
-/// Without those that carry state.
-std::span<const Endpoint> caller_inputs(const Graph& graph);
-std::span<const Endpoint> caller_outputs(const Graph& graph);
-
-std::vector<int64_t> typical_symbols(const Graph& graph);
-std::vector<int64_t> evaluate(const Shape& shape, std::span<const int64_t> symbols);
-std::vector<TensorInfo> describe_ports(std::span<const Endpoint> endpoints);
-
 }  // namespace pumice::runtime

@@ -1,6 +1,7 @@
 #include "runtime/constants.hpp"
 
-#include "runtime/arguments.hpp"
+#include "runtime/pacer.hpp"
+#include "runtime/queries.hpp"
 #include "runtime/sizes.hpp"
 #include "runtime/transfer.hpp"
 
@@ -9,8 +10,6 @@ namespace {
 
 // A batch ends once it has allocated this much, which bounds what is held only for packing.
 constexpr int64_t batch_bytes = 32 << 20;
-
-bool fixed_at_load(const Node& node) { return node.kind == Kind::weight || node.constant; }
 
 std::vector<TensorId> tensors_of(const Kernel& kernel) {
   std::vector<TensorId> tensors;

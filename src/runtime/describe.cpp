@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "runtime/arguments.hpp"
+#include "runtime/queries.hpp"
 
 namespace pumice::runtime {
 namespace {
@@ -42,7 +42,7 @@ const char* role_of(const Graph& graph, TensorId id) {
   if (node.kind == Kind::input) {
     return std::ranges::count(caller_inputs(graph), id, &Endpoint::node) > 0 ? "input" : "state";
   }
-  if (node.kind == Kind::weight || node.constant) return "weight";
+  if (fixed_at_load(node)) return "weight";
   const bool is_output = std::ranges::count(graph.outputs, id, &Endpoint::node) > 0;
   return is_output ? "output" : "activation";
 }

@@ -1,6 +1,7 @@
 #include "runtime/engine.hpp"
 
 #include <algorithm>
+#include <chrono>
 
 #include "ir/fail.hpp"
 #include "kernels/select.hpp"
@@ -9,12 +10,15 @@
 #include "platform/system.hpp"
 #include "runtime/constants.hpp"
 #include "runtime/describe.hpp"
+#include "runtime/fallback.hpp"
+#include "runtime/queries.hpp"
 #include "runtime/warnings.hpp"
 
 namespace pumice::runtime {
 namespace {
 
 constexpr size_t kept_recordings = 16;
+constexpr std::chrono::milliseconds time_between_looks(50);
 
 int64_t port_bytes(const Graph& graph, const Plan& plan) {
   int64_t bytes = 0;
@@ -30,12 +34,6 @@ double median(std::vector<double> values) {
 
 }  // namespace
 
-void fall_back(const TierError& error, Target& target) {
-  target.tier = Tier(int(std::min(error.tier, target.tier)) - 1);
-  if (target.tier < Tier::baseline) throw DeviceError(error.what());
-  warn(fmt::format("{}; using tier {} instead", error.what(), name_of(target.tier)));
-}
-
 Engine::Engine(std::shared_ptr<OpenDevice> device, Graph lowered, const Options& options,
                Target target)
     : device_(std::move(device)),
@@ -48,6 +46,7 @@ Engine::Engine(std::shared_ptr<OpenDevice> device, Graph lowered, const Options&
       state_(device_->context, graph_),
       arena_(device_->context),
       ports_(device_, graph_, poison_) {
+  platform::stop_if_interrupted();
   check_element_counts(graph_, typical_symbols(graph_));
   ConstantBuilder builder(*device_, graph_, kernels::select_constants(graph_, target_), options_,
                           target_);
@@ -72,29 +71,38 @@ Engine::Engine(std::shared_ptr<OpenDevice> device, Graph lowered, const Options&
   }
 }
 
+std::unique_lock<std::timed_mutex> Engine::take_turn() const {
+  // A fork may have inherited the lock, and may share mapped memory with its parent.
+  gpu::refuse_after_fork();
+  std::unique_lock turn(mutex_, std::try_to_lock);
+  while (!turn && !turn.try_lock_for(time_between_looks)) platform::stop_if_interrupted();
+  return turn;
+}
+
+void Engine::recover() {
+  // A recording may be unfinished, and the room reserved for this call too much to allocate.
+  recordings_.clear();
+  symbols_.reset();
+  plan_->reset();
+}
+
 void Engine::note_shaders(const Program& program) {
   for (const Kernel& kernel : program.kernels) {
-    const Shader& shader = kernel.shader;
-    if (sources_.contains(shader.source)) continue;
-    shaders_.push_back({.name = shader.name, .source = shader.source, .tier = shader.tier});
-    sources_.insert(shaders_.back().source);
+    shaders_.insert(std::hash<std::string>()(kernel.shader.source));
   }
 }
 
 Plan& Engine::plan_for(const std::vector<int64_t>& symbols) {
+  if (plan_->serves(symbols)) return *plan_;
   for (Plan& plan : plans_) {
-    if (plan.serves(symbols)) return plan;
+    if (&plan != plan_ && plan.serves(symbols)) return plan;
   }
   check_element_counts(graph_, symbols);
-  for (Target target = target_;;) {
-    try {
-      Plan& plan = plans_.emplace_back(*device_, graph_, options_, target, symbols);
-      note_shaders(plan.program());
-      return plan;
-    } catch (const TierError& error) {
-      fall_back(error, target);
-    }
-  }
+  Plan& plan = with_fallback(target_, [&](const Target& target) -> Plan& {
+    return plans_.emplace_back(*device_, graph_, options_, target, symbols);
+  });
+  note_shaders(plan.program());
+  return plan;
 }
 
 void Engine::set_symbols(const std::vector<int64_t>& symbols) {
@@ -152,21 +160,28 @@ gpu::Commands& Engine::recording() {
   return recordings_.front().commands;
 }
 
+void Engine::launch(gpu::Commands& commands) {
+  if (state_is_torn_) {
+    fail<DeviceError>("an earlier failure left the model's state half written: call reset()");
+  }
+  const bool has_state = !graph_.states.empty();
+  // Half a step would leave the state neither as it was nor as it should be.
+  const platform::Uninterrupted whole(has_state);
+  state_is_torn_ = has_state && commands.is_split();
+  plan_->launcher().run(commands);
+  state_is_torn_ = false;
+}
+
 std::vector<Tensor> Engine::run(const std::vector<Tensor>& inputs) {
   const Arguments arguments = read_arguments(graph_, *device_, inputs);
-  const std::scoped_lock lock(mutex_);
+  const auto turn = take_turn();
   set_symbols(arguments.symbols);
   std::vector<Tensor> outputs;
   try {
     outputs = ports_.open(arguments, *plan_);
-    // Half a step would leave the state neither as it was nor as it should be.
-    const platform::Uninterrupted whole(!graph_.states.empty());
-    plan_->launcher().run(recording());
+    launch(recording());
   } catch (const DeviceError&) {
-    // The recording may be unfinished, and the room reserved for this call too much to allocate.
-    recordings_.clear();
-    symbols_.reset();
-    plan_->reset();
+    recover();
     throw;
   }
   stats_.dispatches = plan_->launcher().dispatches();
@@ -177,16 +192,14 @@ std::vector<Tensor> Engine::run(const std::vector<Tensor>& inputs) {
 }
 
 void Engine::reset() {
-  const std::scoped_lock lock(mutex_);
+  const auto turn = take_turn();
   const platform::Uninterrupted whole(true);
+  state_is_torn_ = !graph_.states.empty();
   state_.reset();
+  state_is_torn_ = false;
 }
 
-std::vector<internal::KernelProfile> Engine::profile(const std::vector<Tensor>& inputs, int runs) {
-  if (runs < 1) fail<InputError>("a profile takes at least one run, not {}", runs);
-  const Arguments arguments = read_arguments(graph_, *device_, inputs);
-  const std::scoped_lock lock(mutex_);
-  set_symbols(arguments.symbols);
+std::vector<std::vector<double>> Engine::time_kernels(const Arguments& arguments, int runs) {
   const std::vector<Tensor> outputs = ports_.open(arguments, *plan_);
   const State state = state_.copy();
   gpu::Commands commands = record(state, true);
@@ -201,7 +214,21 @@ std::vector<internal::KernelProfile> Engine::profile(const std::vector<Tensor>& 
     }
   }
   plan_->launcher().check_faults(graph_.faults);
+  return samples;
+}
 
+std::vector<internal::KernelProfile> Engine::profile(const std::vector<Tensor>& inputs, int runs) {
+  if (runs < 1) fail<InputError>("a profile takes at least one run, not {}", runs);
+  const Arguments arguments = read_arguments(graph_, *device_, inputs);
+  const auto turn = take_turn();
+  set_symbols(arguments.symbols);
+  std::vector<std::vector<double>> samples;
+  try {
+    samples = time_kernels(arguments, runs);
+  } catch (const DeviceError&) {
+    recover();
+    throw;
+  }
   std::vector<internal::KernelProfile> rows = list_kernels(graph_, *plan_, arguments.symbols);
   for (size_t i = 0; i < rows.size(); ++i) rows[i].microseconds = median(samples[i]);
   return rows;
@@ -217,18 +244,13 @@ Stats Engine::stats_unlocked() const {
 }
 
 Stats Engine::stats() const {
-  const std::scoped_lock lock(mutex_);
+  const auto turn = take_turn();
   return stats_unlocked();
 }
 
 std::string Engine::describe() const {
-  const std::scoped_lock lock(mutex_);
+  const auto turn = take_turn();
   return describe_as_json(graph_, *plan_, device(), stats_unlocked(), state_.bytes());
-}
-
-std::vector<Shader> Engine::shaders() const {
-  const std::scoped_lock lock(mutex_);
-  return {shaders_.begin(), shaders_.end()};
 }
 
 }  // namespace pumice::runtime

@@ -20,6 +20,7 @@ class Engine {
 
   const Graph& graph() const { return graph_; }
   const Device& device() const { return device_->capabilities().device; }
+  const std::shared_ptr<OpenDevice>& open_device() const { return device_; }
   const std::vector<TensorInfo>& inputs() const { return inputs_; }
   const std::vector<TensorInfo>& outputs() const { return outputs_; }
 
@@ -30,8 +31,6 @@ class Engine {
 
   Stats stats() const;
   std::string describe() const;
-  /// The distinct shaders so far, without their bindings and parameters.
-  std::vector<Shader> shaders() const;
 
  private:
   struct Recording {
@@ -41,6 +40,10 @@ class Engine {
     gpu::Commands commands;
   };
 
+  /// Waits for the model's turn, in a way that an interrupt can end.
+  std::unique_lock<std::timed_mutex> take_turn() const;
+  /// Undoes what a DeviceError may have left unfinished.
+  void recover();
   void note_shaders(const Program& program);
   Plan& plan_for(const std::vector<int64_t>& symbols);
   /// Makes the current plan, its parameters and the arena suit these symbols.
@@ -48,6 +51,9 @@ class Engine {
   gpu::Commands record(const State& state, bool timed) const;
   /// For the current plan and routes.
   gpu::Commands& recording();
+  void launch(gpu::Commands& commands);
+  /// By kernel, its microseconds in each run.
+  std::vector<std::vector<double>> time_kernels(const Arguments& arguments, int runs);
 
   Stats stats_unlocked() const;
 
@@ -61,7 +67,7 @@ class Engine {
   /// By node.
   std::vector<gpu::Buffer> constants_;
 
-  mutable std::mutex mutex_;
+  mutable std::timed_mutex mutex_;
 
   std::list<Plan> plans_;
   Plan* plan_ = nullptr;
@@ -69,20 +75,18 @@ class Engine {
   std::optional<std::vector<int64_t>> symbols_;
   std::unordered_set<std::string> warned_;
   State state_;
+  /// A failure came between two writes of the state.
+  bool state_is_torn_ = false;
   Arena arena_;
   Ports ports_;
   /// The most recently used first.
   std::list<Recording> recordings_;
   std::vector<uint64_t> key_;
 
-  /// A list, so that the views of its sources stay valid.
-  std::list<Shader> shaders_;
-  std::unordered_set<std::string_view> sources_;
+  /// The hashes of the distinct shaders so far.
+  std::unordered_set<size_t> shaders_;
   Stats stats_;
 };
-
-/// Warns of the failure, and lowers the target to the tier below the one that failed.
-void fall_back(const TierError& error, Target& target);
 
 }  // namespace pumice::runtime
 

@@ -10,6 +10,8 @@
 #include "platform/interrupt.hpp"
 #include "runtime/convert.hpp"
 #include "runtime/engine.hpp"
+#include "runtime/queries.hpp"
+#include "runtime/tensor.hpp"
 
 namespace pumice::internal {
 
@@ -46,6 +48,19 @@ void write_tensors(const std::filesystem::path& path, const std::vector<NamedTen
 
 void write_file(const std::filesystem::path& path, std::string_view contents) {
   platform::write_file(path, std::as_bytes(std::span(contents)));
+}
+
+void open_device(const Options& options) {
+  runtime::OpenDevice::get(Device::select(options.device).index, options.limits);
+}
+
+Tensor resident_for(const Model& model, const Tensor& tensor) {
+  return TensorAccess::upload(tensor, ModelAccess::engine(model).open_device());
+}
+
+std::string to_string(const Extent& size) {
+  if (size.symbol.empty()) return std::to_string(size.min);
+  return fmt::format("{}={}..{}", size.symbol, size.min, size.max ? std::to_string(*size.max) : "");
 }
 
 std::vector<Tensor> typical_inputs(const Model& model, uint64_t seed) {

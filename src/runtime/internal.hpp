@@ -47,6 +47,14 @@ void write_tensors(const std::filesystem::path& path, const std::vector<NamedTen
 /// Writes any file, whole or not at all. Throws FormatError on failure.
 void write_file(const std::filesystem::path& path, std::string_view contents);
 
+/// Opens the device that a load with these options would, which then stays open.
+void open_device(const Options& options);
+/// The tensor where this model binds it in place. `Tensor::to` knows nothing of `Options::limits`.
+Tensor resident_for(const Model& model, const Tensor& tensor);
+
+/// As in "224", "s0=1..512" or "s0=1..".
+std::string to_string(const Extent& size);
+
 /// Host inputs of typical sizes that the model accepts, for benchmarks. Floats are standard normal,
 /// bools true, integers that the host reads have their typical value, and other integers are 1,
 /// which serves as a token id and as an attention mask.

@@ -1,6 +1,8 @@
 #include "runtime/launcher.hpp"
 
+#include <algorithm>
 #include <cstring>
+#include <map>
 #include <unordered_map>
 #include <utility>
 
@@ -24,6 +26,7 @@ bool binds(const Shader& shader, Binding::Kind kind) {
 
 gpu::Grid fold_grid(int64_t groups, int64_t limit) {
   if (groups <= 0) return {0, 1, 1};
+  if (groups <= limit) return {uint32_t(groups), 1, 1};
   const auto divide = [](int64_t a, int64_t b) { return (a + b - 1) / b; };
   const int64_t z = divide(divide(groups, limit), limit);
   const int64_t y = divide(divide(groups, z), limit);
@@ -60,13 +63,19 @@ int64_t Launcher::lay_out_parameters() {
     if (fresh) formulas_.push_back(expr);
     return place->second;
   };
+  // Kernels that want the same values share them, which leaves a new size little to write.
+  std::map<std::vector<size_t>, int64_t> blocks;
   for (size_t k = 0; k < slices_.size(); ++k) {
     const Shader& shader = program_.kernels[k].shader;
     if (!binds(shader, Binding::Kind::uniforms)) continue;
-    const int64_t start = slices_[k].uniforms = align_up(uniform_bytes_, target_.offset_alignment);
-    for (int64_t i = 0; i < std::ssize(shader.uniforms); ++i) {
-      uniform_writes_.push_back({start + 4 * i, formula(shader.uniforms[i])});
-    }
+    std::vector<size_t> wanted(shader.uniforms.size());
+    std::ranges::transform(shader.uniforms, wanted.begin(), formula);
+    const int64_t start = align_up(uniform_bytes_, target_.offset_alignment);
+    const auto [block, fresh] = blocks.try_emplace(wanted, start);
+    slices_[k].uniforms = block->second;
+    if (!fresh) continue;
+    for (int64_t i = 0; i < std::ssize(wanted); ++i)
+      uniform_writes_.push_back({start + 4 * i, wanted[i]});
     uniform_bytes_ = start + uniform_block_bytes(shader);
   }
   int64_t bytes = uniform_bytes_;
@@ -163,23 +172,6 @@ void Launcher::check_faults(std::span<const std::string> faults) {
     throw InputError(faults[code - 1]);
   }
   unchecked_ = false;
-}
-
-// A compute unit of a phone does about 10 GFLOP/s, which makes this well under a second there.
-// On an H100 it is a few milliseconds, far more than a submission costs. A software device has
-// no watchdog, but is so slow that a user would wait long for Ctrl-C.
-Pacer::Pacer(const Target& target) : budget_(target.software ? 5e8 : 4e9 * target.compute_units) {}
-
-void Pacer::before(const Kernel& kernel, std::span<const int64_t> symbols,
-                   gpu::Commands& commands) {
-  constexpr double flops_per_byte = 16;
-  const double cost = std::max(double(kernel.flops.evaluate(symbols)),
-                               double(kernel.bytes.evaluate(symbols)) * flops_per_byte);
-  if (spent_ > 0 && spent_ + cost > budget_) {
-    commands.split();
-    spent_ = 0;
-  }
-  spent_ += cost;
 }
 
 }  // namespace pumice::runtime

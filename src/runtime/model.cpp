@@ -2,29 +2,36 @@
 
 #include "formats/model.hpp"
 #include "ops/lower.hpp"
+#include "platform/interrupt.hpp"
+#include "runtime/arguments.hpp"
 #include "runtime/engine.hpp"
+#include "runtime/fallback.hpp"
 #include "runtime/targets.hpp"
 #include "runtime/warnings.hpp"
 
 namespace pumice {
+namespace {
+
+Graph lower_file(const std::filesystem::path& path, const Options& options) {
+  const aten::Graph read = formats::read_model(path, options.method);
+  platform::stop_if_interrupted();
+  Graph lowered = ops::lower(read);
+  platform::stop_if_interrupted();
+  return lowered;
+}
+
+}  // namespace
 
 Model::Model(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
 Model Model::load(const std::filesystem::path& path, const Options& options) {
   // The file comes first, so that its faults are told even where there is no device.
-  const Graph graph = ops::lower(formats::read_model(path, options.method));
+  const Graph graph = lower_file(path, options);
   const auto device =
       runtime::OpenDevice::get(Device::select(options.device).index, options.limits);
-  Target target = runtime::planning_target(device->capabilities().target, options);
-
-  std::shared_ptr<Impl> impl;
-  while (!impl) {
-    try {
-      impl = std::make_shared<Impl>(device, graph, options, target);
-    } catch (const runtime::TierError& error) {
-      runtime::fall_back(error, target);
-    }
-  }
+  auto impl = runtime::with_fallback(
+      runtime::planning_target(device->capabilities().target, options),
+      [&](const Target& target) { return std::make_shared<Impl>(device, graph, options, target); });
   for (const std::string& warning : impl->graph().warnings) runtime::warn(warning);
   return Model(std::move(impl));
 }

@@ -10,6 +10,7 @@ OpenDevice::OpenDevice(int index, Limits limits)
       tensors(std::make_shared<Pool>(context, 16, 64 << 20)) {}
 
 std::shared_ptr<OpenDevice> OpenDevice::get(int index, Limits limits) {
+  gpu::refuse_after_fork();
   static std::mutex mutex;
   // Never destroyed, as that would happen during process exit.
   static auto* const devices = new std::map<std::pair<int, Limits>, std::shared_ptr<OpenDevice>>;

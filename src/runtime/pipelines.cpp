@@ -80,14 +80,29 @@ gpu::Pipeline build(const std::shared_ptr<gpu::Context>& context, const Shader& 
   }
 }
 
+struct Wanted {
+  const Shader* shader = nullptr;
+  std::shared_ptr<const gpu::Pipeline> pipeline;
+};
+
+void build_all(const std::shared_ptr<gpu::Context>& context, std::span<Wanted* const> missing,
+               const Options& options) {
+  shader::Cache cache(platform::cache_folder());
+  ShaderSupply supply(options, cache);
+  in_parallel("compiling shaders", missing.size(), [&](size_t i) {
+    platform::stop_if_interrupted();
+    const Shader& shader = *missing[i]->shader;
+    missing[i]->pipeline =
+        std::make_shared<const gpu::Pipeline>(build(context, shader, supply.get(shader), cache));
+  });
+  supply.report();
+  cache.trim();
+}
+
 }  // namespace
 
 std::vector<std::shared_ptr<const gpu::Pipeline>> Pipelines::get(std::span<const Kernel> kernels,
                                                                  const Options& options) {
-  struct Wanted {
-    const Shader* shader = nullptr;
-    std::shared_ptr<const gpu::Pipeline> pipeline;
-  };
   std::unordered_map<std::string, Wanted> distinct;
   std::vector<Wanted*> by_kernel;
   std::vector<Wanted*> missing;
@@ -103,16 +118,7 @@ std::vector<std::shared_ptr<const gpu::Pipeline>> Pipelines::get(std::span<const
     if (!wanted.pipeline) missing.push_back(&wanted);
   }
 
-  shader::Cache cache(platform::cache_folder());
-  ShaderSupply supply(options, cache);
-  in_parallel("compiling shaders", missing.size(), [&](size_t i) {
-    platform::stop_if_interrupted();
-    const Shader& shader = *missing[i]->shader;
-    missing[i]->pipeline =
-        std::make_shared<const gpu::Pipeline>(build(context_, shader, supply.get(shader), cache));
-  });
-  supply.report();
-  cache.trim();
+  build_all(context_, missing, options);
 
   const std::scoped_lock lock(mutex_);
   std::erase_if(live_, [](const auto& entry) { return entry.second.expired(); });

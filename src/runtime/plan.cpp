@@ -2,6 +2,8 @@
 
 #include "kernels/select.hpp"
 #include "passes/memory.hpp"
+#include "runtime/pacer.hpp"
+#include "runtime/queries.hpp"
 
 namespace pumice::runtime {
 
@@ -16,7 +18,7 @@ Plan::Plan(OpenDevice& device, const Graph& graph, const Options& options, const
       largest_symbols_(symbols) {
   for (size_t id = 0; id < graph.nodes.size(); ++id) {
     const Node& node = graph.nodes[id];
-    is_activation_[id] = node.kind != Kind::input && node.kind != Kind::weight && !node.constant;
+    is_activation_[id] = node.kind != Kind::input && !fixed_at_load(node);
   }
   for (const Endpoint& output : graph.outputs) is_activation_[output.node] = false;
   for (const Kernel& kernel : program().kernels) {

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "runtime/queries.hpp"
 #include "runtime/sizes.hpp"
 #include "runtime/tensor.hpp"
 

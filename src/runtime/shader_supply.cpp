@@ -23,8 +23,7 @@ shader::Spirv ShaderSupply::get(const Shader& shader) {
   }
   fail<UnsupportedError>(
       "this build of Pumice has no shader compiler. With a full build, run `{}`, and load the "
-      "model "
-      "with the option shaders=DIR",
+      "model with the option shaders=DIR",
       command());
 }
 

@@ -67,6 +67,18 @@ Tensor TensorAccess::resident(DType dtype, std::vector<int64_t> shape,
   return Tensor(std::move(impl));
 }
 
+Tensor TensorAccess::upload(const Tensor& tensor,
+                            const std::shared_ptr<runtime::OpenDevice>& device) {
+  if (tensor.impl_->device == device) return tensor;
+  const Tensor host = tensor.to_host();
+  const int64_t size = runtime::bound_size(int64_t(host.bytes()));
+  auto buffer = device->tensors->acquire(size, size);
+  runtime::Uploader uploader(device->context, size);
+  uploader.upload({{static_cast<const std::byte*>(host.data()), host.bytes()}}, *buffer);
+  uploader.finish();
+  return resident(host.dtype(), host.shape(), device, std::move(buffer));
+}
+
 const gpu::Buffer* TensorAccess::buffer_on(const Tensor& tensor,
                                            const runtime::OpenDevice& device) {
   return tensor.impl_->device.get() == &device ? tensor.impl_->buffer.get() : nullptr;
@@ -113,14 +125,7 @@ void* Tensor::mutable_data() {
 
 Tensor Tensor::to(const Device& device) const {
   if (resident() && impl_->device->capabilities().device.index == device.index) return *this;
-  const Tensor host = to_host();
-  const auto open = runtime::OpenDevice::get(device.index, Limits::device);
-  const int64_t size = runtime::bound_size(int64_t(bytes()));
-  auto buffer = open->tensors->acquire(size, size);
-  runtime::Uploader uploader(open->context, size);
-  uploader.upload({{static_cast<const std::byte*>(host.data()), bytes()}}, *buffer);
-  uploader.finish();
-  return TensorAccess::resident(dtype(), shape(), open, std::move(buffer));
+  return TensorAccess::upload(*this, runtime::OpenDevice::get(device.index, Limits::device));
 }
 
 Tensor Tensor::to_host() const {

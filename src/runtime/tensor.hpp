@@ -13,6 +13,8 @@ struct TensorAccess {
   static Tensor resident(DType dtype, std::vector<int64_t> shape,
                          std::shared_ptr<runtime::OpenDevice> device,
                          std::shared_ptr<const gpu::Buffer> buffer);
+  /// The tensor itself if it is there already.
+  static Tensor upload(const Tensor& tensor, const std::shared_ptr<runtime::OpenDevice>& device);
   /// Null unless the tensor is resident on this very device.
   static const gpu::Buffer* buffer_on(const Tensor& tensor, const runtime::OpenDevice& device);
 };

@@ -6,7 +6,7 @@
 
 #include "ir/fail.hpp"
 #include "ir/polynomial.hpp"
-#include "runtime/arguments.hpp"
+#include "runtime/queries.hpp"
 #include "runtime/sizes.hpp"
 
 namespace pumice::runtime {

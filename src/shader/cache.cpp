@@ -14,7 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The number is the format's version. Only files with this extension are ever removed.
+// The number is the format's version. Only such files, and drafts of them, are ever removed.
 constexpr std::string_view extension = ".pumice1";
 
 fs::path file_for(const fs::path& folder, Digest key) {
@@ -82,9 +82,10 @@ void Cache::trim() {
   int64_t total = 0;
   std::error_code error;
   for (fs::directory_iterator it(*folder_, error), end; !error && it != end; it.increment(error)) {
-    if (it->path().extension() != extension) continue;
     // Another process may remove the file meanwhile.
     std::error_code gone;
+    if (platform::is_abandoned_draft(it->path())) fs::remove(it->path(), gone);
+    if (it->path().extension() != extension) continue;
     const uintmax_t bytes = it->file_size(gone);
     if (gone) continue;
     entries.push_back({{}, int64_t(bytes), it->path()});

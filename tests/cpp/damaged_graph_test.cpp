@@ -10,7 +10,7 @@
 #include "ops/lower.hpp"
 #include "passes/prepare.hpp"
 #include "pumice/error.hpp"
-#include "runtime/arguments.hpp"
+#include "runtime/queries.hpp"
 #include "runtime/tensor_sizes.hpp"
 
 namespace pumice {

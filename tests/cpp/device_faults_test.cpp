@@ -10,6 +10,8 @@
 
 #include "faulty_vulkan.hpp"
 #include "runtime/engine.hpp"
+#include "runtime/fallback.hpp"
+#include "runtime/tensor.hpp"
 #include "shader/compile.hpp"
 
 namespace pumice {
@@ -66,8 +68,40 @@ void whole_life() {
   engine.profile({counting(3)}, 1);
 }
 
+/// Counts its calls in each of `size` elements, and returns the last two sums.
+Graph counting_graph(int64_t size) {
+  Graph graph;
+  const Shape shape{size};
+  const NodeId step = graph.add({.kind = Kind::input, .shape = {1}});
+  const NodeId old = graph.add({.kind = Kind::input, .shape = shape});
+  const NodeId sum = graph.add(
+      {.shape = shape, .body = graph.load(old, variables(shape)) + graph.load(step, {0})});
+  const NodeId last =
+      graph.add({.shape = {2}, .body = graph.load(sum, {variables({2})[0] + (size - 2)})});
+  graph.inputs = {{{.name = "step", .shape = {1}}, step}, {{.shape = shape}, old}};
+  graph.outputs = {{{.name = "last", .shape = {2}}, last}, {{.shape = shape}, sum}};
+  const auto initial = std::make_shared<std::vector<float>>(size, 10);
+  graph.states = {{std::as_bytes(std::span(*initial)), initial}};
+  return graph;
+}
+
+float step_by(Engine& engine, float step) {
+  const Tensor input =
+      TensorAccess::upload(Tensor::borrow(DType::float32, {1}, &step), engine.open_device());
+  return *static_cast<const float*>(engine.run({input}).at(0).to_host().data());
+}
+
+/// The same with state and resident tensors, on a device whose memory the host cannot reach.
+void life_with_state() {
+  const auto device = std::make_shared<OpenDevice>(Device::select().index, Limits::minimum);
+  Engine engine(device, counting_graph(8), {}, device->capabilities().target);
+  EXPECT_EQ(step_by(engine, 1), 11);
+  engine.reset();
+}
+
 /// Fails `function` at each of its calls in turn.
-void expect_clean_failures(const std::string& function, int calls, Fault fault) {
+void expect_clean_failures(const std::string& function, int calls, Fault fault,
+                           void (*life)() = whole_life) {
   for (int skip = 0; skip < calls; ++skip) {
     SCOPED_TRACE(function + " call " + std::to_string(skip));
     const auto before = faulty_vulkan::live_objects();
@@ -76,7 +110,7 @@ void expect_clean_failures(const std::string& function, int calls, Fault fault) 
                          function.starts_with("vkBind");
     faulty_vulkan::arm(function, fault, skip, retried ? INT_MAX : 1);
     try {
-      whole_life();
+      life();
       // It checked its answer. Memory that is mapped already may serve in place of new.
       EXPECT_EQ(function, "vkMapMemory");
     } catch (const DeviceError&) {
@@ -87,10 +121,10 @@ void expect_clean_failures(const std::string& function, int calls, Fault fault) 
   }
 }
 
-std::map<std::string, int> calls_in_whole_life() {
-  Device::select();  // Vulkan starts only once.
+std::map<std::string, int> calls_in(void (*life)()) {
+  life();  // Vulkan starts only once.
   faulty_vulkan::take_calls();
-  whole_life();
+  life();
   auto calls = faulty_vulkan::take_calls();
   // How often a fence is polled, and whether it is then waited for, is a matter of timing.
   if (calls.erase("vkGetFenceStatus") > 0) {
@@ -101,21 +135,25 @@ std::map<std::string, int> calls_in_whole_life() {
 }
 
 TEST(DeviceFaults, OutOfMemoryAnywhereIsAnErrorAndLeaksNothing) {
-  const auto calls = calls_in_whole_life();
-  EXPECT_GE(calls.size(), 20);
-  for (const auto& [function, count] : calls) {
-    expect_clean_failures(function, count, Fault::out_of_memory);
+  for (const auto life : {whole_life, life_with_state}) {
+    const auto calls = calls_in(life);
+    EXPECT_GE(calls.size(), 15);
+    for (const auto& [function, count] : calls) {
+      expect_clean_failures(function, count, Fault::out_of_memory, life);
+    }
+    life();
   }
-  whole_life();
 }
 
 TEST(DeviceFaults, ALostOrStuckDeviceIsAnErrorAndLeaksNothing) {
-  auto calls = calls_in_whole_life();
-  for (const char* function : {"vkCreateDevice", "vkQueueSubmit", "vkGetFenceStatus",
-                               "vkWaitForFences", "vkGetQueryPoolResults"}) {
-    expect_clean_failures(function, calls[function], Fault::lost_device);
+  for (const auto life : {whole_life, life_with_state}) {
+    auto calls = calls_in(life);
+    for (const char* function : {"vkCreateDevice", "vkQueueSubmit", "vkGetFenceStatus",
+                                 "vkWaitForFences", "vkGetQueryPoolResults"}) {
+      expect_clean_failures(function, calls[function], Fault::lost_device, life);
+    }
+    expect_clean_failures("vkWaitForFences", calls["vkWaitForFences"], Fault::timeout, life);
   }
-  expect_clean_failures("vkWaitForFences", calls["vkWaitForFences"], Fault::timeout);
 }
 
 TEST(DeviceFaults, OutOfMemoryWhileVulkanStartsIsAnErrorAndLeaksNothing) {
@@ -155,6 +193,25 @@ TEST(DeviceFaults, AModelOutlivesAShortageOfMemory) {
   }
 }
 
+TEST(DeviceFaults, AHalfWrittenStateIsRefusedUntilItIsReset) {
+  const auto device = OpenDevice::get(Device::select().index, Limits::device);
+  // So large that a software device takes it in several submissions.
+  Engine engine(device, counting_graph(8 << 20), {}, device->capabilities().target);
+  const auto expect_refusal_until_reset = [&] {
+    EXPECT_TRUE(faulty_vulkan::disarm());
+    EXPECT_THAT([&] { step_by(engine, 1); }, ThrowsMessage<DeviceError>(HasSubstr("reset()")));
+    engine.reset();
+    EXPECT_EQ(step_by(engine, 1), 11);
+  };
+  faulty_vulkan::arm("vkQueueSubmit", Fault::out_of_memory);
+  EXPECT_THROW(engine.reset(), DeviceError);
+  expect_refusal_until_reset();
+  if (!device->capabilities().target.software) return;
+  faulty_vulkan::arm("vkQueueSubmit", Fault::out_of_memory, 1);
+  EXPECT_THROW(engine.run({Tensor(DType::float32, {1})}), DeviceError);
+  expect_refusal_until_reset();
+}
+
 TEST(DeviceFaults, LoadingAgainReplacesALostDevice) {
   const Model model = Model::load(model_file);
   const std::vector<Tensor> inputs = internal::typical_inputs(model);
@@ -189,24 +246,20 @@ TEST(DeviceFaults, AShaderThatFailsToBuildFallsToALowerTier) {
   graph.inputs = {{{.name = "x", .shape = shape}, x}};
   graph.outputs = {{{.name = "y", .shape = shape}, y}};
 
-  Target target = device->capabilities().target;
-  std::string warning;
-  internal::set_warning_sink([&](const std::string& text) { warning = text; });
-  faulty_vulkan::arm("vkCreateComputePipelines", Fault::compiler_failure);
-  try {
-    const Engine unbuildable(device, graph, {}, target);
-  } catch (const runtime::TierError& error) {
-    runtime::fall_back(error, target);
+  for (const char* function : {"vkCreateShaderModule", "vkCreateComputePipelines"}) {
+    std::string warning;
+    internal::set_warning_sink([&](const std::string& text) { warning = text; });
+    faulty_vulkan::arm(function, Fault::compiler_failure);
+    Engine engine = runtime::with_fallback(
+        device->capabilities().target,
+        [&](const Target& target) { return Engine(device, graph, {}, target); });
+    faulty_vulkan::disarm();
+    internal::set_warning_sink({});
+    EXPECT_THAT(warning, HasSubstr("using tier baseline instead"));
+    const Tensor even = engine.run({Tensor(DType::float32, {2, 256})}).at(0);
+    EXPECT_THAT(std::span(static_cast<const float*>(even.data()), 512),
+                testing::Each(testing::FloatEq(1.0F / 256)));
   }
-  faulty_vulkan::disarm();
-  internal::set_warning_sink({});
-  EXPECT_THAT(warning, HasSubstr("using tier baseline instead"));
-  ASSERT_EQ(target.tier, Tier::baseline);
-
-  const Tensor even =
-      Engine(device, graph, {}, target).run({Tensor(DType::float32, {2, 256})}).at(0);
-  EXPECT_THAT(std::span(static_cast<const float*>(even.data()), 512),
-              testing::Each(testing::FloatEq(1.0F / 256)));
 }
 
 TEST(DeviceFaults, AModelThatCannotFitIsRefusedAtLoad) {
@@ -259,6 +312,31 @@ TEST(Limits, EachDispatchIsCheckedAgainstThoseInForce) {
   EXPECT_THAT([&] { commands.dispatch({65536, 1, 1}); },
               ThrowsMessage<DeviceError>(HasSubstr("the limit is 65535")));
   EXPECT_THROW(gpu::Image(context, 16, 4097, 8), DeviceError);
+}
+
+TEST(Limits, AScatterTooLongForASoftwareDeviceIsRefused) {
+  const auto device = OpenDevice::get(Device::select().index, Limits::minimum);
+  if (!device->capabilities().target.software) GTEST_SKIP();
+  // Folds as many ones as its input says, as a scatter does its writes to one place.
+  Graph graph;
+  const NodeId count = graph.add({.kind = Kind::input, .dtype = DType::int32});
+  const Term steps = graph.load(count, {});
+  const Term step = Term::index(Expr::index(0, 1 << 24));
+  const NodeId sum =
+      graph.add({.kind = Kind::reduce,
+                 .dtype = DType::int32,
+                 .inner = {1 << 24},
+                 .operands = {cast(apply(Op::less, {step, steps}), DType::int32), steps},
+                 .body = Term::result(DType::int32)});
+  graph.inputs = {{{.name = "count", .dtype = DType::int32}, count}};
+  graph.outputs = {{{.name = "sum", .dtype = DType::int32}, sum}};
+  Engine engine(device, graph, {}, device->capabilities().target);
+  const auto fold = [&](int32_t writes) {
+    return *static_cast<const int32_t*>(
+        engine.run({Tensor::borrow(DType::int32, {}, &writes)}).at(0).data());
+  };
+  EXPECT_EQ(fold(7'680'000), 7'680'000);
+  EXPECT_THAT([&] { fold(9'000'000); }, ThrowsMessage<InputError>(HasSubstr("too often")));
 }
 
 gpu::Capabilities capabilities_as(uint32_t vendor, uint32_t updates) {

@@ -112,9 +112,11 @@ TEST_F(DiskCache, TrimsItsOwnLeastRecentlyUsedFiles) {
   Cache cache(folder, 10'000);
   for (int i = 0; i < 20; ++i) cache.store(std::to_string(i), value);
   std::ofstream(folder / "notes.txt") << "not the cache's";
+  std::ofstream(folder / ".0123456789abcdef.partial") << "of a process that was killed";
   const auto yesterday = fs::file_time_type::clock::now() - std::chrono::hours(24);
   for (const fs::path& path : files()) fs::last_write_time(path, yesterday);
   ASSERT_TRUE(cache.find("3"));
+  std::ofstream(folder / ".fedcba9876543210.partial") << "being written";
 
   cache.trim();
   uintmax_t total = 0;
@@ -122,6 +124,8 @@ TEST_F(DiskCache, TrimsItsOwnLeastRecentlyUsedFiles) {
   EXPECT_LE(total, 10'000);
   EXPECT_TRUE(cache.find("3"));
   EXPECT_TRUE(fs::exists(folder / "notes.txt"));
+  EXPECT_FALSE(fs::exists(folder / ".0123456789abcdef.partial"));
+  EXPECT_TRUE(fs::exists(folder / ".fedcba9876543210.partial"));
 }
 
 }  // namespace

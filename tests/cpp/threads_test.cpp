@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <thread>
 
@@ -63,17 +64,43 @@ TEST(Threads, ShareOneModelAtChangingSizes) {
   });
 }
 
-TEST(Threads, LoseNoStepOfAModelWithState) {
-  const Model model = Model::load(PUMICE_TEST_DATA "/counter.pt2");
+/// Its total starts at 1 and grows by 6 with each call, and this is half that plus 3.
+float step_counter(const Model& model) {
   const int64_t count = 3;
   const bool flag = true;
   const std::vector<Tensor> inputs{filled({6, 4}, 1), Tensor::borrow(DType::int64, {}, &count),
                                    Tensor::borrow(DType::boolean, {}, &flag)};
+  return values_of(model.run(inputs).at(0)).at(0);
+}
+
+TEST(Threads, LoseNoStepOfAModelWithState) {
+  const Model model = Model::load(PUMICE_TEST_DATA "/counter.pt2");
   on_many_threads([&](int) {
-    for (int round = 0; round < 10; ++round) model.run(inputs);
+    for (int round = 0; round < 10; ++round) step_counter(model);
   });
-  // Its total starts at 1 and grows by 6 with each call, and it returns half that plus `count`.
-  EXPECT_EQ(values_of(model.run(inputs).at(0)).at(0), (1 + 6 * (10 * thread_count + 1)) / 2.0 + 3);
+  EXPECT_EQ(step_counter(model), (1 + 6 * (10 * thread_count + 1)) / 2.0 + 3);
+}
+
+TEST(Threads, ResetAndReadAModelThatIsBeingCalled) {
+  const Model model = Model::load(PUMICE_TEST_DATA "/counter.pt2");
+  on_many_threads([&](int thread) {
+    for (int round = 0; round < 10; ++round) {
+      if (thread == 0) model.reset();
+      // Only whole steps are ever seen.
+      EXPECT_EQ(std::fmod(step_counter(model) - 3.5F, 3.0F), 0);
+    }
+  });
+}
+
+TEST(Threads, OpenDevicesWithDifferentLimits) {
+  const std::vector<float> expected = run_mixed(load_mixed(), 3, false);
+  on_many_threads([&](int thread) {
+    const Limits limits = thread % 2 == 0 ? Limits::minimum : Limits::device;
+    const Model model = Model::load(PUMICE_TEST_DATA "/mixed.pte", {.limits = limits});
+    const std::vector<float> values = run_mixed(model, 3, true);
+    ASSERT_EQ(values.size(), expected.size());
+    for (size_t i = 0; i < values.size(); ++i) EXPECT_NEAR(values[i], expected[i], 1e-5);
+  });
 }
 
 }  // namespace

@@ -53,17 +53,20 @@ def turn():
         yield
 
 
-def build_without_glslang():
+def build(name, *options, target="all"):
     """Returns the build folder."""
     # As deep as build/, so that ccache serves both with the same objects.
-    folder = ROOT / "build-lean"
-    options = ["-DPUMICE_GLSLANG=OFF", "-DPUMICE_PYTHON=OFF", "-DPUMICE_TESTS=OFF"]
-    options += [f"-DCMAKE_PREFIX_PATH={ENVIRONMENT}", "-DCMAKE_CXX_COMPILER_LAUNCHER=ccache"]
+    folder = ROOT / f"build-{name}"
+    options += (f"-DCMAKE_PREFIX_PATH={ENVIRONMENT}", "-DCMAKE_CXX_COMPILER_LAUNCHER=ccache")
     with turn():
         if not (folder / "build.ninja").exists():
-            run("cmake", "-B", folder, "-G", "Ninja", *options)
-        run("cmake", "--build", folder, "--parallel", str(os.cpu_count()))
+            run("cmake", "-B", folder, "-G", "Ninja", "-DPUMICE_PYTHON=OFF", *options)
+        run("cmake", "--build", folder, "--target", target, "--parallel", str(os.cpu_count()))
     return folder
+
+
+def build_without_glslang():
+    return build("lean", "-DPUMICE_GLSLANG=OFF", "-DPUMICE_TESTS=OFF")
 
 
 def tools(name, *specs):

@@ -18,6 +18,8 @@ TOLERANCES = {
     torch.bfloat16: (3e-2, 3e-2),
 }
 BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+# Where Debian's and Ubuntu's package mesa-vulkan-drivers puts it.
+SYSTEM_LAVAPIPE = next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"), None)
 
 _folder = tempfile.TemporaryDirectory(prefix="pumice-tests-")
 _file_numbers = itertools.count()

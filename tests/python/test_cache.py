@@ -1,13 +1,15 @@
 """The disk cache speeds up loading, and nothing that happens to it can break a model."""
 
+import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 
 import pumice
-from harness import assert_matches, export_file
+from harness import SYSTEM_LAVAPIPE, assert_matches, export_file
 
 
 def fn(x):
@@ -71,3 +73,13 @@ def test_processes_fill_one_cache_at_once(path, cache):
     load_and_check(path)
     assert identities(cache) == filled
     assert not list(cache.glob("*.partial"))
+
+
+@pytest.mark.skipif(SYSTEM_LAVAPIPE is None, reason="the system has no lavapipe of its own")
+def test_another_driver_uses_the_same_cache(path, cache, tmp_path):
+    x = torch.randn(6, 7)
+    np.save(tmp_path / "x.npy", x)
+    command = ["pumice", "run", path, "--input", tmp_path / "x.npy", "-o", tmp_path / "y.npz"]
+    for driver in [{}, {"VK_DRIVER_FILES": str(SYSTEM_LAVAPIPE)}, {}]:
+        subprocess.run(command, env=os.environ | driver, check=True)
+        torch.testing.assert_close(torch.tensor(np.load(tmp_path / "y.npz")["output"]), fn(x))

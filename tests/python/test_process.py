@@ -65,6 +65,21 @@ def test_ctrl_c_ends_a_call_and_the_model_goes_on(long):
     assert output_of(script, long) == ["interrupted", "True"]
 
 
+def test_ctrl_c_ends_the_wait_for_another_threads_call(long):
+    script = """
+        works(4)
+        threading.Thread(target=works, args=(640,), daemon=True).start()
+        time.sleep(0.2)
+        press_ctrl_c_soon()
+        try:
+            while True:
+                model.stats
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    assert output_of(script, long) == ["interrupted"]
+
+
 def test_a_call_outlives_a_handler_that_raises_nothing(long):
     script = """
         signals = []
@@ -109,7 +124,7 @@ def test_a_forked_child_is_refused_and_the_parent_goes_on(short):
     script = """
         works(4)
         if os.fork() == 0:
-            for action in [lambda: works(4), lambda: pumice.load(sys.argv[1])]:
+            for action in [lambda: works(3), lambda: pumice.load(sys.argv[1])]:
                 try:
                     action()
                 except pumice.DeviceError as error:
@@ -118,6 +133,23 @@ def test_a_forked_child_is_refused_and_the_parent_goes_on(short):
             print(os.wait()[1], works(4))
     """
     assert output_of(script, short) == ["True", "True", "0", "True"]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+def test_a_child_forked_during_a_call_does_not_wait_for_it(long):
+    script = """
+        works(4)
+        threading.Thread(target=works, args=(640,), daemon=True).start()
+        time.sleep(0.2)
+        if os.fork() == 0:
+            try:
+                model.stats
+            except pumice.DeviceError as error:
+                print("spawn" in str(error))
+        else:
+            print(os.wait()[1])
+    """
+    assert output_of(script, long) == ["True", "0"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")

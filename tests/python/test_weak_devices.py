@@ -9,13 +9,11 @@ import pytest
 import torch
 
 import pumice
-from harness import export_file, relative_error
+from harness import SYSTEM_LAVAPIPE, export_file, relative_error
 from zoo import MODELS
 
 HERE = Path(__file__).parent
 OPERATORS = "elementwise indexing layers layouts lowering movement op_db order reductions resample"
-# Where Debian's and Ubuntu's package mesa-vulkan-drivers puts it.
-SYSTEM_LAVAPIPE = next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"), None)
 
 pytestmark = pytest.mark.slow
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pumice._core import Error, FormatError, InputError, Model
+from pumice._core import DeviceError, Error, FormatError, InputError, Model
 from pumice.llm import _checks
 from pumice.llm._description import read_description
 from pumice.llm._sampling import Sampler
@@ -29,6 +29,7 @@ class Generator:
         self._lock = threading.Lock()
         # Whose tokens the cache holds.
         self._owner: object = None
+        self._failed = False
 
     @property
     def max_tokens(self) -> int:
@@ -78,16 +79,26 @@ class Generator:
         for _ in range(count):
             with self._lock:
                 if position == 0:
-                    # Nothing past the position is read, so the cache needs no clearing.
-                    self._owner = caller
+                    self._take_over(caller)
                 elif self._owner is not caller:
                     raise InputError("a later generate() has taken over this Generator's cache")
-                token = self._next(tokens, position, sampler)
+                try:
+                    token = self._next(tokens, position, sampler)
+                except DeviceError:
+                    self._failed = True
+                    raise
             if token in stops:
                 return
             yield token
             position += tokens.size
             tokens = np.array([[token]], np.int64)
+
+    def _take_over(self, caller: object) -> None:
+        self._owner = caller
+        # Nothing past the position is read, so only a device's failure calls for clearing.
+        if self._failed:
+            self._model.reset()
+            self._failed = False
 
     def _next(self, tokens: NDArray[np.int64], position: int, sampler: Sampler) -> int:
         # Without logits to return, only the likeliest token leaves the GPU.
