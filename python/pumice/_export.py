@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,8 @@ from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
 
-from pumice._core import FormatError, InputError, supports
+from pumice._core import InputError, supports
+from pumice._files import can_replace, draft_of, reporting_failure
 
 
 def export_program(
@@ -61,11 +62,9 @@ def decompose_missing(program: ExportedProgram) -> ExportedProgram:
 
 
 def save(program: ExportedProgram, path: str | os.PathLike[str]) -> None:
-    try:
-        with open(path, "wb") as file:
-            torch.export.save(program, file)
-    except OSError as error:
-        raise FormatError(f"cannot write '{os.fspath(path)}': {error.strerror}") from error
+    place = draft_of(path) if can_replace(path) else nullcontext(Path(path))
+    with reporting_failure(path), place as target, target.open("wb") as file:
+        torch.export.save(program, file)
 
 
 @contextmanager

@@ -1,3 +1,4 @@
+import errno
 import subprocess
 import sys
 import warnings
@@ -251,3 +252,22 @@ def test_compare_names_the_first_node_that_departs():
     assert (result.matches, result.operator, result.module) == (False, "aten.sub.Tensor", "1")
     assert result.error > 0.5
     assert "sub (aten.sub.Tensor in 1)" in str(result)
+
+
+def test_a_failed_export_leaves_the_older_file(tmp_path, monkeypatch):
+    def fill_the_disk(program, file):
+        file.write(b"PK")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    (tmp_path / "m.pt2").write_bytes(b"older")
+    monkeypatch.setattr(torch.export, "save", fill_the_disk)
+    with pytest.raises(pumice.FormatError, match=r"cannot write.*No space"):
+        pumice.export(torch.nn.ReLU(), (torch.ones(2),), tmp_path / "m.pt2")
+    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == {"m.pt2": b"older"}
+
+
+def test_uint64_serves_as_int64_where_it_fits():
+    model = pumice.compile(Lambda(lambda x: x - 1), (torch.tensor([1, 2]),))
+    assert model(np.array([0, 2**63 - 1], np.uint64)).tolist() == [-1, 2**63 - 2]
+    with pytest.raises(pumice.InputError, match="does not fit int64"):
+        model(np.array([0, 2**63], np.uint64))

@@ -1,35 +1,15 @@
-"""Writes an exported program whole or not at all, with its empty cache compressed."""
+"""Writes an exported program with its empty cache compressed."""
 
 import json
-import os
 import shutil
-import tempfile
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 from torch.export import ExportedProgram
 from tqdm.auto import tqdm
 
-from pumice._core import FormatError
 from pumice.llm._description import ENTRY, Description
-
-
-@contextmanager
-def draft_of(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A file in a folder of its own, which takes the place of `path` if all goes well."""
-    target = Path(path).resolve()
-    try:
-        if target.exists() and not target.is_file():
-            raise FormatError(f"cannot write '{os.fspath(path)}': it is not a file")
-        with tempfile.TemporaryDirectory(prefix=".pumice-", dir=target.parent) as folder:
-            draft = Path(folder) / "draft.pt2"
-            yield draft
-            draft.replace(target)
-    except OSError as error:
-        raise FormatError(f"cannot write '{os.fspath(path)}': {error.strerror}") from error
 
 
 def _compressible(archive: zipfile.ZipFile) -> set[str]:

@@ -12,6 +12,7 @@ from tqdm.auto import tqdm
 
 from pumice._core import InputError, UnsupportedError
 from pumice._export import export_program, missing_operators
+from pumice._files import draft_of
 from pumice.llm import _archive, _checks
 from pumice.llm._convert import convert, copy_sharing_tensors
 from pumice.llm._decoder import Decoder, find_cache_shapes
@@ -106,7 +107,7 @@ def export_model(
     max_tokens = _capacity(original, max_tokens)
     description = Description(max_tokens, original.get_input_embeddings().num_embeddings, kind)
     # First, so that a path that cannot be written is found before the long steps.
-    with _archive.draft_of(path) as draft:
+    with draft_of(path) as draft:
         with torch.no_grad(), _explained(original):
             model = copy_sharing_tensors(original)
             # Flash and flex attention are kernels of their own, and not for every device.
