@@ -151,7 +151,6 @@ CASES: list[Case] = [
     LoadCase("load", "resnet50-load", Workload("resnet50"), FP16),
     NewLengthCase("dynamic", "minilm-new-length", Workload("minilm", dynamic_tokens=True), FP16),
     _product("matmul-4096", {}),
-    _product("matmul-4096-khr", {"tier": "matrix"}),
     *_movement("buffer", {}),
     *_movement("texture", {"storage": "texture"}),
     KernelCase("transpose", "transpose-2d", torch.t, [(8192, 8192)]),

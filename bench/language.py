@@ -1,11 +1,10 @@
 """Language models with random weights: tokens per second, and GPU memory."""
 
-import json
+import hashlib
 import multiprocessing
 import os
-import subprocess
-import sys
 from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +14,7 @@ from torch.export.passes import move_to_device_pass
 import pumice.llm
 from bench.cases import LanguageCase
 from bench.measure import Row
+from bench.peers import run_probe
 from bench.settings import Settings
 
 MAX_TOKENS = 4096
@@ -23,7 +23,9 @@ CHECKED_COUNTS = [512, 1, 1, 512, 1]
 
 
 def folder_of(cache: Path, case: LanguageCase) -> Path:
-    return cache / "language" / case.name
+    sources = [Path(__file__), *sorted(Path(pumice.llm.__file__).parent.glob("*.py"))]
+    recipe = [repr(case), version("torch"), version("transformers"), *map(Path.read_text, sources)]
+    return cache / hashlib.sha256("".join(recipe).encode()).hexdigest()[:12] / case.name
 
 
 def _build(case: LanguageCase, device: str) -> torch.nn.Module:
@@ -68,8 +70,4 @@ def make_in_parallel(cache: Path, cases: list[LanguageCase]) -> None:
 def speed(row: Row, case: LanguageCase, settings: Settings) -> None:
     make(settings.cache, case)
     folder = folder_of(settings.cache, case)
-    command = [sys.executable, "-m", "bench.language_probe", str(folder), str(settings.device)]
-    probe = subprocess.run(command, capture_output=True, text=True)
-    if probe.returncode != 0:
-        raise RuntimeError(probe.stderr.strip().splitlines()[-1])
-    row.values, row.details = json.loads(probe.stdout)
+    row.values, row.details = run_probe("language_probe", folder.resolve(), settings.device)

@@ -14,7 +14,7 @@ import sys
 import sysconfig
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from scikit_build_core import build as scikit
 from scikit_build_core.build import build_sdist as build_sdist
@@ -43,7 +43,10 @@ PACKAGES = {
 def allows(source: str) -> bool:
     if source == "environment" and sys.platform != "linux":
         return False
-    return os.environ.get("PUMICE_DEPENDENCIES", source) == source
+    chosen = os.environ.get("PUMICE_DEPENDENCIES") or source
+    if chosen not in ("system", "environment"):
+        sys.exit(f"PUMICE_DEPENDENCIES must be system or environment, not '{chosen}'")
+    return chosen == source
 
 
 def lacking(settings: dict[str, str]) -> str | None:
@@ -108,6 +111,10 @@ def get_requires_for_build_wheel(config_settings: Any = None) -> list[str]:
         if not any(map(shutil.which, ["micromamba", "mamba", "conda"])):
             requires.append("py-rattler")
     return requires
+
+
+def build_editable(*_arguments: Any, **_options: Any) -> NoReturn:
+    sys.exit("Pumice has no editable install: leave out -e, or use `./dev exec python` to develop")
 
 
 def build_wheel(

@@ -11,7 +11,10 @@ touch "$prefix/conda-meta/history"
 
 for tool in micromamba mamba conda; do
   if command -v $tool >/dev/null; then
-    exec $tool install --yes --quiet --prefix "$prefix" --override-channels -c conda-forge "$@"
+    # With --quiet, micromamba would not say why it fails.
+    log=$($tool install --yes --prefix "$prefix" --override-channels -c conda-forge "$@" 2>&1) && exit
+    echo "$log" >&2
+    exit 1
   fi
 done
 

@@ -49,7 +49,8 @@ def clang_tidy() -> bool:
     passed = ROOT / "build" / "tidy"
     passed.mkdir(exist_ok=True)
     write_compile_commands(passed)
-    common = b"".join(path.read_bytes() for path in [ROOT / ".clang-tidy", *cpp_files("*.h*")])
+    included = [*cpp_files("*.h*"), *cpp_files("*.inc"), *cpp_files("*.fbs")]
+    common = b"".join(path.read_bytes() for path in [ROOT / ".clang-tidy", *included])
     command = ["clang-tidy", "--quiet", "-p", str(passed), *gcc_headers()]
 
     def check(path: Path) -> bool:

@@ -8,6 +8,7 @@ import random
 import pytest
 import torch
 
+import pumice
 from formulas import DTYPES, LAYOUTS, NAMES, Formulas, noise
 
 MOST_ELEMENTS = 20_000
@@ -115,7 +116,15 @@ def check_chains(seed):
     formulas = Formulas(text, dims and {"x": dims}, x=x)
     model = formulas.check(**options)
     for other in other_inputs(rng, formulas, model, dtype) if dims else ():
-        formulas.compare(model, x=other)
+        try:
+            formulas.compare(model, x=other)
+        except pumice.InputError:
+            # Tracing may tie sizes together or guard them, and PyTorch then refuses the file too.
+            exported = torch.export.load(formulas.path).module()
+            with pytest.raises(
+                (AssertionError, RuntimeError), match=r"Guard failed|Expected input"
+            ):
+                exported(other)
 
 
 @pytest.mark.parametrize("seed", range(18))

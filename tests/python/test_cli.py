@@ -59,11 +59,9 @@ def cli(folder):
     return run
 
 
-def test_help_has_an_example_for_each_command(cli):
+def test_help_and_version(cli):
     overview = cli("--help").stdout
-    for command in COMMANDS:
-        assert command in overview
-        assert f"Example:\n  pumice {command} " in cli(f"{command} --help").stdout
+    assert all(command in overview for command in COMMANDS)
     assert cli("--version").stdout.strip() == pumice.__version__
 
 

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -93,3 +94,12 @@ def test_a_missing_dependency_is_named_in_one_line(tmp_path):
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 1
     assert "Pumice needs these, or later versions: fmt 10, glslang 15\n" in done.stderr
+
+
+@pytest.mark.slow
+def test_the_bundle_for_a_machine_without_a_network(tmp_path):
+    run(sys.executable, "scripts/bundle.py", "pumice")
+    run(sys.executable, "-m", "tarfile", "-e", "dist/pumice.tar.xz", tmp_path)
+    script = f"source {tmp_path}/pumice/activate && command -v pumice && pumice check $0"
+    output = run("bash", "-c", script, "tests/data/counter.pt2", env=outside())
+    assert output.startswith(f"{tmp_path}/pumice/bin/pumice")

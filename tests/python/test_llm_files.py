@@ -1,6 +1,8 @@
 """What `pumice.llm.export` writes, and that files of every format version keep their meaning."""
 
+import contextlib
 import copy
+import io
 import json
 import zipfile
 from pathlib import Path
@@ -118,3 +120,16 @@ def test_other_files_are_refused_by_name(tmp_path):
     ]:
         with pytest.raises(pumice.FormatError, match=message):
             pumice.llm.Generator(path)
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.mark.parametrize("stream", [Terminal, io.StringIO])
+def test_export_shows_its_progress_only_on_a_terminal(tmp_path, stream):
+    with contextlib.redirect_stderr(stream()) as shown:
+        pumice.llm.export(random_decoder("llama"), tmp_path / "m.pt2", 16, "int8")
+    for stage in ["Storing weights as int8", "Tracing", "Writing"]:
+        assert (f"{stage}: 100%" in shown.getvalue()) == (stream is Terminal)

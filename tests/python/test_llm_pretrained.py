@@ -39,11 +39,14 @@ def test_greedy_tokens_in_fp32_and_the_chat_example(smollm, tmp_path):
 
     options = ["--file", path, "--temperature", "0", "--max-new-tokens", "6"]
     command = [sys.executable, ROOT / "examples" / "chat.py", *options]
-    output = subprocess.check_output(command, input=messages[0]["content"] + "\n", text=True)
-    assert output == f"> {tokenizer.decode(expected[:6])}\n> \n"
+    output = subprocess.check_output(command, input=messages[0]["content"] + "\nWhy?\n", text=True)
+    first = tokenizer.decode(expected[:6])
+    messages += [{"role": "assistant", "content": first}, {"role": "user", "content": "Why?"}]
+    prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True).input_ids
+    assert output == f"> {first}\n> {tokenizer.decode(greedy(model, prompt, 6))}\n> \n"
 
 
-@pytest.mark.parametrize("weights", ["int8", "int4"])
+@pytest.mark.parametrize("weights", ["fp16", "int8", "int4"])
 def test_perplexity(smollm, tmp_path, weights):
     model, tokenizer = smollm
     path = tmp_path / "model.pt2"
@@ -61,7 +64,7 @@ def test_perplexity(smollm, tmp_path, weights):
     assert relative_error(logits, same_weights) < 3e-3
     assert relative_error(logits[-4:], same_weights[-4:]) < 3e-3
     assert ours == pytest.approx(theirs, rel=1e-3)
-    if weights == "int8":
+    if weights != "int4":
         assert ours == pytest.approx(original, rel=0.01)
 
 

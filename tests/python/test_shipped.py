@@ -14,6 +14,7 @@ from torch.export import Dim
 import pumice
 from builds import build_without_glslang, dynamic, needs_environment, run, with_loader
 from harness import assert_matches, export_file
+from manual import example
 
 NO_DEVICE = os.environ | {"VK_DRIVER_FILES": "absent.json"}
 # Each side of where a product, a sum, a row, a scan and a sort change their kernel.
@@ -157,6 +158,11 @@ def lean(prefix):
 @pytest.mark.slow
 @needs_environment
 class TestWithoutGlslang:
+    def test_the_manuals_command_configures_it(self, tmp_path):
+        first = example("docs/ahead-of-time.md", "sh", "build-lean").splitlines()[0]
+        run(*first.replace("build-lean", str(tmp_path)).split()[2:])
+        assert "PUMICE_GLSLANG:BOOL=OFF" in (tmp_path / "CMakeCache.txt").read_text()
+
     def test_the_library_is_small(self, prefix):
         library = prefix / "lib/libpumice.so"
         print({file.name: file.stat().st_size for file in [library, *prefix.glob("lib/pumice/*")]})
