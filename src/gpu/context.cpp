@@ -65,6 +65,7 @@ Context::Impl::Impl(int index, Limits limits) : offer(survey(index, limits)) {
   check(vmaCreateAllocator(&info, &allocator), "creating the allocator");
   // Handlers run in reverse, so this one precedes those that the driver has just registered.
   std::atexit([] { exiting = true; });
+  vulkan.protect_from_forks();
 }
 
 Context::Impl::~Impl() { vmaDestroyAllocator(allocator); }

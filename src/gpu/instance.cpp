@@ -127,9 +127,18 @@ Instance::Instance(Limits limits) : loader(entry_point()) {
     // This is how the loader says that none of its drivers found hardware.
     devices.clear();
   }
+  protect_from_forks();
   if (devices.empty()) fail_without_device("the installed drivers found no GPU");
   std::erase_if(devices, [](const auto& device) { return !usable(device); });
   if (devices.empty()) fail_without_device("none has Vulkan 1.1 and a compute queue");
+}
+
+// When a fork exits, NVIDIA's driver tears down there what it shares with the parent. The fork
+// crashes, and the parent loses its device.
+void Instance::protect_from_forks() const {
+  constexpr uint32_t nvidia = 0x10de;
+  const auto affected = [](const auto& each) { return each.getProperties().vendorID == nvidia; };
+  if (std::ranges::any_of(devices, affected)) platform::skip_exit_handlers_in_forks();
 }
 
 void refuse_after_fork() {

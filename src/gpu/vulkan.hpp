@@ -28,6 +28,9 @@ namespace pumice::gpu {
 struct Instance {
   explicit Instance(Limits limits);
 
+  /// To be called whenever a driver may have registered exit handlers.
+  void protect_from_forks() const;
+
   vk::raii::Context loader;
   /// The highest version of Vulkan that may be used through it.
   uint32_t version = 0;

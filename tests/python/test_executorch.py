@@ -203,6 +203,7 @@ class Decoder(nn.Module):
     ],
 )
 def test_decoder_with_a_kv_cache(pte, path, halves, vulkan):
+    pytest.importorskip("executorch")
     importlib.import_module("executorch.extension.llm.custom_ops.custom_ops")
     patterns = importlib.import_module("executorch.backends.vulkan.patterns")
     rope = patterns.HfRotaryEmbeddingPattern() if halves else patterns.RotaryEmbeddingPattern()
@@ -224,6 +225,7 @@ def test_decoder_with_a_kv_cache(pte, path, halves, vulkan):
 
 
 def test_cache_operators_at_any_position():
+    pytest.importorskip("executorch")
     importlib.import_module("executorch.extension.llm.custom_ops.custom_ops")
 
     def step(q, k, v, keys, values, position):
@@ -252,6 +254,7 @@ def test_other_delegates_are_refused_by_name(pte, path):
 
 
 def test_every_inference_operator_of_the_partitioner_is_supported():
+    pytest.importorskip("executorch")
     script = importlib.import_module("scripts.make_signatures")
     assert script.TARGET.read_text() == script.render(), "run scripts/make_signatures.py"
 

@@ -31,6 +31,7 @@ QUICK = """
 
 
 def entries():
+    pytest.importorskip("expecttest", reason="PyTorch's database needs expecttest")
     from torch.testing._internal.common_methods_invocations import op_db
 
     return {
