@@ -74,7 +74,10 @@ def fuzz(target, corpus, flags, **options):
     capped = {"ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=256"}
     fixed = [f"-max_len={LONGEST_INPUT[target]}", f"-artifact_prefix={BUILD}/{target}-"]
     command = [BUILD / target, corpus, *fixed, "-print_final_stats=1", *flags]
-    return subprocess.run(command, env=os.environ | capped, **options)
+    # libFuzzer limits its peak memory, and on Linux a program begins with the peak of the process
+    # that started it. A shell in between keeps this one's from counting.
+    shell = ["sh", "-c", '"$@"; exit', "sh"]
+    return subprocess.run([*shell, *command], env=os.environ | capped, **options)
 
 
 def main(arguments):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 
 import pytest
 
@@ -20,6 +21,11 @@ def test_a_short_seeded_run_of_each_fuzzer(tmp_path):
         assert done.returncode == 0, report[-5000:]
         # Mutations get past the first checks.
         assert int(re.search(r"new_units_added: +(\d+)", report)[1]) > 20
+
+    # The memory that a fuzzer is held to is its own, however large this process has been.
+    ours = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+    idle = fuzzers.fuzz("sizes", tmp_path / "idle", ["-runs=0"], capture_output=True)
+    assert int(re.search(rb"peak_rss_mb: +(\d+)", idle.stderr)[1]) < ours
 
 
 @pytest.mark.slow
