@@ -34,6 +34,7 @@ if(LINUX OR ANDROID)
 endif()
 
 include(cmake/dependencies.cmake)
+include(cmake/unity.cmake)
 include(cmake/library.cmake)
 include(cmake/install.cmake)
 
@@ -48,8 +49,9 @@ if(PUMICE_EXAMPLES)
 endif()
 
 if(PUMICE_TESTS)
-  file(GLOB tests CONFIGURE_DEPENDS tests/cpp/*.cpp)
+  file(GLOB_RECURSE tests CONFIGURE_DEPENDS tests/cpp/*.cpp)
   add_executable(pumice_tests EXCLUDE_FROM_ALL ${tests})
+  compile_by_folder(pumice_tests)
   target_link_libraries(pumice_tests PRIVATE pumice_objects GTest::gmock GTest::gtest_main)
   target_compile_definitions(pumice_tests PRIVATE PUMICE_TEST_DATA="tests/data")
   if(CMAKE_CROSSCOMPILING)
@@ -58,7 +60,7 @@ if(PUMICE_TESTS)
     target_include_directories(pumice_tests SYSTEM BEFORE PRIVATE ${gtest_headers})
   endif()
   # For ThreadSanitizer: the lock of the layer that injects faults would hide races from it.
-  add_executable(pumice_thread_tests EXCLUDE_FROM_ALL tests/cpp/threads_test.cpp)
+  add_executable(pumice_thread_tests EXCLUDE_FROM_ALL tests/cpp/runtime/threads_test.cpp)
   target_link_libraries(pumice_thread_tests PRIVATE pumice_objects GTest::gtest_main)
   target_compile_definitions(pumice_thread_tests PRIVATE PUMICE_TEST_DATA="tests/data")
   # Test bodies run once, so optimising them only slows the build.

@@ -1,7 +1,9 @@
 file(GLOB cli_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(pumice_cli ${cli_sources})
+compile_by_folder(pumice_cli)
 set_target_properties(pumice_cli PROPERTIES OUTPUT_NAME pumice)
 target_link_libraries(pumice_cli PRIVATE pumice_objects CLI11::CLI11)
+compile_for_size(pumice_cli)
 
 if(SKBUILD)
   install_binary(pumice_cli pumice/bin)

@@ -6,7 +6,7 @@
 #include "inputs.hpp"
 #include "ir/dtype.hpp"
 #include "report.hpp"
-#include "runtime/convert.hpp"
+#include "runtime/device/convert.hpp"
 #include "runtime/internal.hpp"
 
 namespace pumice::cli {

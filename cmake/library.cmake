@@ -25,8 +25,15 @@ foreach(schema IN LISTS schemas)
   list(APPEND sources ${generated}/${name}_generated.h)
 endforeach()
 
+# For code that takes little of the running time. It compiles faster, too.
+set(for_size $<$<AND:$<NOT:$<CONFIG:Debug>>,$<CXX_COMPILER_ID:GNU,Clang,AppleClang>>:-Os>)
+function(compile_for_size target)
+  target_compile_options(${target} PRIVATE ${for_size})
+endfunction()
+
 function(add_objects name)
   add_library(${name} OBJECT ${ARGN})
+  compile_by_folder(${name})
   target_include_directories(${name} PUBLIC include src)
   target_compile_definitions(${name} PUBLIC PUMICE_BUILDING)
   target_link_libraries(${name} PUBLIC fmt::fmt)
@@ -40,9 +47,7 @@ endfunction()
 file(GLOB_RECURSE operator_sources src/ops/*.cpp)
 list(REMOVE_ITEM sources ${operator_sources})
 add_objects(pumice_operators ${operator_sources})
-if(NOT MSVC)
-  target_compile_options(pumice_operators PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Os>)
-endif()
+compile_for_size(pumice_operators)
 
 add_objects(pumice_objects ${sources})
 target_sources(pumice_objects INTERFACE $<TARGET_OBJECTS:pumice_operators>)
@@ -52,7 +57,7 @@ target_link_libraries(pumice_objects PUBLIC nlohmann_json::nlohmann_json ${defla
                                             Threads::Threads ${CMAKE_DL_LIBS})
 
 # Each of these reaches one file, so that builds which differ in them share the other objects.
-set_property(SOURCE src/runtime/internal.cpp APPEND
+set_property(SOURCE src/runtime/api/internal.cpp APPEND
              PROPERTY COMPILE_DEFINITIONS PUMICE_VERSION="${PROJECT_VERSION}")
 if(PUMICE_GLSLANG)
   set_source_files_properties(
@@ -64,8 +69,14 @@ if(PUMICE_GLSLANG)
 endif()
 
 # These define macros that must come before any header.
-file(GLOB own_headers_first src/gpu/*.cpp src/platform/*.cpp)
-set_source_files_properties(${own_headers_first} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+file(GLOB own_headers_first src/gpu/vma.cpp src/platform/*.cpp)
+set_source_files_properties(${own_headers_first} PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+                                                            SKIP_UNITY_BUILD_INCLUSION ON)
+# These write JSON, whose library is slow to optimise.
+set_source_files_properties(src/shader/shipped.cpp src/runtime/call/describe.cpp PROPERTIES
+                            COMPILE_OPTIONS ${for_size} SKIP_PRECOMPILE_HEADERS ON)
+# A change to a shader should compile nothing else.
+set_source_files_properties(${generated}/embedded.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_library(pumice SHARED)
 add_library(pumice::pumice ALIAS pumice)

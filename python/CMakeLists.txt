@@ -1,5 +1,6 @@
 file(GLOB extension_sources CONFIGURE_DEPENDS extension/*.cpp)
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${extension_sources})
+compile_by_folder(_core)
 target_link_libraries(_core PRIVATE pumice_objects)
 if(LINUX)
   # A process may hold the shared library too, and the two copies must not mix.

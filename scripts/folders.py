@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 SOURCES = {".c", ".h", ".cpp", ".hpp", ".inc"}
@@ -16,23 +17,55 @@ CONFINED = {
 UNCONFINED = "include/pumice/api.hpp"
 
 
-def read_table(page: str) -> dict[str, list[str]]:
-    """For each folder, the folders and single headers that it may include."""
-    rows = re.search(r"^\| Folder \|.*\n\|[-|]+\n((?:\|.*\n)+)", page, re.MULTILINE)
-    if rows is None:
+@dataclass
+class Row:
+    """What the files of one folder may include."""
+
+    folder: Path
+    # Folders with all that is below them, and single headers.
+    trees: list[Path]
+    # The folders above this one, without their other sub-folders.
+    parents: list[Path]
+
+
+def read_row(folder: Path, names: list[str], above: dict[Path, Row]) -> Row:
+    parent = above.get(folder.parent)
+    row = Row(folder, [Path("include/pumice")], [])
+    if parent:
+        row = Row(folder, [*parent.trees], [parent.folder, *parent.parents])
+    for name in names:
+        if name == "all above":
+            row.trees += above
+        elif name not in ("nothing", "the API", "its parent"):
+            row.trees.append((parent.folder if parent else Path("src")) / name)
+    return row
+
+
+def read_table(page: str) -> dict[Path, Row]:
+    lines = re.search(r"^\| Folder \|.*\n\|[-|]+\n((?:\|.*\n)+)", page, re.MULTILINE)
+    if lines is None:
         raise ValueError("docs/architecture.md has no table of folders")
-    allowed: dict[str, list[str]] = {}
-    for row in rows[1].splitlines():
-        folders, *_, cell = row.strip("| ").split(" | ")
-        uses = ["include/pumice"]
-        for name in cell.replace("`", "").split(", "):
-            if name == "all above":
-                uses += allowed
-            elif name not in ("nothing", "the API"):
-                uses.append(f"src/{name}")
-        for folder in re.findall(r"`(.+?)`", folders):
-            allowed[folder] = [folder, *uses]
-    return allowed
+    table: dict[Path, Row] = {}
+    for line in lines[1].splitlines():
+        folders, *_, cell = line.strip("| ").split(" | ")
+        for folder in map(Path, re.findall(r"`(.+?)`", folders)):
+            table[folder] = read_row(folder, cell.replace("`", "").split(", "), table)
+    return table
+
+
+def row_of(path: Path, table: dict[Path, Row]) -> Row | None:
+    """Where the table lists a folder's sub-folders, it must list them all."""
+    folder = next(filter(table.__contains__, path.parents), None)
+    if folder is None:
+        return None
+    divided = any(other.parent == folder for other in table)
+    return None if divided and folder != path.parent else table[folder]
+
+
+def may_use(row: Row, header: Path, table: dict[Path, Row]) -> bool:
+    owner = row_of(header, table)
+    is_own = owner is not None and owner.folder in [row.folder, *row.parents]
+    return is_own or any(map(header.is_relative_to, row.trees))
 
 
 def resolve(root: Path, file: Path, name: str) -> Path | None:
@@ -43,7 +76,7 @@ def resolve(root: Path, file: Path, name: str) -> Path | None:
     return None
 
 
-def faults_of_file(root: Path, file: Path, uses: list[str]) -> Iterator[str]:
+def faults_of_file(root: Path, file: Path, row: Row, table: dict[Path, Row]) -> Iterator[str]:
     path = file.relative_to(root)
     for number, line in enumerate(file.read_text().splitlines(), 1):
         for folder, pattern in CONFINED.items():
@@ -52,18 +85,18 @@ def faults_of_file(root: Path, file: Path, uses: list[str]) -> Iterator[str]:
         if not (include := re.match(r'#\s*include ([<"])(.+?)[>"]', line)):
             continue
         header = resolve(root, file, include[2])
-        if header and not any(map(header.is_relative_to, uses)):
-            yield f"{path}:{number}: {uses[0]} may not use {header}"
+        if header and not may_use(row, header, table):
+            yield f"{path}:{number}: {row.folder} may not use {header}"
         if not header and path.is_relative_to("include") and "/" in include[2]:
             yield f"{path}:{number}: a public header may not use {include[2]}"
 
 
 def faults(root: Path) -> Iterator[str]:
-    allowed = read_table((root / "docs/architecture.md").read_text())
+    table = read_table((root / "docs/architecture.md").read_text())
     for top in ["include", "src", "cli", "python", "examples"]:
         for file in sorted(path for path in (root / top).rglob("*") if path.suffix in SOURCES):
             path = file.relative_to(root)
-            if folder := next(filter(path.is_relative_to, allowed), None):
-                yield from faults_of_file(root, file, allowed[folder])
+            if row := row_of(path, table):
+                yield from faults_of_file(root, file, row, table)
             else:
                 yield f"{path}: its folder is not in the table of docs/architecture.md"

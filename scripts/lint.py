@@ -1,12 +1,14 @@
 """`./dev lint`: runs every checker, or those named as arguments, and fails if any does."""
 
 import hashlib
+import json
 import os
 import re
 import subprocess
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 from folders import faults
@@ -15,6 +17,7 @@ ROOT = Path(__file__).resolve().parents[1]
 CPP_FOLDERS = ["include", "src", "cli", "python", "examples", "tests"]
 
 
+@cache
 def cpp_files(pattern: str) -> list[Path]:
     return sorted(path for folder in CPP_FOLDERS for path in (ROOT / folder).rglob(pattern))
 
@@ -37,26 +40,40 @@ def gcc_headers() -> list[str]:
     return [f"--extra-arg={flag}" for flag in flags]
 
 
-def write_compile_commands(folder: Path) -> None:
-    """The build's own, without the precompiled header, which only GCC can read."""
+def write_compile_commands(folder: Path) -> list[Path]:
+    """The build's own, without the precompiled header, which only GCC can read.
+
+    Returns the files that they compile, most of which include the sources of a whole folder.
+    """
     commands = (ROOT / "build" / "compile_commands.json").read_text()
     without = re.sub(r" -include \S*cmake_pch\.hxx", "", commands)
     (folder / "compile_commands.json").write_text(without)
+    return sorted({Path(command["file"]) for command in json.loads(without)})
+
+
+def sources_of(unit: Path) -> list[Path]:
+    """The project's C++ files among a compiled file and those that it includes whole."""
+    included = re.findall(r'^#include "(.+\.cpp)"', unit.read_text(), re.MULTILINE)
+    paths = [unit, *(ROOT / name for name in included)]
+    return [path for path in paths if path in cpp_files("*.cpp")]
 
 
 def clang_tidy() -> bool:
-    # A file that passed is not checked again until it, a header or the checks change.
+    # A folder that passed is not checked again until it, a header or the checks change.
     passed = ROOT / "build" / "tidy"
     passed.mkdir(exist_ok=True)
-    write_compile_commands(passed)
+    units = {unit: sources_of(unit) for unit in write_compile_commands(passed)}
+    unbuilt = set(cpp_files("*.cpp")).difference(*units.values())
+    units |= {path: [path] for path in unbuilt}
     included = [*cpp_files("*.h*"), *cpp_files("*.inc"), *cpp_files("*.fbs")]
     common = b"".join(path.read_bytes() for path in [ROOT / ".clang-tidy", *included])
     command = ["clang-tidy", "--quiet", "-p", str(passed), *gcc_headers()]
 
-    def check(path: Path) -> bool:
-        stamp = passed / hashlib.sha256(common + path.read_bytes()).hexdigest()
+    def check(unit: Path) -> bool:
+        text = b"".join(path.read_bytes() for path in units[unit])
+        stamp = passed / hashlib.sha256(common + text).hexdigest()
         if not stamp.exists():
-            result = subprocess.run([*command, path], capture_output=True, text=True)
+            result = subprocess.run([*command, unit], capture_output=True, text=True)
             if result.returncode != 0:
                 print(result.stdout or result.stderr, flush=True)
                 return False
@@ -64,7 +81,7 @@ def clang_tidy() -> bool:
         return True
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(check, cpp_files("*.cpp")))
+        results = list(pool.map(check, [unit for unit, sources in units.items() if sources]))
     return all(results)
 
 

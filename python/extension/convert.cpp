@@ -10,7 +10,7 @@
 #include <string>
 
 #include "ir/fail.hpp"
-#include "runtime/convert.hpp"
+#include "runtime/device/convert.hpp"
 
 namespace pumice::python {
 namespace {

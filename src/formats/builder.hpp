@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "ir/aten.hpp"
+#include "ir/graph/aten.hpp"
 
 // What the readers of both model formats share.
 namespace pumice::formats {

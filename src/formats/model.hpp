@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string_view>
 
-#include "ir/aten.hpp"
+#include "ir/graph/aten.hpp"
 
 namespace pumice::formats {
 

@@ -30,11 +30,6 @@ constexpr vk::PipelineStageFlags work_stages = Stage::eComputeShader | Stage::eT
 constexpr vk::AccessFlags work_writes = Access::eShaderWrite | Access::eTransferWrite;
 constexpr vk::AccessFlags work_accesses = work_writes | Access::eShaderRead | Access::eTransferRead;
 
-struct Submission {
-  vk::raii::CommandBuffer commands;
-  vk::raii::Fence fence;
-};
-
 vk::Buffer handle_of(const Buffer& buffer) { return vk::Buffer(buffer.impl().buffer); }
 
 // Beyond a limit, drivers may do anything. Under limits=minimum most would just work, and hide what
@@ -60,6 +55,11 @@ void check_grid(const Grid& grid, const Target& target) {
   fail<DeviceError>("a dispatch has {} by {} by {} groups, but the limit is {} along each axis",
                     grid[0], grid[1], grid[2], target.max_groups);
 }
+
+struct Submission {
+  vk::raii::CommandBuffer commands;
+  vk::raii::Fence fence;
+};
 
 struct Commands::Impl {
   explicit Impl(Context::Impl& context) : context(context), device(context.device) {}

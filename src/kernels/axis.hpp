@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/program.hpp"
+#include "ir/graph/program.hpp"
 
 namespace pumice::kernels {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ir/access.hpp"
-#include "ir/program.hpp"
+#include "ir/graph/access.hpp"
+#include "ir/graph/program.hpp"
 #include "pumice/error.hpp"
 #include "shader/builder.hpp"
 

@@ -3,7 +3,7 @@
 #include <unordered_set>
 
 #include "ir/hash.hpp"
-#include "ir/polynomial.hpp"
+#include "ir/symbolic/polynomial.hpp"
 #include "passes/passes.hpp"
 
 namespace pumice::passes {

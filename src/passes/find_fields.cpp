@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <map>
 
-#include "ir/polynomial.hpp"
+#include "ir/symbolic/polynomial.hpp"
 #include "passes/passes.hpp"
 
 namespace pumice::passes {

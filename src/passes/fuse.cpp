@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <set>
 
-#include "ir/polynomial.hpp"
+#include "ir/symbolic/polynomial.hpp"
 #include "passes/passes.hpp"
 
 namespace pumice::passes {

@@ -2,7 +2,7 @@
 // along what they sum over, and other nodes follow their largest input.
 #include <algorithm>
 
-#include "ir/polynomial.hpp"
+#include "ir/symbolic/polynomial.hpp"
 #include "passes/passes.hpp"
 
 namespace pumice::passes {

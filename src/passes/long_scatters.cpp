@@ -1,4 +1,4 @@
-#include "ir/polynomial.hpp"
+#include "ir/symbolic/polynomial.hpp"
 #include "passes/passes.hpp"
 
 namespace pumice::passes {

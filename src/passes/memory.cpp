@@ -4,7 +4,7 @@
 #include <map>
 #include <numeric>
 
-#include "ir/shape.hpp"
+#include "ir/symbolic/shape.hpp"
 
 namespace pumice::passes {
 namespace {
@@ -27,18 +27,19 @@ std::vector<int> descending(size_t count, const Key& key) {
 }
 
 /// Offsets in one address space, in which nothing straddles a multiple of the block limit.
-struct Packing {
+struct Arrangement {
   std::vector<int64_t> offsets;
   int64_t bytes = 0;
 };
 
 /// Puts each lifetime, in the given order, at the lowest address that is free throughout it.
-Packing pack(std::span<const Lifetime> lifetimes, std::span<const int> order, int64_t block_limit) {
+Arrangement pack(std::span<const Lifetime> lifetimes, std::span<const int> order,
+                 int64_t block_limit) {
   // Those placed so far, by spans of levels, so that the cost does not grow with the graph's
   // length.
   constexpr int span = 16;
   std::vector<std::vector<int>> placed((level_count(lifetimes) + span - 1) / span);
-  Packing packing{std::vector<int64_t>(lifetimes.size())};
+  Arrangement arrangement{std::vector<int64_t>(lifetimes.size())};
   std::vector<std::pair<int64_t, int64_t>> taken;
   for (const int id : order) {
     const auto [bytes, first, last] = lifetimes[id];
@@ -48,7 +49,7 @@ Packing pack(std::span<const Lifetime> lifetimes, std::span<const int> order, in
         const Lifetime& rival = lifetimes[other];
         const int meeting = std::max(first, rival.first);
         if (meeting <= std::min(last, rival.last) && meeting / span == bucket) {
-          taken.emplace_back(packing.offsets[other], packing.offsets[other] + rival.bytes);
+          taken.emplace_back(arrangement.offsets[other], arrangement.offsets[other] + rival.bytes);
         }
       }
       placed[bucket].push_back(id);
@@ -60,22 +61,22 @@ Packing pack(std::span<const Lifetime> lifetimes, std::span<const int> order, in
       offset = std::max(offset, end);
       if (offset % block_limit + bytes > block_limit) offset = align(offset, block_limit);
     }
-    packing.offsets[id] = offset;
-    packing.bytes = std::max(packing.bytes, offset + bytes);
+    arrangement.offsets[id] = offset;
+    arrangement.bytes = std::max(arrangement.bytes, offset + bytes);
   }
-  return packing;
+  return arrangement;
 }
 
 /// Largest first is nearly always within a few percent of the peak. Where it is not, whatever
 /// ended up on top moves forward in the order, and the packing is tried again.
-Packing pack_tightly(std::span<const Lifetime> lifetimes, int64_t block_limit) {
+Arrangement pack_tightly(std::span<const Lifetime> lifetimes, int64_t block_limit) {
   const int64_t peak = live_peak(lifetimes);
   const int64_t good_enough = peak + peak / 16;
   const size_t attempts = std::min<size_t>(32, 16384 / (lifetimes.size() + 1));
   std::vector<int> order =
       descending(lifetimes.size(), [&](int id) { return lifetimes[id].bytes; });
-  Packing best = pack(lifetimes, order, block_limit);
-  Packing last = best;
+  Arrangement best = pack(lifetimes, order, block_limit);
+  Arrangement last = best;
   for (size_t attempt = 0; attempt < attempts && best.bytes > good_enough; ++attempt) {
     std::ranges::stable_partition(
         order, [&](int id) { return last.offsets[id] + lifetimes[id].bytes > good_enough; });
@@ -101,12 +102,12 @@ Placement place(std::span<const Lifetime> lifetimes, int64_t alignment, int64_t 
   block_limit -= block_limit % alignment;
   std::vector<Lifetime> aligned(lifetimes.begin(), lifetimes.end());
   for (Lifetime& lifetime : aligned) lifetime.bytes = align(lifetime.bytes, alignment);
-  const Packing packing = pack_tightly(aligned, block_limit);
+  const Arrangement arrangement = pack_tightly(aligned, block_limit);
 
   Placement placement;
   for (size_t id = 0; id < aligned.size(); ++id) {
-    const auto block = size_t(packing.offsets[id] / block_limit);
-    const int64_t offset = packing.offsets[id] % block_limit;
+    const auto block = size_t(arrangement.offsets[id] / block_limit);
+    const int64_t offset = arrangement.offsets[id] % block_limit;
     placement.slots.push_back({int(block), offset});
     placement.blocks.resize(std::max(placement.blocks.size(), block + 1));
     placement.blocks[block] = std::max(placement.blocks[block], offset + aligned[id].bytes);

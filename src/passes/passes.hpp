@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ir/access.hpp"
-#include "ir/graph.hpp"
+#include "ir/graph/access.hpp"
+#include "ir/graph/graph.hpp"
 
 // The steps of `prepare`. A step may append nodes out of order and leave dead ones: `compact`
 // follows.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/graph.hpp"
+#include "ir/graph/graph.hpp"
 
 namespace pumice::passes {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "ir/graph.hpp"
+#include "ir/graph/graph.hpp"
 
 namespace pumice::passes {
 

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "ir/program.hpp"
+#include "ir/graph/program.hpp"
 
 namespace pumice::passes {
 

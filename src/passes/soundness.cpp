@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "ir/fail.hpp"
-#include "ir/polynomial.hpp"
+#include "ir/symbolic/polynomial.hpp"
 #include "passes/passes.hpp"
 
 namespace pumice::passes {

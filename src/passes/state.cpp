@@ -2,7 +2,7 @@
 // straight over the old, so that a write to a slice costs what the slice costs.
 #include <algorithm>
 
-#include "ir/update.hpp"
+#include "ir/graph/update.hpp"
 #include "passes/passes.hpp"
 #include "passes/prerequisites.hpp"
 

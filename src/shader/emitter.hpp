@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "ir/polynomial.hpp"
+#include "ir/symbolic/polynomial.hpp"
 #include "shader/block.hpp"
 #include "shader/resources.hpp"
 #include "shader/template.hpp"

@@ -4,7 +4,7 @@
 #include <set>
 #include <string>
 
-#include "ir/program.hpp"
+#include "ir/graph/program.hpp"
 
 namespace pumice::shader {
 

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <map>
 
-#include "ir/program.hpp"
+#include "ir/graph/program.hpp"
 #include "ir/target.hpp"
 #include "shader/compile.hpp"
 

@@ -29,21 +29,16 @@ add_custom_command(
   VERBATIM)
 
 file(GLOB_RECURSE formats CONFIGURE_DEPENDS ${root}/src/formats/*.cpp)
-file(GLOB ir CONFIGURE_DEPENDS ${root}/src/ir/*.cpp)
-add_library(readers STATIC ${formats} ${ir} ${root}/src/platform/file.cpp executorch_generated.h
-                           fuzz.cpp)
+file(GLOB_RECURSE ir CONFIGURE_DEPENDS ${root}/src/ir/*.cpp)
+add_library(readers STATIC ${formats} ${ir} ${root}/src/platform/file.cpp
+                           ${PROJECT_BINARY_DIR}/executorch_generated.h ${PROJECT_SOURCE_DIR}/fuzz.cpp)
 target_include_directories(readers PUBLIC ${root}/include ${root}/src ${PROJECT_BINARY_DIR})
 target_link_libraries(readers PUBLIC fmt::fmt nlohmann_json::nlohmann_json flatbuffers::flatbuffers
                                      libdeflate::libdeflate_shared)
 
-# The files of a folder instantiate the same templates, which are slow to instrument.
-set_target_properties(readers PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-foreach(folder formats/pt2 formats)
-  file(GLOB group ${root}/src/${folder}/*.cpp)
-  get_filename_component(name ${folder} NAME)
-  set_source_files_properties(${group} PROPERTIES UNITY_GROUP ${name})
-endforeach()
-# They only build sizes here, and tests/cpp/simplifier_fuzz_test.cpp is their own fuzzer.
+include(${root}/cmake/unity.cmake)
+compile_by_folder(readers)
+# They only build sizes here, and tests/cpp/ir/simplifier_fuzz_test.cpp is their own fuzzer.
 set_source_files_properties(${ir} PROPERTIES COMPILE_OPTIONS "-O0;-fno-sanitize=fuzzer-no-link")
 
 foreach(name arrays pt2 pte sizes)

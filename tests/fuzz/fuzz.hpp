@@ -6,7 +6,7 @@
 #include <random>
 #include <string>
 
-#include "ir/aten.hpp"
+#include "ir/graph/aten.hpp"
 
 // What the libFuzzer targets share.
 namespace pumice::fuzz {
@@ -20,7 +20,7 @@ void accept_refusal(const std::function<void()>& read);
 /// Aborts, which libFuzzer reports as a find.
 void require(bool promise, const char* what);
 
-/// Requires what ir/aten.hpp promises of a graph, on which the lowering relies.
+/// Requires what ir/graph/aten.hpp promises of a graph, on which the lowering relies.
 void check(const aten::Graph& graph);
 
 /// One of libFuzzer's own mutations.

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "ir/aten.hpp"
+#include "ir/graph/aten.hpp"
 
 namespace pumice::formats::pt2 {
 

@@ -12,10 +12,10 @@ namespace {
 
 using aten::Argument;
 using aten::Ref;
-using Kind = fb::VulkanContent;
+using VulkanKind = fb::VulkanContent;
 using Sizes = std::optional<std::vector<int64_t>>;
 
-constexpr std::string_view header_text = "a Vulkan delegate's header";
+constexpr std::string_view delegate_header_text = "a Vulkan delegate's header";
 
 DType stored_dtype(const fb::VulkanTensor& tensor) {
   constexpr std::array dtypes = {DType::boolean, DType::uint8,   DType::int8,    DType::int32,
@@ -58,8 +58,8 @@ Argument within_half(Argument argument) {
 
 Bytes graph_bytes(const Bytes& blob) {
   if (!has_text_at(blob, 4, "VH00")) return blob;
-  return slice(blob, load<uint32_t>(blob, 10, header_text), load<uint32_t>(blob, 14, header_text),
-               "a Vulkan delegate");
+  return slice(blob, load<uint32_t>(blob, 10, delegate_header_text),
+               load<uint32_t>(blob, 14, delegate_header_text), "a Vulkan delegate");
 }
 
 class Inliner {
@@ -124,30 +124,30 @@ class Inliner {
     if (slot(id).value) return *slot(id).value;
     const fb::VulkanValue& v = value(id);
     switch (v.content_type()) {
-      case Kind::None:
+      case VulkanKind::None:
         return {};
-      case Kind::Integer:
+      case VulkanKind::Integer:
         return {present(v.content_as_Integer(), "a number").value()};
-      case Kind::Real:
+      case VulkanKind::Real:
         return real_or_integer(present(v.content_as_Real(), "a number").value());
-      case Kind::Flag:
+      case VulkanKind::Flag:
         return {present(v.content_as_Flag(), "a flag").value()};
-      case Kind::Text:
+      case VulkanKind::Text:
         return {printable(text(present(v.content_as_Text(), "a string").value()))};
-      case Kind::Integers:
+      case VulkanKind::Integers:
         return list_argument(builder_, v.content_as_Integers(),
                              [](int64_t item) { return Argument{item}; });
-      case Kind::Reals:
+      case VulkanKind::Reals:
         return list_argument(builder_, v.content_as_Reals(),
                              [](double item) { return Argument{item}; });
-      case Kind::Flags:
+      case VulkanKind::Flags:
         return list_argument(builder_, v.content_as_Flags(),
                              [](uint8_t item) { return Argument{item != 0}; });
-      case Kind::References:
+      case VulkanKind::References:
         if (in_list) break;
         return list_argument(builder_, v.content_as_References(),
                              [&](int item) { return argument(item, true); });
-      case Kind::VulkanTensor:
+      case VulkanKind::VulkanTensor:
         return add_constant(id, present(tensor(id), "a tensor"));
       default:
         break;
@@ -172,7 +172,7 @@ class Inliner {
     if (size > 0 && !text(constant.key()).empty()) {
       weight.bytes = slice(data_.named(text(constant.key())), 0, size, weight.name);
     } else if (size > 0) {
-      const Bytes area = slice(blob_, load<uint32_t>(blob_, 18, header_text), weight.name);
+      const Bytes area = slice(blob_, load<uint32_t>(blob_, 18, delegate_header_text), weight.name);
       weight.bytes = slice(area, constant.offset(), size, weight.name);
     }
     slots_[id].value.emplace().value = Ref{weight.id};

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "ir/graph/graph.hpp"
+
+// How terms walk through memory. The figures are estimates, to choose between correct plans.
+namespace pumice {
+
+/// The distinct loads of a term.
+std::vector<Term> loads_of(const Term& term);
+
+/// Whether any part of the term, those inside indices too, is this operation.
+inline bool contains(const Term& term, Op op) {
+  return (term.operations() >> static_cast<int>(op) & 1) != 0;
+}
+
+/// Whether the node checks an index, and so needs a binding to report faults.
+bool has_check(const Node& node);
+
+/// The term without the conversions to float types that it ends in.
+const Term& without_rounding(const Term& term);
+
+/// The value at typical sizes, with index variables at `indices` and data taken as zero.
+int64_t estimate(const Expr& expr, const std::vector<Symbol>& symbols,
+                 std::span<const int64_t> indices = {});
+
+/// How many elements a load moves per step of each of the first `count` index variables.
+std::vector<double> strides_of(const Term& load, size_t count, const Shape& strides,
+                               const std::vector<Symbol>& symbols);
+
+inline bool depends_on(const Term& term, int id) { return (term.indices() >> id & 1) != 0; }
+
+/// Whether the first operand is read through a window that moves with the output, as in pooling.
+bool slides_window(const Node& node);
+
+/// Whether the term only chooses among loaded elements and constants.
+bool only_moves(const Term& term);
+
+}  // namespace pumice

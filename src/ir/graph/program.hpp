@@ -1,0 +1,97 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/graph/graph.hpp"
+
+namespace pumice {
+
+/// A tensor that kernels bind. Those of a graph's nodes come first, under the same numbers, and
+/// scratch tensors follow. A buffer is bound from an offset that is a multiple of 16 and of
+/// `Target::offset_alignment`, over its bytes rounded up to a multiple of 32 and at least 32.
+using TensorId = int;
+
+struct TensorPlan {
+  Shape shape;
+  Layout layout;
+
+  Expr bytes() const { return layout.bytes(shape); }
+  /// Where an element lies in the tensor's memory.
+  Expr offset(const Index& index) const { return dot(index, layout.strides(shape)); }
+};
+
+/// One descriptor of set 0. Its binding number is its place in `Shader::bindings`.
+struct Binding {
+  enum class Kind {
+    buffer,
+    /// Read with texelFetch and no sampler, in the general layout.
+    sampled_image,
+    storage_image,
+    /// This kernel's slice of the model's uniform buffer: `Shader::uniforms`.
+    uniforms,
+    /// A storage buffer of ints, zero before the call. A failed `check` raises the first, with
+    /// atomicMax, to 1 + its entry in `Graph::faults`.
+    faults,
+  };
+  Kind kind = Kind::buffer;
+  TensorId tensor = -1;
+  bool written = false;
+  /// For a tensor beyond one binding: which `Target::piece_bytes()` of it. Otherwise -1.
+  int piece = -1;
+};
+
+/// What the generator makes of a template.
+struct Shader {
+  /// The template's file name without its extension.
+  std::string name;
+  /// Complete GLSL. Kernels with equal source share a pipeline.
+  std::string source;
+  /// Above baseline, the pipeline needs full subgroups of `Target::subgroup_size`.
+  Tier tier = Tier::baseline;
+  std::vector<Binding> bindings;
+  std::vector<int32_t> push_constants;
+  /// Consecutive 32-bit scalars: the low bits of each value.
+  std::vector<Expr> uniforms;
+};
+
+struct Kernel {
+  /// What it does, for reports: "conv", "matmul", "transfer" and so on.
+  std::string name;
+  Shader shader;
+  /// Workgroups, possibly none. Any grid with at least as many in x * y * z will do.
+  Expr groups;
+  /// The node that it computes, or helps to.
+  NodeId node = 0;
+  /// The work it must do, for profiles.
+  Expr flops;
+  Expr bytes;
+};
+
+struct Program {
+  std::vector<TensorPlan> tensors;
+  /// In dependency order. Several may write one tensor.
+  std::vector<Kernel> kernels;
+  /// The activations that could not take a forced storage or packing, and why.
+  std::vector<std::string> fallbacks;
+};
+
+/// The sizes that one plan serves. Planning asks about the sizes of the call at hand, and the plan
+/// then serves every call that gives the same answers.
+class ShapeClass {
+ public:
+  explicit ShapeClass(std::vector<int64_t> symbols) : symbols_(std::move(symbols)) {}
+
+  bool holds(const Expr& condition);
+  /// The smallest power of `base` that is at least `size`, but no more than `cap`.
+  int64_t bucket(const Expr& size, int64_t base, int64_t cap);
+  bool contains(std::span<const int64_t> symbols) const;
+  /// The answers so far, each as a condition that holds, in the order of the questions.
+  const std::vector<Expr>& conditions() const { return conditions_; }
+
+ private:
+  std::vector<int64_t> symbols_;
+  std::vector<Expr> conditions_;
+};
+
+}  // namespace pumice

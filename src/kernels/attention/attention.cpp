@@ -1,0 +1,61 @@
+#include "kernels/attention/attention.hpp"
+
+namespace pumice::kernels {
+namespace {
+
+// Defines an operand as lines along index variable `line`, read `lanes` at a time along `along`.
+void define_operand(const Attention& attention, Builder& shader, const char* name, const Term& term,
+                    int line, const Expr& lines, int along, int size, int lanes) {
+  const Shape domain = attention.node.domain();
+  Index index(domain.size());
+  attention.batch.place(argument(0, attention.batch.extent()), index);
+  index[line] = argument(1, lines);
+  index[along] = lanes * argument(2, size / lanes) + lane(lanes);
+  const Expr inside = both(less(index[line], domain[line]), less(index[along], domain[along]));
+  const Term value = masked(term, index, inside);
+  lanes == 8 ? shader.read_halves(name, value) : shader.read(name, value);
+}
+
+}  // namespace
+
+void Attention::define_inputs(Builder& shader, int tile_keys, int padded_depth, int padded_width,
+                              int lanes) const {
+  const Expr padded_keys = round_up(max(keys, 1), tile_keys);
+  const std::vector<Term>& terms = node.operands;
+  shader.param("key_count", keys);
+  define_operand(*this, shader, "query", terms[0], rank - 2, queries, rank + 1, padded_depth,
+                 lanes);
+  define_operand(*this, shader, "key", terms[1], rank, padded_keys, rank + 1, padded_depth, lanes);
+  define_operand(*this, shader, "value", terms[2], rank, padded_keys, rank - 1, padded_width,
+                 lanes);
+
+  Index index(rank + 2);
+  batch.place(argument(0, batch.extent()), index);
+  index[rank - 2] = argument(1, queries);
+  index[rank] = 4 * argument(2, padded_keys / 4) + lane();
+  const Term hidden = identity_of(Op::maximum, DType::float32);
+  shader.read("score", masked(terms[3], index, less(index[rank], keys), hidden));
+  index[rank - 2] = 4 * argument(1, ceil_div(queries, 4)) + lane();
+  shader.read("reach", terms.size() > 4 ? masked(terms[4], index, less(index[rank - 2], queries))
+                                        : INT32_MAX);
+}
+
+void Attention::define_store(Builder& shader) const {
+  Index index(rank);
+  batch.place(argument(0, batch.extent()), index);
+  index[rank - 2] = argument(1, queries);
+  index[rank - 1] = 4 * argument(2, (width + 3) / 4) + lane();
+  shader.write("store", out, offset_in(context.tensor(out), index),
+               masked(node.body, index, less(index[rank - 1], width)));
+}
+
+void add_attention(const Context& context, const Node& node, TensorId out) {
+  const Attention attention{context, node, out};
+  if (context.shapes.holds(less_equal(attention.queries, 1))) {
+    add_vector_attention(attention);
+  } else if (!add_matrix_attention(attention)) {
+    add_tiled_attention(attention);
+  }
+}
+
+}  // namespace pumice::kernels

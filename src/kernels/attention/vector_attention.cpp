@@ -1,0 +1,110 @@
+// Attention for one query, as in decoding, where the time goes into reading the keys and values.
+#include <algorithm>
+#include <bit>
+
+#include "kernels/attention/attention.hpp"
+
+namespace pumice::kernels {
+namespace {
+
+// Up to this many elements of keys and values per head, one workgroup is through them sooner than a
+// second dispatch could merge the work of several.
+constexpr int64_t most_unsplit = 65536;
+// Each head takes some twenty registers.
+constexpr int most_heads = 8;
+// lavapipe cuts long loops short.
+constexpr int64_t most_keys_per_part = 16384;
+
+// How many neighbours along the batch share their keys and values, as grouped queries do.
+int heads_sharing(const Attention& attention, int most) {
+  const Node& node = attention.node;
+  int dim = attention.rank - 3;
+  while (dim >= 0 && node.shape[dim] == 1) --dim;
+  for (int heads = most; dim >= 0 && heads > 1; --heads) {
+    if (node.shape[dim] % heads != 0) continue;
+    Index index = variables(node.domain());
+    const auto member = static_cast<int>(index.size());
+    index[dim] = heads * Expr::index(dim, node.shape[dim] / heads) + Expr::index(member, heads);
+    const auto differs = [&](const Term& term) {
+      return depends_on(substitute(term, index), member);
+    };
+    if (!differs(node.operands[1]) && !differs(node.operands[2])) return heads;
+  }
+  return 1;
+}
+
+// The element of the parts' tensor that a function of batch, part and quad reaches.
+Index part_index(const Shape& shape) {
+  return {argument(0, shape[0]), argument(1, shape[1]), 4 * argument(2, shape[2] / 4) + lane()};
+}
+
+void add_merge(const Attention& attention, TensorId parts) {
+  const Context& context = attention.context;
+  const Shape shape = context.tensor(parts).shape;
+  const int team = context.target.software ? 1 : 16;
+  const int value_quads = (attention.width + 3) / 4;
+  Builder shader = context.shader("merge_attention", context.team_tier(context.group_size()));
+  shader.constant("TEAM", team);
+  shader.constant("VALUE_QUADS", value_quads);
+  shader.param("batch_count", shape[0]);
+  shader.param("part_count", shape[1]);
+  shader.read("part", Term::load(parts, DType::float32, part_index(shape)));
+  attention.define_store(shader);
+  context.add("attention", shader.finish(context.group_size()),
+              attention.queries * ceil_div(shape[0] * value_quads * team, context.group_size()));
+}
+
+}  // namespace
+
+void add_vector_attention(const Attention& attention) {
+  const Context& context = attention.context;
+  const Target& target = context.target;
+  const Expr& keys = attention.keys;
+  const int depth_quads = (attention.depth + 3) / 4;
+  const int value_quads = (attention.width + 3) / 4;
+  const int quads = std::max(depth_quads, value_quads);
+  const int own_quads = quads > 1 ? 2 : 1;
+  const int team = static_cast<int>(std::bit_ceil(unsigned(quads + own_quads - 1) / own_quads));
+  const bool split =
+      !context.shapes.holds(less_equal(keys, most_unsplit / (attention.depth + attention.width)));
+
+  const bool roomy =
+      !target.software && target.max_invocations >= 1024 && target.shared_bytes >= 32768;
+  const int threads = roomy && !split ? 512 : context.group_size();
+  const int tile_keys = threads / team * 4;
+  const Tier tier = context.team_tier(threads);
+  const int slots = threads / std::max(team, tier == Tier::baseline ? 1 : target.subgroup_size);
+  const int heads_that_fit =
+      (target.shared_bytes - 16 * threads) / (16 * slots * (team * own_quads + 1));
+  const int heads = split ? heads_sharing(attention, std::min(most_heads, heads_that_fit)) : 1;
+
+  const Expr bundles = attention.batch.extent() / heads;
+  const int64_t wanted =
+      std::max<int64_t>(1, 4 * target.compute_units / context.estimate(max(bundles, 1)));
+  const Expr parts =
+      split ? max(min(ceil_div(keys, tile_keys), wanted), ceil_div(keys, most_keys_per_part)) : 1;
+
+  Builder shader = context.shader("vector_attention", tier);
+  shader.constant("TEAM", team);
+  shader.constant("OWN_QUADS", own_quads);
+  shader.constant("VALUE_QUADS", value_quads);
+  shader.constant("HEADS", heads);
+  shader.constant("SPLIT", int{split});
+  shader.param("part_count", parts);
+  const Expr groups = attention.queries * bundles * parts;
+  shader.param("group_count", groups);
+  attention.define_inputs(shader, tile_keys, 4 * team * own_quads, 4 * team * own_quads, 4);
+  if (!split) {
+    attention.define_store(shader);
+    context.add("attention", shader.finish(threads), groups, attention.flops());
+    return;
+  }
+  // After a part's sums come its highest score and its total weight.
+  const Shape shape{attention.batch.extent(), parts, 4 * (value_quads + 1)};
+  const TensorId sums = context.scratch(shape, Layout::dense(DType::float32, 3));
+  shader.write("store", sums, flatten(part_index(shape), shape), Term::result(DType::float32));
+  context.add("attention", shader.finish(threads), groups, attention.flops());
+  add_merge(attention, sums);
+}
+
+}  // namespace pumice::kernels

@@ -1,0 +1,220 @@
+// Maps, and the transfers among them.
+#include <algorithm>
+#include <bit>
+
+#include "ir/symbolic/polynomial.hpp"
+#include "kernels/axis.hpp"
+#include "kernels/context.hpp"
+
+namespace pumice::kernels {
+namespace {
+
+DType bits_type(DType stored) { return size_of(stored) == 8 ? DType::int64 : DType::int32; }
+
+Term constant_bits(const Term& value, DType stored) {
+  const auto single = static_cast<float>(value.real());
+  switch (stored) {
+    case DType::float16:
+      return int{float_to_half(single)};
+    case DType::bfloat16:
+      return int{float_to_bfloat(single)};
+    case DType::float32:
+      return std::bit_cast<int32_t>(single);
+    case DType::float64:
+      return std::bit_cast<int64_t>(value.real());
+    default:
+      return Term::constant(value.integer(), bits_type(stored));
+  }
+}
+
+std::optional<Term> as_bits(const Context& context, const Term& term, DType stored) {
+  if (term.op() == Op::constant) return constant_bits(term, stored);
+  if (term.op() == Op::load && context.tensor(term.node()).layout.dtype == stored) {
+    return Term::load(term.node(), bits_type(stored), term.exprs());
+  }
+  if (term.op() != Op::guard) return std::nullopt;
+  const auto chosen = as_bits(context, term.args()[0], stored);
+  const auto other = as_bits(context, term.args()[1], stored);
+  if (!chosen || !other) return std::nullopt;
+  return guard(term.exprs()[0], *chosen, *other);
+}
+
+struct Crossing {
+  Axis x;
+  Axis y;
+};
+
+// Finds the axis along which the input is contiguous, if the output is contiguous along another.
+std::optional<Crossing> find_crossing(const Context& context, const Term& body,
+                                      const TensorPlan& out) {
+  const std::vector<int>& order = out.layout.order;
+  const std::vector<double> strides = context.strides(body, order.size());
+  const auto unit = std::ranges::find_if(order, [&](int dim) { return strides[dim] == 1; });
+  if (unit == order.end()) return std::nullopt;
+  std::vector<int> outer(order.begin(), unit + 1);
+  sort_by_stride(outer, strides);
+  const Crossing crossing{Axis::of(outer, out.shape),
+                          Axis::of({unit + 1, order.end()}, out.shape, out.layout.padded)};
+  // With few lines on either side, the cache holds them all and a plain map is as fast.
+  auto wide = [&](const Expr& extent) { return context.estimate(extent) >= 16; };
+  const bool apart = std::ranges::all_of(
+      crossing.y.dims, [&](int dim) { return out.shape[dim] == 1 || strides[dim] >= 8; });
+  const bool by_word = out.layout.storage == Storage::buffer && size_of(out.layout.dtype) == 4;
+  const bool storable = by_word || crossing.y.extent() % 4 == 0;
+  const bool worthwhile = apart && wide(crossing.x.extent()) && wide(crossing.y.extent());
+  return storable && worthwhile ? std::optional(crossing) : std::nullopt;
+}
+
+void add_transpose(const Context& context, const Term& body, TensorId out, const Crossing& axes) {
+  const TensorPlan tensor = context.tensor(out);
+  const int tile = context.target.shared_bytes >= 32768 && !context.target.software ? 64 : 32;
+  const Expr x_extent = axes.x.extent();
+  const Expr y_extent = axes.y.extent();
+  const Expr tiles = ceil_div(x_extent, tile) * ceil_div(y_extent, tile);
+  const bool floats = body.type() == DType::float32;
+
+  Builder shader = context.shader("transpose");
+  shader.constant("TILE", tile);
+  const bool x_aligned = x_extent % 4 == 0 || tensor.layout.storage == Storage::texture;
+  const bool y_aligned = y_extent % 4 == 0;
+  shader.constant("X_ALIGNED", int{x_aligned});
+  shader.constant("Y_ALIGNED", int{y_aligned});
+  auto position = [&](int place, const Expr& extent, bool aligned) {
+    const int units = tile / 4;
+    const Expr unit = argument(place, ceil_div(extent, tile) * units);
+    return aligned ? 4 * unit + lane() : unit / units * tile + unit % units + units * lane();
+  };
+  shader.param("x_extent", x_extent);
+  shader.param("y_extent", y_extent);
+  shader.param("y_tiles", ceil_div(y_extent, tile));
+  shader.param("tile_count", tiles);
+
+  Index index(tensor.shape.size());
+  const Expr in_x = axes.x.place(position(0, x_extent, x_aligned), index);
+  const Expr in_y = axes.y.place(argument(1, y_extent), index);
+  const Term value = masked(body, index, both(in_x, in_y));
+  shader.read("load", floats ? bitcast(value) : value);
+
+  // The y axis is the tail of the output's order, so it is contiguous as it stands.
+  Index line(tensor.shape.size());
+  axes.x.place(argument(0, x_extent), line);
+  const Expr y = position(1, y_extent, y_aligned);
+  const Term bits = Term::result(DType::int32);
+  shader.write("store", out, offset_in(tensor, line) + y, floats ? bitcast(bits) : bits,
+               less(y, y_extent));
+  context.add("transpose", shader.finish(context.group_size()), tiles);
+}
+
+// Memory only runs at full speed with some 64 bytes in flight per thread, but small tensors are
+// better spread over many threads.
+int quads_per_thread(const Context& context, const Term& body, const Quad& quad) {
+  const int64_t threads_to_fill = int64_t{context.target.compute_units} * 2048;
+  const bool large = !quad.count.constant() || quad.count.offset() >= 4 * threads_to_fill;
+  if (!large || context.target.software) return 1;
+  return loads_of(body).size() <= 2 ? 4 : 2;
+}
+
+// After how many steps along `dim` the term loads the same elements again.
+std::optional<Expr> period_along(const Term& term, int dim) {
+  if (!depends_on(term, dim)) return 1;
+  if (term.op() != Op::load) return std::nullopt;
+  const auto uses = [&](const Expr& at) { return (at.indices() >> dim & 1) != 0; };
+  const Atom* wrapped = as_atom(*std::ranges::find_if(term.exprs(), uses));
+  const bool repeats = wrapped != nullptr && wrapped->kind == Atom::Kind::mod &&
+                       as_atom(wrapped->args[0]) != nullptr;
+  return repeats ? std::optional(wrapped->args[1]) : std::nullopt;
+}
+
+// Which block of quads a group takes. The copies of a repeat go side by side, so that the later
+// ones find their source in the cache before the stream of writes has pushed it out.
+Expr block_of(const Expr& group, const Term& body, const TensorPlan& tensor, int block_quads) {
+  const Shape strides = tensor.layout.strides(tensor.shape);
+  for (int dim : tensor.layout.order) {
+    const auto period = tensor.shape[dim] == 1 ? std::nullopt : period_along(body, dim);
+    if (!period || dim == tensor.layout.order.back()) continue;
+    const Expr elements = *period * strides[dim];
+    if (tensor.shape[dim] % *period != 0 || elements % (4 * block_quads) != 0) break;
+    const Expr copies = tensor.shape[dim] / *period;
+    const Expr blocks = elements / (4 * block_quads);
+    return group / (copies * blocks) * copies * blocks + group % copies * blocks +
+           group / copies % blocks;
+  }
+  return group;
+}
+
+void add_quads(const Context& context, const Term& body, TensorId out, const Quad& quad,
+               bool whole) {
+  const TensorPlan tensor = context.tensor(out);
+  const int per_thread = quads_per_thread(context, body, quad);
+  Builder shader = context.shader("map");
+  shader.constant("QUADS_PER_THREAD", per_thread);
+  shader.type("Value", body.type());
+  const int block_quads = context.group_size() * per_thread;
+  const Expr groups = ceil_div(quad.count, block_quads);
+  const Expr group = argument(0, groups);
+  shader.param("quad_count", quad.count);
+  shader.param("group_count", groups);
+  shader.read(
+      "block_of",
+      Term::index(whole && per_thread > 1 ? block_of(group, body, tensor, block_quads) : group));
+  shader.read("compute", masked(body, quad.index, quad.active));
+  shader.write("store", out, quad.offset, Term::result(body.type()));
+  context.add(only_moves(body) ? "transfer" : "map", shader.finish(context.group_size()), groups);
+}
+
+// Tensors beyond one binding may need more bindings in all than the device has. The map then goes
+// window by window, each so small that an input which keeps pace with it lies in one piece or two.
+bool add_in_windows(const Context& context, const Node& node, const Term& body, TensorId out) {
+  std::vector<TensorId> ids = node.inputs();
+  ids.push_back(out);
+  int bindings = int{contains(body, Op::check)};
+  int64_t widest = 1;
+  for (TensorId id : ids) {
+    const TensorPlan tensor = context.tensor(id);
+    if (tensor.layout.storage != Storage::buffer) continue;
+    bindings += shader::pieces_of(tensor, context.target, context.shapes);
+    widest = std::max(widest, static_cast<int64_t>(size_of(tensor.layout.dtype)));
+  }
+  if (bindings <= context.target.storage_buffers) return false;
+  const TensorPlan tensor = context.tensor(out);
+  const Expr quads = tensor.layout.quads(tensor.shape);
+  const int64_t window = context.target.piece_bytes() / (4 * widest);
+  for (int64_t first = 0; first == 0 || context.shapes.holds(less(first, quads)); first += window) {
+    add_quads(context, body, out, Quad(tensor, first, min(quads - first, window)), false);
+  }
+  return true;
+}
+
+// A slice or a gather reads only part of its input.
+Expr bytes_of_map(const Context& context, const Node& node, TensorId out) {
+  const std::vector<Term> loads = loads_of(node.body);
+  Expr bytes = context.tensor(out).bytes();
+  for (NodeId input : node.inputs()) {
+    const TensorPlan& tensor = context.tensor(input);
+    const auto each = std::ranges::count(loads, input, &Term::node) *
+                      static_cast<int64_t>(size_of(tensor.layout.dtype));
+    bytes = bytes + min(tensor.bytes(), numel(node.shape) * each);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+Term bits_if_moved(const Context& context, const Term& term, DType stored) {
+  return as_bits(context, term, stored).value_or(term);
+}
+
+void add_map(const Context& context, const Node& node, TensorId out) {
+  const TensorPlan tensor = context.tensor(out);
+  const Term body = bits_if_moved(context, node.body, tensor.layout.dtype);
+  if (add_in_windows(context, node, body, out)) return;
+  const bool fits_word = body.type() == DType::float32 || body.type() == DType::int32;
+  if (const auto crossing = fits_word ? find_crossing(context, body, tensor) : std::nullopt) {
+    add_transpose(context, body, out, *crossing);
+  } else {
+    add_quads(context, body, out, Quad(tensor), true);
+  }
+  context.program.kernels.back().bytes = bytes_of_map(context, node, out);
+}
+
+}  // namespace pumice::kernels

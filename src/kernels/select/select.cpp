@@ -1,0 +1,155 @@
+#include "kernels/select/select.hpp"
+
+#include <algorithm>
+
+#include "ir/fail.hpp"
+#include "kernels/matmul/vector_product.hpp"
+#include "kernels/select/single_row.hpp"
+
+namespace pumice::kernels {
+namespace {
+
+Program tensors_of(const Graph& graph) {
+  Program program;
+  for (const Node& node : graph.nodes) program.tensors.push_back({node.shape, node.layout});
+  return program;
+}
+
+void add_with_companions(const Context& context, const Graph& graph, const Companions& companions) {
+  const auto product_of = [&](NodeId id) {
+    return Product::of(context, graph.nodes[id], id).value();
+  };
+  const auto gate = companions.gate ? std::optional(product_of(*companions.gate)) : std::nullopt;
+  add_vector_product(context, product_of(context.current),
+                     companions.norm ? &graph.nodes[*companions.norm] : nullptr,
+                     gate ? &*gate : nullptr);
+}
+
+void add_activations(const Graph& graph, Context context, bool fuse) {
+  const std::vector<Companions> companions =
+      fuse ? find_companions(context, graph) : std::vector<Companions>(graph.nodes.size());
+  std::vector<bool> is_companion(graph.nodes.size());
+  for (const auto& [norm, gate] : companions) {
+    if (norm) is_companion[*norm] = true;
+    if (gate) is_companion[*gate] = true;
+  }
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    if (graph.nodes[id].constant || is_companion[id]) continue;
+    context.current = id;
+    if (companions[id].norm || companions[id].gate) {
+      add_with_companions(context, graph, companions[id]);
+    } else {
+      add_node(context, graph.nodes[id], id);
+    }
+  }
+}
+
+// All versions of a state are one tensor to the scheduler and the runtime: its input.
+void join_versions(const Graph& graph, Program& program) {
+  for (Kernel& kernel : program.kernels) {
+    for (Binding& binding : kernel.shader.bindings) {
+      TensorId& id = binding.tensor;
+      if (id < 0 || id >= std::ssize(graph.nodes)) continue;
+      while (const auto old = graph.nodes[id].overwrites) id = *old;
+    }
+  }
+}
+
+std::string label(const Graph& graph, const Node& node) {
+  const std::string name =
+      node.sources.empty() ? "a copy" : graph.sources[node.sources.back()].name;
+  return fmt::format("{} {}", name, to_string(node.shape));
+}
+
+// Moves what no texture can hold to a buffer, and notes each tensor that is not as it was asked
+// for.
+void apply_limits(const Graph& graph, const Options& options, const Context& context) {
+  std::vector<bool> is_port(graph.nodes.size());
+  for (const Endpoint& input : graph.inputs) is_port[input.node] = true;
+  for (const Endpoint& output : graph.outputs) is_port[output.node] = true;
+  const int64_t side = context.target.texture_size;
+  for (size_t id = 0; id < graph.nodes.size(); ++id) {
+    const Node& node = graph.nodes[id];
+    if (node.constant || is_port[id] || node.overwrites) continue;
+    Layout& layout = context.program.tensors[id].layout;
+    auto note = [&](const std::string& why) {
+      context.program.fallbacks.push_back(label(graph, node) + ": " + why);
+    };
+    const Expr texels = layout.bytes(node.shape) / texel_bytes(layout.dtype);
+    if (layout.storage == Storage::texture &&
+        !context.shapes.holds(less_equal(texels, texture_width * side))) {
+      layout.storage = Storage::buffer;
+      note(fmt::format("in a buffer, as no texture of {} by {} holds it", texture_width, side));
+    }
+    if (options.packing != Packing::automatic && layout.packing() != options.packing) {
+      note(fmt::format("packed by {}, as it has no {} dimension that its kernel can pack",
+                       name_of(layout.packing()), name_of(options.packing)));
+    }
+  }
+}
+
+void add_kernels(const Context& context, const Node& node, TensorId out) {
+  switch (node.kind) {
+    case Kind::input:
+    case Kind::weight:
+      return;
+    case Kind::map:
+      if (node.overwrites) return add_update(context, node, *node.overwrites);
+      return add_map(context, node, out);
+    case Kind::reduce:
+      return add_reduce(context, node, out);
+    case Kind::matmul:
+      return add_matmul(context, node, out);
+    case Kind::row:
+      return add_row(context, node, out);
+    case Kind::attention:
+      return add_attention(context, node, out);
+    case Kind::scan:
+      return add_scan(context, node, out);
+    case Kind::sort:
+      return add_sort(context, node, out);
+    case Kind::search:
+      return add_search(context, node, out);
+  }
+}
+
+}  // namespace
+
+void add_node(const Context& context, const Node& node, TensorId out) {
+  if (numel(node.shape) == 0) return;
+  const size_t kernels = context.program.kernels.size();
+  const size_t tensors = context.program.tensors.size();
+  try {
+    add_kernels(context, node, out);
+  } catch (const TooManyBindings& error) {
+    context.program.kernels.resize(kernels);
+    context.program.tensors.resize(tensors);
+    if (!add_with_fewer_bindings(context, node, out)) throw UnsupportedError(error.what());
+  }
+}
+
+Program select_constants(const Graph& graph, const Target& target) {
+  Program program = tensors_of(graph);
+  // Whether a texture can hold an activation is for each plan to find out.
+  for (TensorPlan& tensor : program.tensors) tensor.layout.storage = Storage::buffer;
+  ShapeClass no_symbols({});
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    if (graph.nodes[id].constant)
+      add_node({target, graph.symbols, no_symbols, program, id}, graph.nodes[id], id);
+  }
+  return program;
+}
+
+Program select(const Graph& general, const Options& options, const Target& target,
+               ShapeClass& shapes) {
+  const std::optional<Graph> special = with_single_rows(general, shapes);
+  const Graph& graph = special ? *special : general;
+  Program program = tensors_of(graph);
+  const Context context{target, graph.symbols, shapes, program};
+  apply_limits(graph, options, context);
+  add_activations(graph, context, options.fuse);
+  join_versions(graph, program);
+  return program;
+}
+
+}  // namespace pumice::kernels

@@ -1,0 +1,183 @@
+// A sample node for each template, to see its shaders without a model.
+#include "kernels/select/variants.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "ir/fail.hpp"
+#include "kernels/axis.hpp"
+#include "kernels/context.hpp"
+#include "shader/embedded.hpp"
+
+namespace pumice::kernels {
+namespace {
+
+struct Choice {
+  std::string name;
+  DType dtype = DType::float16;
+  Storage storage = Storage::buffer;
+  /// The packed dimension, of three.
+  int packed = 2;
+  bool dynamic = false;
+};
+
+std::vector<Choice> vary(const Choice& base, const std::string& over, const std::string& file) {
+  std::vector<Choice> choices;
+  auto add = [&](std::string_view word) -> Choice& {
+    choices.push_back(base);
+    choices.back().name += fmt::format("_{}", word);
+    return choices.back();
+  };
+  if (over == "dtype") {
+    for (int i = 0; i <= static_cast<int>(DType::boolean); ++i) {
+      add(name_of(static_cast<DType>(i))).dtype = static_cast<DType>(i);
+    }
+  } else if (over == "storage") {
+    for (Storage storage : {Storage::buffer, Storage::texture})
+      add(name_of(storage)).storage = storage;
+  } else if (over == "packing") {
+    add("width").packed = 2;
+    add("height").packed = 1;
+    add("channels").packed = 0;
+  } else if (over == "parameters") {
+    add("push").dynamic = false;
+    add("uniform").dynamic = true;
+  } else {
+    fail<Error>("{}.glsl: there is no variant '{}'", file, over);
+  }
+  return choices;
+}
+
+/// Builds a node of rank 3 and its tensors.
+class Sample {
+ public:
+  Sample(const Context& context, const Choice& choice, Kind kind, Shape inner = {})
+      : context_(context), choice_(choice) {
+    const Expr size = choice.dynamic ? Expr::symbol(0, "size", {0, 4096}) : Expr(1024);
+    node = {.kind = kind, .shape = {64, 64, 64}, .dtype = choice.dtype, .inner = std::move(inner)};
+    node.shape[kind == Kind::attention ? 1 : other(1)] = size;
+    node.body = Term::result(choice.dtype);
+  }
+
+  int other(int step) const { return (choice_.packed + step) % 3; }
+
+  /// A load from a new tensor over these index variables, packed along the last of them.
+  Term input(const std::vector<int>& ids) const {
+    const Shape domain = node.domain();
+    Index index;
+    for (int id : ids) index.push_back(Expr::index(id, domain[id]));
+    return Term::load(tensor(Axis::of(ids, domain).sizes, sequence(0, ids.size())), choice_.dtype,
+                      index);
+  }
+
+  void finish() const {
+    const bool own_order = node.kind == Kind::attention;
+    add_node(
+        context_, node,
+        tensor(node.shape, own_order ? sequence(0, 3) : std::vector{other(1), other(2), other(0)}));
+  }
+
+  Node node;
+
+ private:
+  TensorId tensor(const Shape& shape, std::vector<int> order) const {
+    return context_.scratch(shape, {choice_.storage, choice_.dtype, std::move(order), true});
+  }
+
+  const Context& context_;
+  const Choice& choice_;
+};
+
+void add_sample(const Context& context, const Choice& choice, const std::string& name) {
+  const bool product = name.ends_with("_product");
+  const bool attention = name.ends_with("_attention");
+  if (!is_float(choice.dtype) && (product || attention || name == "row")) return;
+  static const std::map<std::string, Kind> kinds{{"reduce", Kind::reduce},
+                                                 {"row", Kind::row},
+                                                 {"scan", Kind::scan},
+                                                 {"sort", Kind::sort},
+                                                 {"search", Kind::search}};
+  const Kind kind = product                ? Kind::matmul
+                    : attention            ? Kind::attention
+                    : kinds.contains(name) ? kinds.at(name)
+                                           : Kind::map;
+  Sample sample(context, choice, kind,
+                attention ? Shape{name == "merge_attention" ? 4096 : 256, 64}
+                : product || kind == Kind::reduce || kind == Kind::search ? Shape{1024}
+                                                                          : Shape{});
+  Node& node = sample.node;
+  const int a = sample.other(1);
+  const int b = sample.other(2);
+  const int packed = choice.packed;
+  if (name == "vector_product") node.shape[b] = 1;
+  if (name == "vector_attention" || name == "merge_attention") {
+    node.shape[0] = node.shape[1];
+    node.shape[1] = 1;
+  }
+  node.half_operands = name.starts_with("matrix_");
+  node.fold = product ? Op::add : Op::maximum;
+  node.axes = {packed};
+  if (product) {
+    node.operands = {sample.input({a, b, 3}), name == "vector_product"
+                                                  ? sample.input({a, packed, 3})
+                                                  : sample.input({packed, 3})};
+  } else if (attention) {
+    node.operands = {sample.input({0, 1, 4}), sample.input({0, 3, 4}), sample.input({0, 3, 2}),
+                     Term::result(DType::float32)};
+  } else if (kind == Kind::search) {
+    node.operands = {apply(Op::less, {sample.input({3}), sample.input({a, b, packed})})};
+  } else if (kind == Kind::map) {
+    node.body =
+        sample.input(name == "transpose" ? std::vector{packed, a, b} : std::vector{b, a, packed});
+  } else {
+    node.operands = {sample.input(kind == Kind::reduce ? std::vector{a, b, 3, packed}
+                                                       : std::vector{a, b, packed})};
+  }
+  if (name == "update") node.overwrites = sample.input({0, 1, 2}).node();
+  if (kind == Kind::sort || kind == Kind::search)
+    node.body = cast(Term::result(DType::int32), choice.dtype);
+  sample.finish();
+}
+
+Target desktop() {
+  return {.tier = Tier::matrix,
+          .subgroup_size = 32,
+          .matrix_shapes = {{16, 16, 16}},
+          .compute_units = 32,
+          .max_invocations = 1024,
+          .shared_bytes = 49152,
+          .storage_buffers = 32,
+          .binding_bytes = int64_t{1} << 32};
+}
+
+}  // namespace
+
+std::vector<Variant> all_variants() {
+  std::vector<Variant> variants;
+  for (const shader::EmbeddedFile& file : shader::embedded_files()) {
+    const shader::Template& source =
+        shader::find_template(file.name.substr(0, file.name.rfind('.')));
+    if (source.variants.empty()) continue;
+    std::vector<Choice> choices{{source.name}};
+    for (const std::string& over : source.variants) {
+      std::vector<Choice> next;
+      for (const Choice& choice : choices)
+        std::ranges::copy(vary(choice, over, source.name), std::back_inserter(next));
+      choices = std::move(next);
+    }
+    const Target target = desktop();
+    const std::vector<Symbol> symbols{{"size", {0, 4096}, 1024}};
+    for (const Choice& choice : choices) {
+      Program program;
+      ShapeClass shapes({1024});
+      add_sample({target, symbols, shapes, program}, choice, source.name);
+      for (Kernel& kernel : program.kernels) {
+        if (kernel.shader.name == source.name)
+          variants.push_back({choice.name, std::move(kernel.shader)});
+      }
+    }
+  }
+  return variants;
+}
+
+}  // namespace pumice::kernels

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "ops/lower/table.hpp"
+
+// Tensors of indices.
+namespace pumice::ops {
+
+/// The element `index` as a position in [0, size). One outside it ends the call in an InputError
+/// that quotes `fault`. With `from_end`, negative ones count from the end.
+Expr checked_position(const Term& index, const Expr& size, int fault, bool from_end);
+
+/// Like `x.at(place)`, for a `place` that holds checked positions.
+Term checked_element(const Value& x, const Index& place);
+
+/// Like `remap`, for a `source` that holds checked positions.
+Value gathered(Call& call, const Value& x, const Shape& shape,
+               const std::function<Index(const Index&)>& source);
+
+/// A FormatError unless `x` holds integers.
+void require_indices(const Value& x);
+
+/// The integers or bools of `x` in row-major order, if they are known at load.
+std::optional<std::vector<int64_t>> constant_elements(Call& call, const Value& x);
+
+/// A vector of int64 that holds `values`.
+Value constant_vector(Call& call, std::vector<int64_t> values);
+
+/// What `x[a, :, b]` means: the shape of the result, and where its elements lie in `x`.
+class AdvancedIndex {
+ public:
+  /// An absent entry stands for `:`. A mask must be known at load.
+  AdvancedIndex(Call& call, Shape from, const std::vector<std::optional<Value>>& entries);
+
+  const Shape& shape() const { return shape_; }
+  Index source(const Index& index) const;
+
+  // For writing: each of `count()` picks lands on one of `slots()` in the indexed dimensions.
+  Expr count() const { return numel(picked_shape()); }
+  Expr slots() const;
+  /// Of an index into `x`.
+  Expr slot(const Index& index) const;
+  /// The index into the result at which pick number `pick` meets an index into `x`.
+  Index target(Index index, const Expr& pick) const;
+
+ private:
+  struct Pick {
+    int dim = 0;
+    Value indices;
+    int fault = 0;
+  };
+
+  Shape picked_shape() const {
+    return {shape_.begin() + first_, shape_.begin() + first_ + picked_rank_};
+  }
+
+  Shape from_;
+  std::vector<Pick> picks_;
+  /// The indices broadcast to `picked_rank_` dimensions, which start at `first_` in the result.
+  int first_ = 0;
+  int picked_rank_ = 0;
+  Shape shape_;
+};
+
+}  // namespace pumice::ops

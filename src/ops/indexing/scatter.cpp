@@ -1,0 +1,285 @@
+// Writing at positions that a tensor gives. Each element of the result looks up the writes that
+// land on it, in their order, so no atomics are needed and results never vary between runs.
+#include <algorithm>
+
+#include "ops/elementwise/math.hpp"
+#include "ops/indexing/indices.hpp"
+#include "ops/movement/movement.hpp"
+#include "ops/reduce/order.hpp"
+
+namespace pumice::ops {
+namespace {
+
+/// With no more writes than this, trying each is quicker than sorting them.
+constexpr int64_t few_writes = 32;
+
+/// Which writes land where. `places` is int32 [lines..., writes], and says to which of a line's
+/// `slots` each write goes. A slot's index is [lines..., slot].
+class Landings {
+ public:
+  Landings(Call& call, const Value& places, const Expr& slots)
+      : call_(call),
+        places_(call.store(places)),
+        last_(places.rank() - 1),
+        writes_(places.size(last_)),
+        slots_(replaced(places.shape(), last_, slots)) {
+    if (writes_.range().max <= few_writes) return;
+    const Value order = sorting_order(call, places_, last_);
+    const Value sorted = call.store(reordered(call, places_, last_, order));
+    auto count = [&](Op comparison) {
+      return count_while(call, slots_, writes_, [&](const Index& slot, const Expr& k) {
+        return apply(comparison,
+                     Terms{sorted.at(replaced(slot, last_, k)), Term::index(slot[last_])});
+      });
+    };
+    runs_ = Runs{order, count(Op::less), count(Op::less_equal)};
+  }
+
+  /// By slot, the last write that lands there, or -1.
+  Value last_write() const {
+    if (!runs_) {
+      return call_.reduce(Op::maximum, slots_, DType::int32, {writes_},
+                          [&](const Index& slot, const Index& k) {
+                            return select(lands(slot, k[0]), Term::index(k[0]), -1);
+                          });
+    }
+    return call_.store(call_.generate(slots_, DType::int32, [&](const Index& slot) {
+      const Term end = runs_->end.at(slot);
+      return select(apply(Op::less, Terms{runs_->start.at(slot), end}), sorted_write(slot, end - 1),
+                    -1);
+    }));
+  }
+
+  /// For each index of `shape`, the fold of `value` over the writes that land on its slot.
+  Value fold(Op op, const Shape& shape, DType dtype,
+             const std::function<Index(const Index&)>& slot_of,
+             const std::function<Term(const Index&, const Expr&)>& value) const {
+    const Index index = variables(shape);
+    const Index slot = slot_of(index);
+    const Expr step = Expr::index(static_cast<int>(shape.size()), writes_);
+    const Term identity = identity_of(op, compute_type(dtype));
+    Node node{.kind = Kind::reduce, .shape = shape, .dtype = dtype, .inner = {writes_}, .fold = op};
+    node.body = Term::result(dtype);
+    if (runs_) {
+      const Term count = runs_->end.at(slot) - runs_->start.at(slot);
+      const Expr write =
+          Expr::data(sorted_write(slot, runs_->start.at(slot) + Term::index(step)), writes_);
+      node.operands = {
+          select(apply(Op::less, Terms{Term::index(step), count}), value(index, write), identity),
+          count};
+    } else {
+      node.operands = {select(lands(slot, step), value(index, step), identity)};
+    }
+    return call_.add(std::move(node));
+  }
+
+  Value counts() const {
+    if (runs_) return runs_->end - runs_->start;
+    return fold(Op::add, slots_, DType::int32, std::identity(), [](auto&&...) { return Term(1); });
+  }
+
+  const Expr& writes() const { return writes_; }
+
+ private:
+  /// A slot's writes are those from `start` up to `end` of the sorted `order`.
+  struct Runs {
+    Value order;
+    Value start;
+    Value end;
+  };
+
+  Term lands(const Index& slot, const Expr& write) const {
+    return apply(Op::equal,
+                 Terms{places_.at(replaced(slot, last_, write)), Term::index(slot[last_])});
+  }
+
+  Term sorted_write(const Index& slot, const Term& position) const {
+    return runs_->order.at(replaced(slot, last_, Expr::data(position, writes_)));
+  }
+
+  Call& call_;
+  Value places_;
+  int last_;
+  Expr writes_;
+  Shape slots_;
+  std::optional<Runs> runs_;
+};
+
+/// How writes meet what is there.
+struct Mode {
+  /// Absent where the last write replaces it.
+  std::optional<Op> fold;
+  bool mean = false;
+  bool include_self = true;
+
+  static Mode named(const std::string& name, bool include_self = true) {
+    static const std::map<std::string, Op> folds{
+        {"add", Op::add},  {"sum", Op::add},      {"mean", Op::add},    {"multiply", Op::mul},
+        {"prod", Op::mul}, {"amax", Op::maximum}, {"amin", Op::minimum}};
+    if (name.empty()) return {};
+    if (!folds.contains(name)) fail<FormatError>("there is no reduction '{}'", name);
+    return {folds.at(name), name == "mean", include_self};
+  }
+};
+
+/// `x` after the writes. `slot_of` maps its indices to slots, and `value` gives what a write
+/// brings.
+Value apply_writes(Call& c, const Value& x, const Landings& landings, const Mode& mode,
+                   const std::function<Index(const Index&)>& slot_of,
+                   const std::function<Term(const Index&, const Expr&)>& value) {
+  if (!mode.fold) {
+    const Value last = landings.last_write();
+    return c.generate(x.shape(), x.dtype(), [&](const Index& index) {
+      const Expr write = Expr::data(last.at(slot_of(index)) + 1, landings.writes() + 1);
+      return guard(less(0, write), value(index, write - 1), x.at(index));
+    });
+  }
+  const DType type = x.dtype() == DType::boolean ? DType::int32 : compute_type(x.dtype());
+  const Value folded =
+      landings.fold(*mode.fold, x.shape(), type, slot_of,
+                    [&](const Index& i, const Expr& k) { return cast(value(i, k), type); });
+  Value total = mode.include_self ? ops::apply(*mode.fold, Values{x.as(type), folded}) : folded;
+  if (mode.include_self && !mode.mean) return total.as(x.dtype());
+  const Value counts = remap(c, landings.counts(), x.shape(), slot_of);
+  if (mode.mean) {
+    const Value divisor = maximum(counts + int{mode.include_self}, 1).as(type);
+    const Value quotient = ops::apply(Op::div, Values{total, divisor});
+    // Integers round down.
+    total = is_float(type) ? quotient : where(quotient * divisor > total, quotient - 1, quotient);
+  }
+  return where(counts > 0, total.as(x.dtype()), x);
+}
+
+Value as_vector(const Value& x) { return x.rank() == 0 ? reshape(x, {1}) : x; }
+
+Value scatter(Call& c, const Mode& mode) {
+  const Value self = c.tensor("self");
+  const int dim = c.dim("dim", self.rank());
+  const Value x = as_vector(self);
+  const Value indices = as_vector(c.tensor("index"));
+  const Value source = c.has("src") ? as_vector(c.tensor("src")).to(x.dtype())
+                                    : c.full(indices.shape(), x.dtype(), c.tensor("value"));
+  if (numel(indices.shape()) == 0) return self;
+  require_indices(indices);
+  Call::require_rank(indices, x.rank(), x.rank());
+  Call::require_rank(source, x.rank(), x.rank());
+  for (int d = 0; d < x.rank(); ++d) {
+    const Expr room = d == dim ? source.size(d) : min(source.size(d), x.size(d));
+    c.require(less_equal(indices.size(d), room),
+              "the indices have size {} in dimension {}, but at most {} fit",
+              {indices.size(d), d, room});
+  }
+  c.require(less(0, x.size(dim)), "an index is out of bounds in dimension {}, which is empty",
+            {dim});
+
+  const int last = x.rank() - 1;
+  const int fault = c.fault(fmt::format("an index is out of bounds in dimension {}", dim));
+  auto slot_of = [&](const Index& i) { return inserted(erased(i, dim), last, i[dim]); };
+  const Value places = c.generate(slot_of(indices.shape()), DType::int32, [&](const Index& i) {
+    return Term::index(checked_position(indices.at(inserted(erased(i, last), dim, i[last])),
+                                        x.size(dim), fault, false));
+  });
+  // Writes reach only the corner of `x` that the indices span.
+  const Shape corner = replaced(indices.shape(), dim, x.size(dim));
+  const Value written = apply_writes(
+      c, remap(c, x, corner, std::identity()), Landings(c, places, x.size(dim)), mode, slot_of,
+      [&](const Index& i, const Expr& k) { return source.at(replaced(i, dim, k)); });
+  const Value result = c.generate(x.shape(), x.dtype(), [&](const Index& i) {
+    Expr inside = 1;
+    for (int d = 0; d < x.rank(); ++d) inside = both(inside, less(i[d], corner[d]));
+    return guard(inside, written.at(i), x.at(i));
+  });
+  return reshape(result, self.shape());
+}
+
+Value put(Call& c, const Value& x, const std::vector<std::optional<Value>>& entries,
+          const Value& given, const Mode& mode) {
+  const AdvancedIndex picks(c, x.shape(), entries);
+  // As in PyTorch, the values may have leading dimensions of size 1 to spare.
+  Shape trimmed = given.shape();
+  while (trimmed.size() > picks.shape().size() && trimmed[0] == 1) trimmed = erased(trimmed, 0);
+  const Value values = expand(c, reshape(given.to(x.dtype()), trimmed), picks.shape());
+  if (numel(picks.shape()) == 0 || numel(x.shape()) == 0) return x;
+  const Value places = c.generate({picks.count()}, DType::int32, [&](const Index& k) {
+    return Term::index(picks.slot(picks.source(picks.target(Index(x.rank()), k[0]))));
+  });
+  return apply_writes(
+      c, x, Landings(c, places, picks.slots()), mode,
+      [&](const Index& i) { return Index{picks.slot(i)}; },
+      [&](const Index& i, const Expr& k) { return values.at(picks.target(i, k)); });
+}
+
+Value index_put(Call& c) {
+  c.ignore({"unsafe"});
+  const Value x = c.tensor("self");
+  const auto entries = c.optional_tensors("indices");
+  const Value values = c.tensor("values");
+  const bool accumulate = c.flag("accumulate", false);
+  // `x[mask] = number` has a size that depends on the data only on the way.
+  const auto dim =
+      std::ranges::find_if(entries, [](const auto& entry) { return entry.has_value(); }) -
+      entries.begin();
+  const bool lone_mask =
+      dim + 1 == std::ssize(entries) && entries.back()->dtype() == DType::boolean;
+  if (!lone_mask || numel(values.shape()) != 1)
+    return put(c, x, entries, values, Mode::named(accumulate ? "sum" : ""));
+  Shape shape = entries.back()->shape();
+  Call::require_rank(x, static_cast<int>(dim + shape.size()), x.rank());
+  shape.resize(x.rank() - dim, 1);
+  const Value value = reshape(values, {}).to(x.dtype());
+  return where(expand(c, reshape(*entries.back(), shape), x.shape()),
+               accumulate ? x + value : value, x);
+}
+
+/// The operators that write whole slices along "dim" at the positions "index".
+Value put_slices(Call& c, const Value& slices, const Mode& mode) {
+  const Value self = c.tensor("self");
+  std::vector<std::optional<Value>> entries(c.dim("dim", self.rank()));
+  entries.emplace_back(as_vector(c.tensor("index")));
+  return reshape(put(c, as_vector(self), entries, slices, mode), self.shape());
+}
+
+}  // namespace
+
+void add_scatter(Table& table) {
+  table.add("aten.scatter.src|value|reduce|value_reduce",
+            [](Call& c) { return scatter(c, Mode::named(c.text("reduce", ""))); });
+  table.add("aten.scatter_add", [](Call& c) { return scatter(c, Mode::named("sum")); });
+  table.add("aten.scatter_reduce.two", [](Call& c) {
+    return scatter(c, Mode::named(c.text("reduce"), c.flag("include_self", true)));
+  });
+  table.add("aten.index_put.default|hacked_twin aten._unsafe_index_put aten._index_put_impl",
+            index_put);
+  table.add("aten.index_copy", [](Call& c) { return put_slices(c, c.tensor("source"), {}); });
+  table.add("aten.index_fill.int_Scalar|int_Tensor",
+            [](Call& c) { return put_slices(c, c.tensor("value"), {}); });
+  table.add("aten.index_add", [](Call& c) {
+    return put_slices(c, scaled(c.tensor("source"), c.tensor("alpha", 1)), Mode::named("sum"));
+  });
+  table.add("aten.index_reduce", [](Call& c) {
+    return put_slices(c, c.tensor("source"),
+                      Mode::named(c.text("reduce"), c.flag("include_self", true)));
+  });
+  table.add("aten.put", [](Call& c) {
+    const Value x = c.tensor("self");
+    auto flat = [](const Value& value) { return reshape(value, {numel(value.shape())}); };
+    const Mode mode = Mode::named(c.flag("accumulate", false) ? "sum" : "");
+    return reshape(put(c, flat(x), {flat(c.tensor("index"))}, flat(c.tensor("source")), mode),
+                   x.shape());
+  });
+  table.add("aten.masked_scatter", [](Call& c) {
+    const Shape shape = broadcast_shapes(c, c.tensor("self").shape(), c.tensor("mask").shape());
+    const Value x = reshape(expand(c, c.tensor("self"), shape), {numel(shape)});
+    const Value mask = reshape(expand(c, c.tensor("mask"), shape), x.shape());
+    const Value source = reshape(c.tensor("source"), {numel(c.tensor("source").shape())});
+    const Value taken = scan(c, Op::add, mask.to(DType::int32), 0);
+    const int fault = c.fault("the mask selects more elements than the source has");
+    const Value result = c.generate(x.shape(), x.dtype(), [&](const Index& i) {
+      const Expr count = checked_position(taken.at(i), source.size(0) + 1, fault, false);
+      return select(mask.at(i), guard(less(0, count), source.at({count - 1}), x.at(i)), x.at(i));
+    });
+    return reshape(result, shape);
+  });
+}
+
+}  // namespace pumice::ops

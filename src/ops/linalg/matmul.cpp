@@ -1,0 +1,185 @@
+#include "ops/linalg/matmul.hpp"
+
+#include <algorithm>
+
+#include "ops/elementwise/math.hpp"
+#include "ops/movement/movement.hpp"
+#include "ops/reduce/fold.hpp"
+
+namespace pumice::ops {
+namespace {
+
+Value ranked(Call& c, Call::Name name, int rank) {
+  const Value x = c.tensor(name);
+  Call::require_rank(x, rank, rank);
+  return x;
+}
+
+Operator plain_product(int left, Call::Name second, int right) {
+  return [=](Call& c) {
+    const Value a = ranked(c, "self", left);
+    return matmul(c, a.as(c.dtype("out_dtype", a.dtype())), ranked(c, second, right));
+  };
+}
+
+/// beta * self + alpha * product. Where beta is 0, not even a NaN of self gets through.
+Epilogue accumulating(Call& c) {
+  return [&c](const Value& product) {
+    const Value beta = c.tensor("beta", 1).as(product.dtype());
+    const Value self = expand(c, c.tensor("self"), product.shape());
+    const Value term = scaled(product, c.tensor("alpha", 1).as(product.dtype()));
+    return is_literal(beta, 0) ? term : term + scaled(self, beta);
+  };
+}
+
+Operator added_product(Call::Name first, int left, Call::Name second, int right) {
+  return [=](Call& c) {
+    const Value a = ranked(c, first, left);
+    return matmul(c, a, ranked(c, second, right), accumulating(c));
+  };
+}
+
+Value addbmm(Call& c) {
+  const Value a = ranked(c, "batch1", 3);
+  const Value b = ranked(c, "batch2", 3);
+  c.require(both(equal(a.size(0), b.size(0)), equal(a.size(2), b.size(1))),
+            "the shapes do not match");
+  return contract(
+      c, {a.size(1), b.size(2)}, a.dtype(), {a.size(0), a.size(2)},
+      [&](const Index& i, const Index& k) { return a.at({k[0], i[0], k[1]}); },
+      [&](const Index& i, const Index& k) { return b.at({k[0], k[1], i[1]}); }, accumulating(c));
+}
+
+Value outer(Call& c, Call::Name first) {
+  const Value a = ranked(c, first, 1);
+  return reshape(a, {a.size(0), 1}) * ranked(c, "vec2", 1);
+}
+
+Value kron(Call& c) {
+  const Value a = c.tensor("self");
+  const Value b = c.tensor("other");
+  Shape left;
+  Shape right;
+  Shape shape;
+  for (int d = -std::max(a.rank(), b.rank()); d < 0; ++d) {
+    const Expr m = -d <= a.rank() ? a.size(d) : 1;
+    const Expr n = -d <= b.rank() ? b.size(d) : 1;
+    left.insert(left.end(), {m, 1});
+    right.insert(right.end(), {1, n});
+    shape.push_back(m * n);
+  }
+  return reshape(reshape(a, left) * reshape(b, right), shape);
+}
+
+Value cross(Call& c, std::optional<int64_t> fallback) {
+  const Shape shape = broadcast_shapes(c, c.tensor("self").shape(), c.tensor("other").shape());
+  const Value a = expand(c, c.tensor("self"), shape);
+  const Value b = expand(c, c.tensor("other"), shape);
+  const int64_t first = std::ranges::find(shape, Expr(3)) - shape.begin();
+  const int dim = c.dim("dim", a.rank(), fallback.value_or(first));
+  c.require(equal(a.size(dim), 3), "a cross product needs size 3, not {}", {a.size(dim)});
+  const auto turned = [&](const Value& x, int by) {
+    return remap(c, x, shape, [&](const Index& i) { return replaced(i, dim, (i[dim] + by) % 3); });
+  };
+  return turned(a, 1) * turned(b, 2) - turned(a, 2) * turned(b, 1);
+}
+
+Value bilinear(Call& c) {
+  const Value a = c.tensor("input1");
+  const Value b = c.tensor("input2");
+  const Value weight = ranked(c, "weight", 3);
+  Call::require_rank(a, std::max(b.rank(), 1), b.rank());
+  const Value pairs = read(unsqueeze_view(a.shape(), a.rank()), a) *
+                      read(unsqueeze_view(b.shape(), b.rank() - 1), b);
+  const Expr count = a.size(-1) * b.size(-1);
+  const Shape flat = replaced(erased(pairs.shape(), a.rank()), a.rank() - 1, count);
+  return linear(c, reshape(pairs, flat), reshape(weight, {weight.size(0), count}),
+                c.optional_tensor("bias"));
+}
+
+}  // namespace
+
+Value contract(Call& call, const Shape& shape, DType dtype, const Shape& inner,
+               const InnerElement& first, const InnerElement& second, const Epilogue& epilogue) {
+  // Applied even for an empty product, so that it asks for its arguments.
+  const bool logical = dtype == DType::boolean;
+  const Term result = Term::result(logical ? DType::int32 : compute_type(dtype));
+  const Value product(&call, shape, dtype, result);
+  const Value ending = epilogue ? expand(call, epilogue(product), shape) : product;
+  return call.matmul(shape, dtype, inner, first, second,
+                     [&](const Term&, const Index&) { return ending.term(); });
+}
+
+Value matmul(Call& call, const Value& a, const Value& b, const Epilogue& epilogue) {
+  const bool rows = a.rank() > 1;
+  const bool columns = b.rank() > 1;
+  const Expr& depth = a.size(-1);
+  const Expr& other = b.size(columns ? -2 : -1);
+  call.require(equal(depth, other), "the inner sizes {} and {} differ", {depth, other});
+  const auto batch_of = [](const Value& x) {
+    return Shape(x.shape().begin(), x.shape().end() - std::min(x.rank(), 2));
+  };
+  Shape shape = broadcast_shapes(call, batch_of(a), batch_of(b));
+  const auto batch = std::ssize(shape);
+  if (rows) shape.push_back(a.size(-2));
+  if (columns) shape.push_back(b.size(-1));
+
+  const auto first = [&](const Index& i, const Index& k) {
+    Index index(i.begin(), i.end() - int{columns});
+    index.push_back(k[0]);
+    return a.broadcast_at(index);
+  };
+  const auto second = [&](const Index& i, const Index& k) {
+    Index index(i.begin(), i.begin() + batch);
+    index.push_back(k[0]);
+    if (columns) index.push_back(i.back());
+    return b.broadcast_at(index);
+  };
+  const Expr inner = depth.constant() ? depth : other;
+  return contract(call, shape, promote(a.dtype(), b.dtype()), {inner}, first, second, epilogue);
+}
+
+Value linear(Call& call, const Value& x, const Value& weight, const std::optional<Value>& bias) {
+  Call::require_rank(weight, 1, 2);
+  return matmul(call, x, weight.rank() == 2 ? transposed(weight) : weight,
+                [&](const Value& product) { return bias ? product + *bias : product; });
+}
+
+Value transposed(const Value& x) {
+  Call::require_rank(x, 2, x.rank());
+  std::vector<int> order = sequence(0, x.rank());
+  std::swap(order[x.rank() - 2], order.back());
+  return permute(x, order);
+}
+
+void add_matmul(Table& table) {
+  table.add("aten.linear", [](Call& c) {
+    return linear(c, c.tensor("input"), c.tensor("weight"), c.optional_tensor("bias"));
+  });
+  table.add("aten.matmul aten.linalg_matmul",
+            [](Call& c) { return matmul(c, c.tensor("self"), c.tensor("other")); });
+  table.add("aten.mm.default|dtype", plain_product(2, "mat2", 2));
+  table.add("aten.bmm.default|dtype", plain_product(3, "mat2", 3));
+  table.add("aten.mv", plain_product(2, "vec", 1));
+  table.add("aten.dot", plain_product(1, "tensor", 1));
+  table.add("aten.vdot", plain_product(1, "other", 1));
+  table.add("aten._int_mm", [](Call& c) {
+    return matmul(c, ranked(c, "self", 2).to(DType::int32), ranked(c, "mat2", 2));
+  });
+  table.add("aten.addmm", added_product("mat1", 2, "mat2", 2));
+  table.add("aten.addmv", added_product("mat", 2, "vec", 1));
+  table.add("aten.baddbmm", added_product("batch1", 3, "batch2", 3));
+  table.add("aten.addbmm", addbmm);
+  table.add("aten.addr", [](Call& c) { return accumulating(c)(outer(c, "vec1")); });
+  table.add("aten.outer aten.ger", [](Call& c) { return outer(c, "self"); });
+  table.add("aten.kron", kron);
+  table.add("aten.cross", [](Call& c) { return cross(c, std::nullopt); });
+  table.add("aten.linalg_cross", [](Call& c) { return cross(c, -1); });
+  table.add("aten.bilinear", bilinear);
+  table.add("aten.linalg_vecdot", [](Call& c) {
+    const Value products = c.tensor("x") * c.tensor("y");
+    return sum(c, products, {{c.dim("dim", products.rank(), -1)}});
+  });
+}
+
+}  // namespace pumice::ops

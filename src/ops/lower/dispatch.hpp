@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ops/lower/scope.hpp"
+#include "ops/lower/table.hpp"
+
+namespace pumice::ops {
+
+/// Lowers one call, and binds its outputs as its form says. Errors name the call and its shapes.
+void dispatch(Scope& scope, const aten::Node& node, const Table::Match& match);
+
+}  // namespace pumice::ops

@@ -1,0 +1,35 @@
+#include "ops/lower/table.hpp"
+
+namespace pumice::ops {
+
+// One line per file that holds operators.
+// clang-format off
+#define PUMICE_FAMILIES(X) \
+  /* Computation. */       \
+  X(unary) X(special) X(arithmetic) X(logic) X(activation) X(factory) X(reduction) X(matmul) \
+  X(einsum) X(attention) X(convolution) X(pooling) X(normalization) X(loss) X(recurrent) \
+  X(cumulative) X(order) X(numbers) X(refusal) \
+  /* Data movement. */     \
+  X(reshape) X(slice) X(strided) X(rearrange) X(concat) X(pad) X(patches) \
+  X(resample) X(antialias) X(grid) X(gather) X(bag) X(scatter) \
+  /* ExecuTorch and quantisation. */ \
+  X(executorch) X(quantize) X(quantized_layers) \
+  /* End. */
+// clang-format on
+
+#define PUMICE_DECLARE(family) void add_##family(Table& table);
+PUMICE_FAMILIES(PUMICE_DECLARE)
+#undef PUMICE_DECLARE
+
+const Table& table() {
+  static const Table all = [] {
+    Table made;
+#define PUMICE_ADD(family) add_##family(made);
+    PUMICE_FAMILIES(PUMICE_ADD)
+#undef PUMICE_ADD
+    return made;
+  }();
+  return all;
+}
+
+}  // namespace pumice::ops

@@ -1,0 +1,135 @@
+#include "ops/lower/liveness.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "ops/lower/table.hpp"
+
+namespace pumice::ops {
+namespace {
+
+using aten::ValueId;
+
+/// Sets of values that may share memory.
+class Aliases {
+ public:
+  explicit Aliases(int count) : parent_(std::max(count, 0)) {
+    std::iota(parent_.begin(), parent_.end(), 0);
+  }
+
+  ValueId find(ValueId id) {
+    if (id < 0 || std::cmp_greater_equal(id, parent_.size())) {
+      fail<FormatError>("there is no value {}", id);
+    }
+    while (parent_[id] != id) id = parent_[id] = parent_[parent_[id]];
+    return id;
+  }
+
+  void join(ValueId a, ValueId b) {
+    if (a >= 0 && b >= 0) parent_[find(a)] = find(b);
+  }
+
+ private:
+  std::vector<ValueId> parent_;
+};
+
+/// What a call may write. Of an unknown operator the worst is assumed, unless its name says that it
+/// is a functional one of PyTorch's.
+std::vector<ValueId> targets(const aten::Node& node, const std::optional<Table::Match>& match) {
+  std::vector<ValueId> ids;
+  if (!match) {
+    const bool functional = (node.op.starts_with("aten.") || node.op.starts_with("sym.")) &&
+                            node.op.find("_.") == std::string::npos && !node.outputs.empty() &&
+                            node.op.find("out", node.op.rfind('.')) == std::string::npos;
+    if (!functional) ids = references(node);
+  } else if (match->form == Table::Form::in_place) {
+    ids = {subject(node)};
+  } else {
+    for (const char* name : {"out", "cache", "key_cache", "value_cache"}) {
+      ids.push_back(reference(node, name));
+    }
+  }
+  std::erase(ids, -1);
+  return ids;
+}
+
+}  // namespace
+
+std::vector<ValueId> references(const aten::Argument& argument) {
+  if (const auto* ref = std::get_if<aten::Ref>(&argument.value)) return {ref->id};
+  std::vector<ValueId> ids;
+  if (const auto* list = std::get_if<aten::Argument::List>(&argument.value)) {
+    for (const aten::Argument& item : *list) {
+      std::ranges::copy(references(item), std::back_inserter(ids));
+    }
+  }
+  return ids;
+}
+
+std::vector<ValueId> references(const aten::Node& node) {
+  std::vector<ValueId> ids;
+  for (const auto& [name, argument] : node.arguments) {
+    std::ranges::copy(references(argument), std::back_inserter(ids));
+  }
+  return ids;
+}
+
+ValueId reference(const aten::Node& node, std::string_view name) {
+  const auto it = std::ranges::find(node.arguments, name, &aten::NamedArgument::name);
+  const auto* ref =
+      it == node.arguments.end() ? nullptr : std::get_if<aten::Ref>(&it->argument.value);
+  return ref ? ref->id : -1;
+}
+
+ValueId subject(const aten::Node& node) {
+  const ValueId self = reference(node, "self");
+  return self >= 0 ? self : reference(node, "input");
+}
+
+std::vector<bool> live_calls(const aten::Graph& source) {
+  Aliases aliases(source.value_count);
+  std::vector<std::vector<ValueId>> written;
+  for (const aten::Node& node : source.nodes) {
+    const auto match = table().find(node.op);
+    written.push_back(targets(node, match));
+    const bool views =
+        !match || (match->entry->role == Table::Role::view && match->form == Table::Form::plain);
+    for (const ValueId output : node.outputs) {
+      if (views) aliases.join(output, subject(node));
+      for (const ValueId target : written.back()) aliases.join(output, target);
+    }
+  }
+
+  // Going backwards, `used` has the values that later calls take, and `observed` their memories.
+  std::vector<bool> used(std::max(source.value_count, 0));
+  std::vector<bool> observed = used;
+  const auto use = [&](const std::vector<ValueId>& ids) {
+    for (const ValueId id : ids) {
+      observed[aliases.find(id)] = true;
+      used[id] = true;
+    }
+  };
+  for (const aten::Input& input : source.inputs) use({input.id});
+  for (const aten::Output& output : source.outputs) use(references(output.value));
+  for (const aten::Mutation& mutation : source.mutations) use({mutation.value});
+  // The next call of the model sees what this one leaves in a buffer, so liveness wraps around.
+  std::vector<bool> live(source.nodes.size());
+  for (bool again = true; again;) {
+    const std::vector<bool> before = observed;
+    for (size_t i = live.size(); i-- > 0;) {
+      const aten::Node& node = source.nodes[i];
+      if (live[i]) continue;
+      live[i] =
+          std::ranges::any_of(
+              node.outputs,
+              [&](ValueId id) { return id >= 0 && aliases.find(id) >= 0 && used[id]; }) ||
+          std::ranges::any_of(written[i], [&](ValueId id) { return observed[aliases.find(id)]; });
+      if (live[i]) use(references(node));
+    }
+    again = observed != before;
+  }
+  return live;
+}
+
+}  // namespace pumice::ops

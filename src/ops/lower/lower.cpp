@@ -1,0 +1,282 @@
+#include "ops/lower/lower.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "ops/lower/dispatch.hpp"
+#include "ops/lower/liveness.hpp"
+#include "ops/lower/settle.hpp"
+
+namespace pumice::ops {
+namespace {
+
+void add_input(Scope& scope, const aten::Input& input) {
+  const Port& port = input.port;
+  const NodeId node = scope.add({.kind = Kind::input, .shape = port.shape, .dtype = port.dtype});
+  scope.graph.inputs.push_back({port, node});
+  if (port.is_number && port.value && !is_float(port.dtype)) {
+    const bool logical = port.dtype == DType::boolean;
+    scope.bind(input.id, logical ? Number::boolean(*port.value) : Number::integer(*port.value));
+  } else {
+    scope.bind(input.id, scope.root(node, true, fmt::format("input '{}'", port.name)));
+  }
+}
+
+/// Weights of the same bytes, dtype and shape are one tensor, so tied weights are uploaded once.
+using Weights = std::map<std::tuple<const std::byte*, DType, std::vector<int64_t>>, TensorRef>;
+
+TensorRef dense_weight(Scope& scope, Weights& known, const aten::Weight& weight,
+                       const std::vector<int64_t>& sizes) {
+  const auto [it, fresh] = known.try_emplace({weight.bytes.span.data(), weight.dtype, sizes});
+  if (!fresh) return it->second;
+  const Shape shape(sizes.begin(), sizes.end());
+  const auto size = static_cast<size_t>(*numel(shape).constant()) * size_of(weight.dtype);
+  if (size > weight.bytes.span.size()) {
+    fail<FormatError>("weight '{}' is larger than its storage", weight.name);
+  }
+  const NodeId node = scope.add({.kind = Kind::weight,
+                                 .shape = shape,
+                                 .dtype = weight.dtype,
+                                 .bytes = {weight.bytes.span.first(size), weight.bytes.owner}});
+  return it->second = scope.root(node, true, fmt::format("buffer '{}'", weight.name));
+}
+
+void add_weight(Call& call, Weights& known, const aten::Weight& weight) {
+  if (weight.strides.size() != weight.sizes.size()) {
+    fail<FormatError>("weight '{}' lacks strides", weight.name);
+  }
+  Scope& scope = call.scope();
+  const Shape shape(weight.sizes.begin(), weight.sizes.end());
+  const Shape strides(weight.strides.begin(), weight.strides.end());
+  call.full(shape, weight.dtype, 0);  // Refuses a shape that no tensor can have.
+  const Shape dense = dense_strides(shape);
+  bool contiguous = true;
+  int64_t extent = 1;
+  for (size_t d = 0; d < shape.size() && numel(shape) != 0; ++d) {
+    contiguous = contiguous && (shape[d] == 1 || strides[d] == dense[d]);
+    extent += (weight.sizes[d] - 1) * weight.strides[d];
+  }
+  if (contiguous) return scope.bind(weight.id, dense_weight(scope, known, weight, weight.sizes));
+  const View view = {.shape = shape,
+                     .source = [=](const Index& i) { return Index{dot(i, strides)}; }};
+  scope.bind(weight.id, scope.view(call, dense_weight(scope, known, weight, {extent}), view));
+}
+
+/// Unlike an assertion, a guard that fails means a wrong result, so none is dropped in silence.
+void warn_if_guard(Scope& scope, const aten::Node& node) {
+  if (node.name != "guard") return;
+  for (const auto& [name, argument] : node.arguments) {
+    if (const auto* message = std::get_if<std::string>(&argument.value)) {
+      scope.graph.warnings.push_back(*message + ", which Pumice cannot check");
+    }
+  }
+}
+
+/// Assertions and arithmetic on sizes keep nothing alive, but hold wherever their arguments exist.
+void lower_if_possible(Scope& scope, const aten::Node& node) {
+  const auto match = table().find(node.op);
+  const bool about_sizes = node.op.starts_with("sym.") || node.op.starts_with("aten.sym_");
+  if (!match || !(about_sizes || match->entry->role == Table::Role::assertion)) return;
+  for (const aten::ValueId id : references(node)) {
+    if (std::holds_alternative<std::monostate>(scope.slot(id))) return warn_if_guard(scope, node);
+  }
+  try {
+    dispatch(scope, node, *match);
+  } catch (const UnsupportedError&) {
+    warn_if_guard(scope, node);
+  }
+}
+
+/// The calls, with -1 for each result that nothing refers to. Files name those too.
+std::vector<aten::Node> without_unused_results(const aten::Graph& source) {
+  std::set<aten::ValueId> used;
+  const auto use = [&](const std::vector<aten::ValueId>& ids) {
+    used.insert(ids.begin(), ids.end());
+  };
+  for (const aten::Node& node : source.nodes) use(references(node));
+  for (const aten::Output& output : source.outputs) use(references(output.value));
+  for (const auto& [target, value] : source.mutations) use({target, value});
+  std::vector<aten::Node> nodes = source.nodes;
+  for (aten::Node& node : nodes) {
+    std::ranges::replace_if(node.outputs, [&](aten::ValueId id) { return !used.contains(id); }, -1);
+  }
+  return nodes;
+}
+
+void add_output(Scope& scope, const std::string& name, const aten::Argument& argument) {
+  if (std::holds_alternative<std::monostate>(argument.value)) return;
+  const aten::Node node = {.op = "output", .name = name, .arguments = {{name, argument}}};
+  Call call(scope, node);
+  Value value = call.tensor(name);
+  const bool is_number = value.is_number();
+  if (is_number && is_float(value.dtype())) value = value.to(DType::float64);
+  const Port port = {name, value.dtype(), value.shape(), is_number};
+  scope.graph.outputs.push_back({port, node_of(call, value)});
+}
+
+/// Which nodes the outputs depend on.
+std::vector<bool> needed_nodes(const Graph& graph) {
+  std::vector<bool> needed(graph.nodes.size());
+  for (const Endpoint& output : graph.outputs) needed[output.node] = true;
+  for (size_t id = needed.size(); id-- > 0;) {
+    if (!needed[id]) continue;
+    for (const NodeId input : graph.nodes[id].inputs()) needed[input] = true;
+  }
+  return needed;
+}
+
+/// Makes the buffer a hidden input and output, which the runtime carries from call to call.
+void add_state(Scope& scope, const Scope::Change& change) {
+  Graph& graph = scope.graph;
+  Node& node = graph.nodes[change.before];
+  if (node.kind != Kind::weight || scope.read_at_load.contains(change.before)) {
+    fail<UnsupportedError>(
+        "a size or position comes from the model's {}, which it also changes; make that an input",
+        change.name);
+  }
+  node.kind = Kind::input;
+  graph.states.push_back(std::exchange(node.bytes, {}));
+  const Port port{change.name, node.dtype, node.shape};
+  graph.inputs.push_back({port, change.before});
+  graph.outputs.push_back({port, change.after});
+}
+
+/// Different views of one storage are separate nodes, so a write to one would miss the other.
+void refuse_overlap(const Graph& graph, const Scope::Change& change,
+                    const std::vector<bool>& needed) {
+  const auto own = graph.nodes[change.before].bytes.span;
+  for (NodeId id = 0; id < std::ssize(needed); ++id) {
+    const auto other = graph.nodes[id].bytes.span;
+    if (id == change.before || !needed[id] || own.empty() || other.empty()) continue;
+    if (std::less()(own.data(), other.data() + other.size()) &&
+        std::less()(other.data(), own.data() + own.size())) {
+      fail<UnsupportedError>("the model changes its {}, whose memory another shares; clone one",
+                             change.name);
+    }
+  }
+}
+
+/// A changed buffer is state if its old contents reach an output, or other state.
+void keep_state(Scope& scope) {
+  std::vector<Scope::Change> changes = scope.changes();
+  const std::vector<bool> read = needed_nodes(scope.graph);
+  for (const Scope::Change& change : changes) {
+    refuse_overlap(scope.graph, change, read);
+    if (scope.graph.nodes[change.before].kind == Kind::input) {
+      fail<UnsupportedError>("the model writes to its {}; let it work on a clone", change.name);
+    }
+  }
+  for (size_t left = changes.size() + 1; changes.size() < left && !changes.empty();) {
+    left = changes.size();
+    const std::vector<bool> needed = needed_nodes(scope.graph);
+    std::erase_if(changes, [&](const Scope::Change& change) {
+      const bool matters = needed[change.before] || scope.read_at_load.contains(change.before);
+      if (matters) add_state(scope, change);
+      return matters;
+    });
+  }
+}
+
+void warn_of_float64(Graph& graph) {
+  std::vector<bool> number(graph.nodes.size());
+  for (const auto* ports : {&graph.inputs, &graph.outputs}) {
+    for (const Endpoint& end : *ports) number[end.node] = end.port.is_number;
+  }
+  for (size_t id = 0; id < number.size(); ++id) {
+    if (graph.nodes[id].dtype == DType::float64 && !number[id]) {
+      graph.warnings.emplace_back("float64 is computed in float32");
+      return;
+    }
+  }
+}
+
+/// Gives each symbol that `.item()` made a typical value that meets the requirements, if any does.
+void choose_typical_values(Graph& graph, size_t first) {
+  std::vector<int64_t> values;
+  for (const Symbol& symbol : graph.symbols) values.push_back(symbol.typical);
+  const auto failures = [&] {
+    return std::ranges::count_if(graph.requirements, [&](const Requirement& requirement) {
+      return requirement.condition.evaluate(values) == 0;
+    });
+  };
+  for (size_t id = first; id < values.size(); ++id) {
+    Symbol& symbol = graph.symbols[id];
+    auto fewest = failures();
+    for (const int64_t candidate : {0, 2, 3, 4, 8, 16, 32, 64, 128, -1}) {
+      values[id] = std::clamp(candidate, symbol.range.min, symbol.range.max);
+      if (const auto count = failures(); count < fewest) {
+        fewest = count;
+        symbol.typical = values[id];
+      }
+    }
+    values[id] = symbol.typical;
+  }
+}
+
+std::vector<std::string> missing(const aten::Graph& source, const std::vector<bool>& live) {
+  std::set<std::string> ops;
+  for (size_t i = 0; i < live.size(); ++i) {
+    if (live[i] && !supports(source.nodes[i].op)) ops.insert(source.nodes[i].op);
+  }
+  return {ops.begin(), ops.end()};
+}
+
+void refuse_missing(const std::vector<std::string>& ops) {
+  if (ops.empty()) return;
+  std::string list;
+  for (const std::string& op : ops) {
+    const std::string reason = table().reason(op);
+    list += (list.empty() ? "" : ", ") + op + (reason.empty() ? "" : " (" + reason + ")");
+  }
+  fail<UnsupportedError>("unsupported operator{}: {}", ops.size() == 1 ? "" : "s", list);
+}
+
+}  // namespace
+
+Graph lower(const aten::Graph& source) {
+  if (source.sizes_are_guessed) return lower(settle_sizes(source));
+  const std::vector<bool> live = live_calls(source);
+  refuse_missing(missing(source, live));
+
+  Scope scope(source.value_count);
+  scope.graph.symbols = source.symbols;
+  const aten::Node whole = {.op = "model"};
+  Call outside(scope, whole);
+  for (const aten::Input& input : source.inputs) add_input(scope, input);
+  Weights weights;
+  for (const aten::Weight& weight : source.weights) add_weight(outside, weights, weight);
+
+  const std::vector<aten::Node> nodes = without_unused_results(source);
+  for (size_t i = 0; i < live.size(); ++i) {
+    const aten::Node& node = nodes[i];
+    if (!live[i]) {
+      lower_if_possible(scope, node);
+    } else if (const auto match = table().find(node.op)) {
+      dispatch(scope, node, *match);
+    }
+  }
+  for (const aten::Output& output : source.outputs) add_output(scope, output.name, output.value);
+  for (const auto& [target, value] : source.mutations) {
+    const aten::Node node = {
+        .arguments = {{"target", {aten::Ref{target}}}, {"value", {aten::Ref{value}}}}};
+    Call call(scope, node);
+    call.update("target", call.tensor("value"));
+  }
+
+  keep_state(scope);
+  warn_of_float64(scope.graph);
+  choose_typical_values(scope.graph, source.symbols.size());
+  return std::move(scope.graph);
+}
+
+bool supports(std::string_view op) { return table().find(op).has_value(); }
+
+std::vector<std::string> unsupported(const aten::Graph& source) {
+  return missing(source, live_calls(source));
+}
+
+std::vector<std::string> operator_names() { return table().names(); }
+
+}  // namespace pumice::ops

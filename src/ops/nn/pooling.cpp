@@ -1,0 +1,170 @@
+#include "ops/nn/window.hpp"
+#include "ops/reduce/fold.hpp"
+
+namespace pumice::ops {
+namespace {
+
+/// The window of one output along one dimension.
+struct Window {
+  /// The position that step `k` reads, and whether that belongs to the window and the input.
+  Expr position;
+  Expr valid;
+  /// What an average divides by.
+  Expr count;
+};
+
+/// One spatial dimension of a pool.
+struct Sweep {
+  Expr output;
+  /// Enough steps for the largest window.
+  Expr steps;
+  std::function<Window(const Expr& i, const Expr& k)> window;
+};
+
+/// The sweeps over the last dimensions of a tensor.
+struct Pool {
+  Value x;
+  std::vector<Sweep> sweeps;
+
+  size_t lead() const { return x.shape().size() - sweeps.size(); }
+
+  Shape shape() const {
+    Shape shape = part_of(x.shape(), 0, lead());
+    for (const Sweep& sweep : sweeps) shape.push_back(sweep.output);
+    return shape;
+  }
+
+  Shape inner() const {
+    Shape inner;
+    for (const Sweep& sweep : sweeps) inner.push_back(sweep.steps);
+    return inner;
+  }
+
+  Candidate element(const Index& i, const Index& k) const {
+    Index spatial;
+    Expr valid = 1;
+    for (size_t d = 0; d < sweeps.size(); ++d) {
+      const Window window = sweeps[d].window(i[lead() + d], k[d]);
+      spatial.push_back(window.position);
+      valid = both(valid, window.valid);
+    }
+    return {x.at(joined(part_of(i, 0, lead()), spatial)),
+            flatten(spatial, part_of(x.shape(), lead())), valid};
+  }
+
+  Expr count(const Index& i) const {
+    Expr count = 1;
+    for (size_t d = 0; d < sweeps.size(); ++d)
+      count = count * sweeps[d].window(i[lead() + d], 0).count;
+    return count;
+  }
+
+  Value fold(Call& c, Op op, const Body& body = {}) const {
+    const auto operand = [&](const Index& i, const Index& k) {
+      const Candidate tap = element(i, k);
+      return guard(tap.valid, tap.value, identity_of(op, tap.value.type()));
+    };
+    return c.reduce(op, shape(), x.dtype(), inner(), operand, body);
+  }
+};
+
+Pool sliding(Call& c, int count) {
+  Pool pool = {c.tensor("self")};
+  Call::require_rank(pool.x, count + 1, count + 2);
+  const Shape kernels = per_dimension(c, "kernel_size", count, 1, {});
+  const Shape strides = per_dimension(c, "stride", count, 1, kernels);
+  const Shape paddings = per_dimension(c, "padding", count, 0, {0});
+  const Shape dilations = per_dimension(c, "dilation", count, 1, {1});
+  const bool ceil_mode = c.flag("ceil_mode", false);
+  const bool count_padding = c.flag("count_include_pad", true);
+  for (int d = 0; d < count; ++d) {
+    const Expr size = pool.x.size(d - count);
+    const Expr kernel = kernels[d];
+    const Expr stride = strides[d];
+    const Expr padding = paddings[d];
+    const Expr dilation = dilations[d];
+    const Expr span = dilation * (kernel - 1) + 1;
+    c.require(less_equal(2 * padding, span), "padding {} is more than half the window", {padding});
+    Expr output = (size + 2 * padding - span + (ceil_mode ? stride - 1 : 0)) / stride + 1;
+    // The last window must start before the padding at the end.
+    if (ceil_mode) output = min(output, ceil_div(size + padding, stride));
+    c.require(less(0, output), "size {} is too small for a window of {}", {size, span});
+    const bool whole = padding == 0 && !ceil_mode;
+    const auto window = [=](const Expr& i, const Expr& k) {
+      const Expr start = i * stride - padding;
+      const Expr position = start + k * dilation;
+      Expr covered = min(start + kernel, size) - max(start, 0);
+      if (count_padding || whole)
+        covered = ceil_mode ? min(kernel, size + padding - start) : kernel;
+      return Window{position, whole ? 1 : within(position, size), covered};
+    };
+    pool.sweeps.push_back({output, kernel, window});
+  }
+  return pool;
+}
+
+Sweep adaptive_sweep(const Expr& size, const Expr& output) {
+  if (size % output == 0) {
+    const Expr steps = size / output;
+    return {output, steps,
+            [=](const Expr& i, const Expr& k) { return Window{i * steps + k, 1, steps}; }};
+  }
+  const auto window = [=](const Expr& i, const Expr& k) {
+    const Expr start = i * size / output;
+    const Expr end = ceil_div((i + 1) * size, output);
+    return Window{start + k, less(start + k, end), end - start};
+  };
+  return {output, min(size, ceil_div(size, output) + 1), window};
+}
+
+Pool adaptive(Call& c, int count) {
+  Pool pool = {c.tensor("self")};
+  Call::require_rank(pool.x, count + 1, count + 2);
+  const Shape outputs = per_dimension(c, "output_size", count, 0, {});
+  for (int d = 0; d < count; ++d) {
+    const Expr& size = pool.x.size(d - count);
+    c.require(less(0, size), "an empty dimension cannot be pooled");
+    pool.sweeps.push_back(adaptive_sweep(size, outputs[d] == 0 ? 1 : outputs[d]));
+    pool.sweeps.back().output = outputs[d];
+  }
+  return pool;
+}
+
+using Pooler = Pool (*)(Call&, int);
+
+Operator average(Pooler pooler, int count) {
+  return [=](Call& c) {
+    const Pool pool = pooler(c, count);
+    const bool overridden = c.has("divisor_override");
+    return pool.fold(c, Op::add, [&](const Term& total, const Index& i) {
+      return total / Term::index(overridden ? c.expr("divisor_override") : pool.count(i));
+    });
+  };
+}
+
+Operator largest(Pooler pooler, int count) {
+  return [=](Call& c) {
+    const Pool pool = pooler(c, count);
+    Values results = {pool.fold(c, Op::maximum)};
+    if (c.wants(1)) {
+      results.push_back(first_extreme(c, Op::maximum, pool.shape(), pool.inner(),
+                                      std::bind_front(&Pool::element, &pool)));
+    }
+    return results;
+  };
+}
+
+}  // namespace
+
+void add_pooling(Table& table) {
+  for (int n = 1; n <= 3; ++n) {
+    table.add(fmt::format("aten.avg_pool{}d", n), average(sliding, n));
+    table.add(fmt::format("aten.max_pool{0}d aten.max_pool{0}d_with_indices", n),
+              largest(sliding, n));
+    table.add(fmt::format("aten.adaptive_avg_pool{}d", n), average(adaptive, n));
+    table.add(fmt::format("aten.adaptive_max_pool{}d", n), largest(adaptive, n));
+    if (n > 1) table.add(fmt::format("aten._adaptive_avg_pool{}d", n), average(adaptive, n));
+  }
+}
+
+}  // namespace pumice::ops

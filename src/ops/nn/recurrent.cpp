@@ -1,0 +1,146 @@
+#include <algorithm>
+#include <utility>
+
+#include "ops/elementwise/math.hpp"
+#include "ops/linalg/matmul.hpp"
+#include "ops/movement/movement.hpp"
+
+// Recurrent layers, unrolled over a length that is known at load.
+namespace pumice::ops {
+namespace {
+
+/// Each step is a few kernels, so beyond this a model would take minutes to load.
+constexpr int64_t max_steps = 4096;
+
+/// One kind of cell. Its state is the hidden vector and, for an LSTM, the cell vector.
+struct Cell {
+  /// Takes the projections of the input and of the hidden vector, each with all the gates.
+  Values (*step)(Call&, const Value& input, const Value& hidden, const Values& state);
+  size_t states = 1;
+};
+
+Value gate(Call& c, const Value& gates, int which, int count) {
+  c.require(equal(gates.size(-1) % count, 0), "size {} is not that of {} gates",
+            {gates.size(-1), count});
+  const Expr size = gates.size(-1) / count;
+  return read(slice_view(gates.shape(), gates.rank() - 1, which * size, size), gates);
+}
+
+Values lstm_step(Call& c, const Value& input, const Value& hidden, const Values& state) {
+  const auto sum = [&](int which) { return gate(c, input + hidden, which, 4); };
+  const Value cell = c.store(sigmoid(sum(1)) * state[1] + sigmoid(sum(0)) * tanh(sum(2)));
+  return {sigmoid(sum(3)) * tanh(cell), cell};
+}
+
+Values gru_step(Call& c, const Value& input, const Value& hidden, const Values& state) {
+  const Value reset = sigmoid(gate(c, input + hidden, 0, 3));
+  const Value keep = sigmoid(gate(c, input + hidden, 1, 3));
+  const Value fresh = tanh(gate(c, input, 2, 3) + reset * gate(c, hidden, 2, 3));
+  return {fresh + keep * (state[0] - fresh)};
+}
+
+Values tanh_step(Call&, const Value& input, const Value& hidden, const Values&) {
+  return {tanh(input + hidden)};
+}
+Values relu_step(Call&, const Value& input, const Value& hidden, const Values&) {
+  return {relu(input + hidden)};
+}
+
+Values initial_state(Call& c, const Cell& cell) {
+  Values state = c.tensors("hx");
+  require_count("hx", state.size(), cell.states);
+  return state;
+}
+
+Operator single_step(Cell cell) {
+  return [cell](Call& c) {
+    const Values state = initial_state(c, cell);
+    const Value input = linear(c, c.tensor("input"), c.tensor("w_ih"), c.optional_tensor("b_ih"));
+    return cell.step(c, input, linear(c, state[0], c.tensor("w_hh"), c.optional_tensor("b_hh")),
+                     state);
+  };
+}
+
+/// One layer in one direction. Its parameters are two weights, maybe two biases, and maybe the
+/// projection of an LSTM.
+struct Pass {
+  std::span<const Value> parameters;
+  bool biased = false;
+  bool backwards = false;
+  int time = 0;
+
+  std::optional<Value> bias(int which) const {
+    return biased ? std::optional(parameters[2 + which]) : std::nullopt;
+  }
+
+  /// Gives the hidden vectors of all steps, and leaves the last `state`.
+  Value run(Call& c, const Cell& cell, const Value& x, Values& state) const {
+    const int64_t length = Call::fixed(x.size(time), "the length of the sequence");
+    if (length < 1 || length > max_steps)
+      fail<UnsupportedError>("the length must be from 1 to {}", max_steps);
+    const Value inputs = linear(c, x, parameters[0], bias(0));
+    Values outputs;
+    for (int64_t step = 0; step < length; ++step) {
+      const int64_t t = backwards ? length - 1 - step : step;
+      const Value input = read(select_view(inputs.shape(), time, t), inputs);
+      state = cell.step(c, input, linear(c, state[0], parameters[1], bias(1)), state);
+      state[0] = c.store(state[0]);
+      if (parameters.size() % 2 == 1) state[0] = linear(c, state[0], parameters.back(), {});
+      outputs.push_back(state[0]);
+    }
+    if (backwards) std::ranges::reverse(outputs);
+    return c.store(stack(c, outputs, time));
+  }
+};
+
+Values layers(Call& c, const Cell& cell) {
+  const bool drops = c.constant("dropout") != 0;
+  if (c.flag("train") && drops) fail<UnsupportedError>("its dropout draws random numbers");
+  const Values initial = initial_state(c, cell);
+  const Values parameters = c.tensors("params");
+  const bool biased = c.flag("has_biases");
+  const int directions = c.flag("bidirectional") ? 2 : 1;
+  const int64_t passes = std::clamp<int64_t>(c.integer("num_layers"), 1, INT32_MAX) * directions;
+  const size_t each = parameters.size() / passes;
+  if (each * passes != parameters.size() || each / 2 != (biased ? 2 : 1)) {
+    fail<FormatError>("{} parameters do not fit the layers", parameters.size());
+  }
+  for (const Value& state : initial) {
+    c.require(equal(state.size(0), passes), "there are {} initial states for {} layers",
+              {state.size(0), passes});
+  }
+
+  Value x = c.tensor("input");
+  Call::require_rank(x, 3, 3);
+  std::vector<Values> finals(initial.size());
+  Values outputs;
+  for (int64_t i = 0; i < passes; ++i) {
+    Values state;
+    for (const Value& all : initial) state.push_back(read(select_view(all.shape(), 0, i), all));
+    const Pass pass = {std::span(parameters).subspan(i * each, each), biased, i % directions == 1,
+                       c.flag("batch_first") ? 1 : 0};
+    outputs.push_back(pass.run(c, cell, x, state));
+    for (size_t s = 0; s < state.size(); ++s) finals[s].push_back(state[s]);
+    if (std::ssize(outputs) == directions)
+      x = c.store(concatenate(c, std::exchange(outputs, {}), 2));
+  }
+  Values results = {x};
+  for (const Values& states : finals) results.push_back(stack(c, states, 0));
+  return results;
+}
+
+void add_cell(Table& table, std::string_view name, Cell cell) {
+  table.add(fmt::format("aten.{}_cell", name), single_step(cell));
+  table.add(fmt::format("aten.{}.input", name), [cell](Call& c) { return layers(c, cell); });
+}
+
+}  // namespace
+
+void add_recurrent(Table& table) {
+  add_cell(table, "lstm", {lstm_step, 2});
+  add_cell(table, "gru", {gru_step});
+  add_cell(table, "rnn_tanh", {tanh_step});
+  add_cell(table, "rnn_relu", {relu_step});
+}
+
+}  // namespace pumice::ops

@@ -1,0 +1,234 @@
+// Nearest, linear and cubic resampling.
+//
+// Where integer arithmetic gives just what PyTorch's floats give, positions are index expressions:
+// nearest is then a plain transfer, and neighbouring outputs share their loads.
+
+#include "ops/resample/resample.hpp"
+
+#include <array>
+#include <bit>
+#include <cmath>
+#include <numeric>
+
+#include "ops/movement/movement.hpp"
+#include "ops/resample/taps.hpp"
+
+namespace pumice::ops {
+namespace {
+
+/// Ratios of dynamic sizes are looked for up to this numerator and denominator.
+constexpr int64_t largest_term = 16;
+
+/// A factor whose product with a size is exact, such as 3 or 1.5.
+std::optional<Ratio> ratio_of(const Real& factor) {
+  std::optional<double> value = factor.constant();
+  if (!value || !(*value > 0 && *value < 1 << 20)) return {};
+  for (int64_t steps = 1; steps <= largest_term; steps *= 2) {
+    double pixels = *value * static_cast<double>(steps);
+    if (pixels == std::floor(pixels)) return Ratio{steps, static_cast<int64_t>(pixels)};
+  }
+  return {};
+}
+
+Expr scaled_size(const Expr& size, const Real& factor) {
+  if (auto ratio = ratio_of(factor)) return size * ratio->pixels / ratio->steps;
+  return max(floor(Real::of(size) * factor), 0);
+}
+
+/// The plain overloads' optional factor for dimension `d` of `dims`.
+std::optional<Real> named_factor(Call& c, int d, int dims) {
+  constexpr std::array names{"scales_d", "scales_h", "scales_w"};
+  Call::Name name = dims == 1 ? "scales" : names.at(3 - dims + d);
+  if (!c.has(name)) return {};
+  Real factor = c.real(name);
+  return factor.constant().value_or(1) > 0 ? std::optional(factor) : std::nullopt;
+}
+
+/// Whether PyTorch's float32 product picks the same pixels as the exact fraction. It does not for
+/// every ratio: 41 * (1 / 41) is less than 1.
+bool float_agrees(const Axis& axis, const Ratio& ratio, int half) {
+  auto scale = static_cast<float>(static_cast<double>(ratio.steps) / ratio.pixels);
+  int64_t count =
+      std::min(axis.output.range().max, int64_t{1} << (axis.output.constant() ? 22 : 16));
+  for (int64_t i = 0; i < count; ++i) {
+    int64_t twice = 2 * i + half;
+    auto picked = static_cast<int64_t>(static_cast<float>(twice) * (scale / 2));
+    if (picked != twice * ratio.steps / (2 * ratio.pixels)) return false;
+  }
+  return true;
+}
+
+/// floor((i + half / 2) * scale)
+Expr nearest_position(const Axis& axis, const Expr& i, int half) {
+  if (auto ratio = axis.ratio(); ratio && float_agrees(axis, *ratio, half)) {
+    Expr position = (i * ratio->steps + half * ratio->steps / 2) / ratio->pixels;
+    return axis.stays_within(*ratio) ? position : min(position, axis.input - 1);
+  }
+  // A lone product, which no GPU can contract or reorder.
+  Term twice = cast(Term::index(i * 2 + half), DType::float32);
+  return position_of(twice * Term::host_real(axis.scale() * Real::of(0.5)), axis.input);
+}
+
+/// For small images PyTorch ignores a factor that leaves the size the same or doubled.
+Expr with_shortcuts(const Axis& axis, const Expr& i, const Expr& small, Expr position) {
+  if (!axis.factor) return position;
+  std::optional<double> factor = axis.factor->constant();
+  for (int times : {1, 2}) {
+    if (factor == times) continue;
+    if (factor && std::floor(*factor) != times && axis.output != axis.input * times) continue;
+    position = choose(both(small, equal(axis.output, axis.input * times)), i / times, position);
+  }
+  return position;
+}
+
+Value nearest(Call& c, int dims, bool exact) {
+  Resampling job = resampling_of(c, dims);
+  Shape shape = job.shape();
+  Expr small = dims == 2 && !exact ? less_equal(shape[2] + shape[3], 128) : 0;
+  return remap(c, job.image, shape, [&](Index index) {
+    for (int d = 0; d < dims; ++d) {
+      Expr i = index[d + 2];
+      Expr position = nearest_position(job.axes[d], i, exact ? 1 : 0);
+      index[d + 2] = with_shortcuts(job.axes[d], i, small, position);
+    }
+    return index;
+  });
+}
+
+/// Where the centre of output pixel `i` lies, with the input's centres at whole numbers.
+Term source_point(const Axis& axis, const Real& scale, const Expr& i) {
+  Term pixel = cast(Term::index(i), DType::float32);
+  if (axis.align_corners) return pixel * Term::host_real(scale);
+  return (pixel + 0.5) * Term::host_real(scale) - 0.5;
+}
+
+/// The pixel at or before a point, and how far past it the point lies.
+struct Cell {
+  /// Of the pixel so many further on, clamped into the input.
+  std::function<Expr(int)> position;
+  Term fraction;
+};
+
+Cell locate(const Axis& axis, const Real& scale, const Expr& i) {
+  std::optional<Ratio> ratio = axis.ratio();
+  if (ratio && std::has_single_bit(static_cast<uint64_t>(ratio->pixels)) &&
+      axis.stays_within(*ratio)) {
+    // The point plus 1, which is not negative, in units of 1 / `unit`.
+    int64_t unit = ratio->pixels * 2;
+    Expr point = (i * 2 + 1) * ratio->steps + ratio->pixels;
+    auto position = [next = point / unit, size = axis.input](int offset) {
+      Expr pixel = next + (offset - 1);
+      return offset > 0 ? min(pixel, size - 1) : max(pixel, 0);
+    };
+    return {position,
+            cast(Term::index(point % unit), DType::float32) * (1 / static_cast<double>(unit))};
+  }
+  Term point = source_point(axis, scale, i);
+  Term whole = apply(Op::floor, Terms{point});
+  return {[whole, size = axis.input](int offset) { return position_of(whole + offset, size); },
+          point - whole};
+}
+
+Taps linear_taps(const Axis& axis, const Expr& i) {
+  Expr same = equal(axis.input, axis.output);
+  if (proven(same)) return {{i}};
+  // A dimension that keeps its size is copied, whatever the factor.
+  Real scale = axis.scale() * Real::of(negate(same)) + Real::of(same);
+  Cell cell = locate(axis, scale, i);
+  return {{cell.position(0), 1.0 - cell.fraction}, {cell.position(1), cell.fraction}};
+}
+
+Taps cubic_taps(const Axis& axis, const Expr& i) {
+  Cell cell = locate(axis, axis.scale(), i);
+  Taps taps;
+  for (const Term& weight : cubic_weights(cell.fraction)) {
+    taps.push_back({cell.position(static_cast<int>(taps.size()) - 1), weight});
+  }
+  return taps;
+}
+
+Value interpolate(Call& c, int dims, Taps (*taps_of)(const Axis&, const Expr&)) {
+  Resampling job = resampling_of(c, dims);
+  require_float_pixels(job.image);
+  return c.generate(job.shape(), job.image.dtype(), [&](const Index& index) {
+    std::vector<Taps> taps;
+    for (int d = 0; d < dims; ++d) taps.push_back(taps_of(job.axes[d], index[d + 2]));
+    return blend(job.image, {index[0], index[1]}, taps);
+  });
+}
+
+}  // namespace
+
+Real Axis::scale() const {
+  if (align_corners) {
+    return to_single(Real::of((input - 1) * less(1, output)) / Real::of(max(output - 1, 1)));
+  }
+  return to_single(factor ? Real::of(1.0) / *factor : Real::of(input) / Real::of(output));
+}
+
+std::optional<Ratio> Axis::ratio() const {
+  if (align_corners) return {};
+  if (factor) return ratio_of(*factor);
+  if (auto from = input.constant(), to = output.constant(); from && to) {
+    int64_t common = std::gcd(*from, *to);
+    if (*from / common >= (int64_t{1} << 29) / *to) return {};
+    return Ratio{*from / common, *to / common};
+  }
+  for (int64_t steps = 1; steps <= largest_term; ++steps) {
+    for (int64_t pixels = 1; pixels <= largest_term; ++pixels) {
+      if (input * pixels == output * steps) return Ratio{steps, pixels};
+    }
+  }
+  return {};
+}
+
+bool Axis::stays_within(const Ratio& ratio) const {
+  return proven(less_equal(output, input * ratio.pixels / ratio.steps));
+}
+
+Shape Resampling::shape() const {
+  Shape shape{image.size(0), image.size(1)};
+  for (const Axis& axis : axes) shape.push_back(axis.output);
+  return shape;
+}
+
+Resampling resampling_of(Call& call, int dims) {
+  Resampling job{call.tensor(call.has("input") ? "input" : "self"), {}};
+  Call::require_rank(job.image, dims + 2, dims + 2);
+  bool by_factor = call.has("scale_factors");
+  std::vector<Real> factors = by_factor ? call.reals("scale_factors") : std::vector<Real>{};
+  Shape sizes = by_factor ? Shape{} : call.exprs("output_size");
+  require_count(by_factor ? "scale_factors" : "output_size", factors.size() + sizes.size(), dims);
+  for (int d = 0; d < dims; ++d) {
+    Expr size = job.image.size(d + 2);
+    Axis axis{size, by_factor ? scaled_size(size, factors[d]) : sizes[d],
+              by_factor ? factors[d] : named_factor(call, d, dims),
+              call.flag("align_corners", false)};
+    call.require(both(less(0, axis.input), less(0, axis.output)), "cannot resample size {} to {}",
+                 {axis.input, axis.output});
+    job.axes.push_back(axis);
+  }
+  return job;
+}
+
+void require_float_pixels(const Value& image) {
+  if (is_float(image.dtype())) return;
+  fail<UnsupportedError>("it cannot interpolate {}; convert the image to floats first",
+                         name_of(image.dtype()));
+}
+
+void add_resample(Table& table) {
+  constexpr std::array linear{"linear", "bilinear", "trilinear"};
+  for (int dims = 1; dims <= 3; ++dims) {
+    table.add(fmt::format("aten.upsample_nearest{}d.default|vec", dims),
+              [dims](Call& c) { return nearest(c, dims, false); });
+    table.add(fmt::format("aten._upsample_nearest_exact{}d.default|vec", dims),
+              [dims](Call& c) { return nearest(c, dims, true); });
+    table.add(fmt::format("aten.upsample_{}{}d.default|vec", linear.at(dims - 1), dims),
+              [dims](Call& c) { return interpolate(c, dims, linear_taps); });
+  }
+  table.add("aten.upsample_bicubic2d.default|vec",
+            [](Call& c) { return interpolate(c, 2, cubic_taps); });
+}
+
+}  // namespace pumice::ops

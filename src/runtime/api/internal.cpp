@@ -1,0 +1,92 @@
+#include "runtime/internal.hpp"
+
+#include <random>
+
+#include "formats/model.hpp"
+#include "formats/npy.hpp"
+#include "ir/fail.hpp"
+#include "ops/lower/lower.hpp"
+#include "platform/file.hpp"
+#include "platform/interrupt.hpp"
+#include "runtime/call/engine.hpp"
+#include "runtime/device/convert.hpp"
+#include "runtime/device/tensor.hpp"
+#include "runtime/plan/queries.hpp"
+
+namespace pumice::internal {
+
+std::string_view version() { return PUMICE_VERSION; }
+
+void set_interrupt_check(bool (*wanted)()) { platform::set_interrupt_check(wanted); }
+
+bool supports(std::string_view op) { return ops::supports(op); }
+
+std::vector<std::string> operator_names() { return ops::operator_names(); }
+
+std::vector<std::string> unsupported_operators(const std::filesystem::path& model,
+                                               std::string_view method) {
+  return ops::unsupported(formats::read_model(model, method));
+}
+
+std::vector<NamedTensor> read_tensors(const std::filesystem::path& path) {
+  std::vector<NamedTensor> tensors;
+  for (const auto& [name, dtype, shape, bytes] : formats::read_arrays(path)) {
+    tensors.push_back({name, Tensor::borrow(dtype, shape, bytes.span.data(), bytes.owner)});
+  }
+  return tensors;
+}
+
+void write_tensors(const std::filesystem::path& path, const std::vector<NamedTensor>& tensors) {
+  std::vector<formats::Array> arrays;
+  for (const auto& [name, tensor] : tensors) {
+    const auto host = std::make_shared<const Tensor>(tensor.to_host());
+    const Bytes bytes{{static_cast<const std::byte*>(host->data()), host->bytes()}, host};
+    arrays.push_back({name, tensor.dtype(), tensor.shape(), bytes});
+  }
+  formats::write_npz(path, arrays);
+}
+
+void write_file(const std::filesystem::path& path, std::string_view contents) {
+  platform::write_file(path, std::as_bytes(std::span(contents)));
+}
+
+void open_device(const Options& options) {
+  runtime::OpenDevice::get(Device::select(options.device).index, options.limits);
+}
+
+Tensor resident_for(const Model& model, const Tensor& tensor) {
+  return TensorAccess::upload(tensor, ModelAccess::engine(model).open_device());
+}
+
+std::string to_string(const Extent& size) {
+  if (size.symbol.empty()) return std::to_string(size.min);
+  return fmt::format("{}={}..{}", size.symbol, size.min, size.max ? std::to_string(*size.max) : "");
+}
+
+std::vector<Tensor> typical_inputs(const Model& model, uint64_t seed) {
+  const Graph& graph = ModelAccess::engine(model).graph();
+  const std::vector<int64_t> symbols = runtime::typical_symbols(graph);
+  std::mt19937_64 random(seed);
+  std::normal_distribution<double> normal;
+  std::vector<Tensor> inputs;
+  for (const auto& [port, node] : runtime::caller_inputs(graph)) {
+    Tensor& input = inputs.emplace_back(port.dtype, runtime::evaluate(port.shape, symbols));
+    void* data = input.mutable_data();
+    const int64_t integer = port.value ? port.value->evaluate(symbols) : 1;
+    for (int64_t i = 0; i < input.elements(); ++i) {
+      if (is_float(port.dtype)) {
+        runtime::write_float(data, port.dtype, i, normal(random));
+      } else {
+        runtime::write_integer(data, port.dtype, i, integer);
+      }
+    }
+  }
+  return inputs;
+}
+
+std::vector<KernelProfile> profile(const Model& model, const std::vector<Tensor>& inputs,
+                                   int runs) {
+  return ModelAccess::engine(model).profile(inputs, runs);
+}
+
+}  // namespace pumice::internal

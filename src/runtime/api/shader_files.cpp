@@ -1,0 +1,111 @@
+// What `pumice shaders` writes.
+#include <map>
+#include <mutex>
+
+#include "formats/model.hpp"
+#include "ir/fail.hpp"
+#include "kernels/select/classes.hpp"
+#include "kernels/select/select.hpp"
+#include "kernels/select/variants.hpp"
+#include "ops/lower/lower.hpp"
+#include "passes/prepare.hpp"
+#include "platform/file.hpp"
+#include "platform/system.hpp"
+#include "runtime/device/open_device.hpp"
+#include "runtime/device/targets.hpp"
+#include "runtime/internal.hpp"
+#include "runtime/pipelines/parallel.hpp"
+#include "runtime/pipelines/shader_supply.hpp"
+
+namespace pumice::internal {
+namespace {
+
+namespace fs = std::filesystem;
+using shader::Shipped;
+
+/// By the names of their files.
+using Shaders = std::map<std::string, Shader>;
+
+std::vector<Target> targets_for(const Options& options) {
+  if (options.limits == Limits::minimum) return runtime::portable_targets(options.tier);
+  try {
+    const int index = Device::select(options.device).index;
+    const auto device = runtime::OpenDevice::get(index, options.limits);
+    return {runtime::planning_target(device->capabilities().target, {.tier = options.tier})};
+  } catch (const DeviceError& error) {
+    fail<DeviceError>("{} (`--limits minimum` needs no device)", error.what());
+  }
+}
+
+Shaders shaders_of(const Graph& lowered, const Options& options, const Target& target) {
+  Shaders shaders;
+  const auto collect = [&](const Program& program) {
+    for (const Kernel& kernel : program.kernels) {
+      shaders.try_emplace(Shipped::name_of(kernel.shader), kernel.shader);
+    }
+  };
+  const Graph graph = passes::prepare(lowered, options, target);
+  collect(kernels::select_constants(graph, target));
+  kernels::for_each_class(graph, options, target, collect);
+  return shaders;
+}
+
+/// Also lists them in `index`, if there is one.
+std::vector<ShaderFiles> write(const Shaders& shaders, const Options& options,
+                               const fs::path& folder, Shipped* index) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) {
+    fail<FormatError>("cannot create '{}': {}", platform::to_string(folder), error.message());
+  }
+  std::vector<ShaderFiles> files;
+  for (const auto& [name, shader] : shaders) {
+    files.push_back({name, shader.tier, folder / (name + ".comp"), folder / (name + ".spv")});
+  }
+  shader::Cache cache(platform::cache_folder());
+  runtime::ShaderSupply supply(options, cache);
+  std::mutex mutex;
+  runtime::in_parallel("compiling shaders", files.size(), [&](size_t i) {
+    const Shader& shader = shaders.at(files[i].name);
+    const shader::Spirv spirv = supply.get(shader);
+    write_file(files[i].glsl, shader.source);
+    platform::write_file(files[i].spirv, std::as_bytes(std::span(spirv)));
+    const std::scoped_lock lock(mutex);
+    if (index != nullptr) index->add(shader, spirv);
+  });
+  supply.report();
+  cache.trim();
+  return files;
+}
+
+}  // namespace
+
+std::vector<ShaderFiles> write_model_shaders(const fs::path& model, const Options& options,
+                                             const fs::path& folder) {
+  const Graph lowered = ops::lower(formats::read_model(model, options.method));
+  const std::vector<Target> targets = targets_for(options);
+  std::vector<Shaders> by_target(targets.size());
+  runtime::in_parallel("planning for devices", targets.size(), [&](size_t i) {
+    try {
+      by_target[i] = shaders_of(lowered, options, targets[i]);
+    } catch (const UnsupportedError&) {
+      // Only the first target must do. Devices like the others will refuse the model at load.
+      if (i == 0) throw;
+    }
+  });
+  Shaders shaders;
+  for (Shaders& some : by_target) shaders.merge(some);
+
+  Shipped index = Shipped::create(folder, targets);
+  std::vector<ShaderFiles> files = write(shaders, options, folder, &index);
+  index.write_index();
+  return files;
+}
+
+std::vector<ShaderFiles> write_template_shaders(const fs::path& folder) {
+  Shaders shaders;
+  for (const auto& [name, shader] : kernels::all_variants()) shaders.emplace(name, shader);
+  return write(shaders, {}, folder, nullptr);
+}
+
+}  // namespace pumice::internal

@@ -1,0 +1,165 @@
+#include "runtime/call/arguments.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "ir/fail.hpp"
+#include "ir/symbolic/polynomial.hpp"
+#include "runtime/device/convert.hpp"
+#include "runtime/device/tensor.hpp"
+#include "runtime/plan/queries.hpp"
+
+namespace pumice::runtime {
+namespace {
+
+/// As in "3", "1..8" or "0..".
+std::string range_text(const Expr& size) {
+  const Range range = size.range();
+  if (range.min == range.max) return std::to_string(range.min);
+  return fmt::format("{}..{}", range.min == Range().min ? "" : std::to_string(range.min),
+                     range.max == Range().max ? "" : std::to_string(range.max));
+}
+
+std::string shapes_text(const Tensor& given, const Port& port) {
+  std::vector<std::string> sizes;
+  for (const Expr& size : port.shape) sizes.push_back(range_text(size));
+  return fmt::format("got [{}], takes [{}]", fmt::join(given.shape(), ", "),
+                     fmt::join(sizes, ", "));
+}
+
+std::string input_names(const Graph& graph) {
+  std::vector<std::string_view> names;
+  for (const Endpoint& input : caller_inputs(graph)) names.emplace_back(input.port.name);
+  return names.empty() ? "none" : fmt::format("{}", fmt::join(names, ", "));
+}
+
+/// Finds the symbols from the sizes and values that depend on them.
+class Solver {
+ public:
+  explicit Solver(const Graph& graph)
+      : values(typical_symbols(graph)), symbols_(graph.symbols), set_by_(values.size()) {}
+
+  /// Makes `expr`, a constant or `a * symbol + b`, equal `given`. Where that cannot be, the result
+  /// says what the model takes instead.
+  std::optional<std::string> match(const Expr& expr, int64_t given, const Port& port) {
+    if (const auto constant = expr.constant()) {
+      if (given == *constant) return std::nullopt;
+      return std::to_string(*constant);
+    }
+    const Monomial& term = expr.monomials().front();
+    const int id = term.factors.front()->id;
+    if (set_by_[id] != nullptr) {
+      if (given == expr.evaluate(values)) return std::nullopt;
+      return fmt::format("{}, to agree with input '{}'", expr.evaluate(values), set_by_[id]->name);
+    }
+    const int64_t scaled = given - expr.offset();
+    if (scaled % term.coefficient != 0) {
+      return fmt::format("{} for an integer {}", expr.to_string(), symbols_[id].name);
+    }
+    values[id] = scaled / term.coefficient;
+    set_by_[id] = &port;
+    const Range range = symbols_[id].range;
+    if (range.min <= values[id] && values[id] <= range.max) return std::nullopt;
+    return range_text(expr);
+  }
+
+  std::vector<int64_t> values;
+
+ private:
+  std::span<const Symbol> symbols_;
+  std::vector<const Port*> set_by_;
+};
+
+void match_shape(const Tensor& input, const Port& port, Solver& solver) {
+  const std::vector<int64_t>& shape = input.shape();
+  if (shape.size() != port.shape.size()) {
+    fail<InputError>("input '{}': rank {}, but the model takes rank {} ({})", port.name,
+                     shape.size(), port.shape.size(), shapes_text(input, port));
+  }
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    if (const auto instead = solver.match(port.shape[dim], shape[dim], port)) {
+      fail<InputError>("input '{}': size {} in dimension {}, but the model takes {} ({})",
+                       port.name, shape[dim], dim, *instead, shapes_text(input, port));
+    }
+  }
+}
+
+void match_value(const Tensor& input, const Expr& expr, const Port& port, Solver& solver) {
+  if (input.elements() != 1) {
+    fail<InputError>("input '{}': {} elements, but the model reads it as one number", port.name,
+                     input.elements());
+  }
+  const int64_t value = read_integer(input.to_host().data(), input.dtype(), 0);
+  if (const auto instead = solver.match(expr, value, port)) {
+    fail<InputError>("input '{}': value {}, but the model takes {}{}", port.name, value, *instead,
+                     expr.constant() ? ", which the export fixed" : "");
+  }
+}
+
+}  // namespace
+
+Arguments read_arguments(const Graph& graph, const OpenDevice& device,
+                         const std::vector<Tensor>& inputs) {
+  if (inputs.size() != caller_inputs(graph).size()) {
+    fail<InputError>("got {} input{}, but the model takes {} ({})", inputs.size(),
+                     inputs.size() == 1 ? "" : "s", caller_inputs(graph).size(),
+                     input_names(graph));
+  }
+  Arguments arguments{.inputs = inputs};
+  Solver solver(graph);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Port& port = caller_inputs(graph)[i].port;
+    Tensor& input = arguments.inputs[i];
+    arguments.resident |= input.resident();
+    match_shape(input, port, solver);
+    if (input.dtype() != port.dtype) input = convert(input, port.dtype, port.name);
+    if (input.resident() && TensorAccess::buffer_on(input, device) == nullptr) {
+      input = input.to_host();
+    }
+    if (port.value) match_value(input, *port.value, port, solver);
+  }
+  arguments.symbols = std::move(solver.values);
+  return arguments;
+}
+
+std::vector<std::string> check_requirements(const Graph& graph, std::span<const int64_t> symbols) {
+  std::vector<std::string> doubts;
+  for (const Requirement& requirement : graph.requirements) {
+    if (requirement.condition.evaluate(symbols) != 0) continue;
+    // The text may quote names from the model's file, so it is no format string.
+    std::string message = requirement.message;
+    for (const Expr& value : requirement.values) {
+      const size_t at = message.find("{}");
+      if (at != std::string::npos) message.replace(at, 2, std::to_string(value.evaluate(symbols)));
+    }
+    if (!requirement.assumed) throw InputError(message);
+    doubts.push_back(message + "; if the model branches on that, it takes its example's branch");
+  }
+  return doubts;
+}
+
+std::vector<Tensor> order_inputs(const Graph& graph, std::vector<Tensor> positional,
+                                 const std::map<std::string, Tensor>& named) {
+  for (const auto& entry : named) {
+    const auto input = std::ranges::find_if(
+        caller_inputs(graph), [&](const Endpoint& one) { return one.port.name == entry.first; });
+    if (input == caller_inputs(graph).end()) {
+      fail<InputError>("the model has no input '{}' (it takes {})", entry.first,
+                       input_names(graph));
+    }
+    if (input - caller_inputs(graph).begin() < std::ssize(positional)) {
+      fail<InputError>("input '{}' is given twice, by position and by name", entry.first);
+    }
+  }
+  for (size_t i = positional.size(); i < caller_inputs(graph).size(); ++i) {
+    const std::string& name = caller_inputs(graph)[i].port.name;
+    if (!named.contains(name)) {
+      fail<InputError>("input '{}' is missing (the model takes {})", name, input_names(graph));
+    }
+    positional.push_back(named.at(name));
+  }
+  return positional;
+}
+
+}  // namespace pumice::runtime

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "ir/graph/graph.hpp"
+#include "pumice/model.hpp"
+
+namespace pumice::runtime {
+
+struct OpenDevice;
+
+/// The inputs of a call, as the graph takes them.
+struct Arguments {
+  /// In the ports' dtypes, on the host or on the model's device.
+  std::vector<Tensor> inputs;
+  std::vector<int64_t> symbols;
+  /// Some input came resident, so the outputs will be.
+  bool resident = false;
+};
+
+/// Checks and converts inputs, and solves for the symbols. Throws InputError.
+Arguments read_arguments(const Graph& graph, const OpenDevice& device,
+                         const std::vector<Tensor>& inputs);
+
+/// Throws InputError unless these symbols meet `Graph::requirements`, but returns a warning for
+/// each of them that is only an assumption.
+std::vector<std::string> check_requirements(const Graph& graph, std::span<const int64_t> symbols);
+
+/// Puts named inputs in their places after the positional ones. Throws InputError.
+std::vector<Tensor> order_inputs(const Graph& graph, std::vector<Tensor> positional,
+                                 const std::map<std::string, Tensor>& named);
+
+}  // namespace pumice::runtime

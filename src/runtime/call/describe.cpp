@@ -1,0 +1,137 @@
+#include "runtime/call/describe.hpp"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "runtime/plan/queries.hpp"
+
+namespace pumice::runtime {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::vector<internal::SourceNode> sources_of(const Graph& graph, const Kernel& kernel) {
+  std::vector<internal::SourceNode> sources;
+  for (const int id : graph.nodes[kernel.node].sources) {
+    const Source& source = graph.sources[id];
+    sources.push_back({source.name, source.op, source.module});
+  }
+  return sources;
+}
+
+/// A fixed size is a number, and a dynamic one has its formula and its range.
+Json ports_json(std::span<const Endpoint> endpoints) {
+  Json ports = Json::array();
+  for (const TensorInfo& port : describe_ports(endpoints)) {
+    Json shape = Json::array();
+    for (const auto& [min, max, symbol] : port.shape) {
+      const Json range = {{"symbol", symbol}, {"min", min}, {"max", max ? Json(*max) : Json()}};
+      shape.push_back(symbol.empty() ? Json(min) : range);
+    }
+    ports.push_back({{"name", port.name},
+                     {"dtype", name_of(port.dtype)},
+                     {"shape", shape},
+                     {"is_number", port.is_number}});
+  }
+  return ports;
+}
+
+const char* role_of(const Graph& graph, TensorId id) {
+  if (id >= std::ssize(graph.nodes)) return "scratch";
+  const Node& node = graph.nodes[id];
+  if (node.kind == Kind::input) {
+    return std::ranges::count(caller_inputs(graph), id, &Endpoint::node) > 0 ? "input" : "state";
+  }
+  if (fixed_at_load(node)) return "weight";
+  const bool is_output = std::ranges::count(graph.outputs, id, &Endpoint::node) > 0;
+  return is_output ? "output" : "activation";
+}
+
+Json tensors_json(const Graph& graph, const Program& program, const Kernel& kernel, bool written) {
+  Json tensors = Json::array();
+  std::vector<TensorId> seen;
+  for (const Binding& binding : kernel.shader.bindings) {
+    const TensorId id = binding.tensor;
+    if (id < 0 || binding.written != written || std::ranges::count(seen, id) > 0) continue;
+    seen.push_back(id);
+    const TensorPlan& tensor = program.tensors[id];
+    Json shape = Json::array();
+    for (const Expr& size : tensor.shape) {
+      const auto fixed = size.constant();
+      shape.push_back(fixed ? Json(*fixed) : Json(size.to_string()));
+    }
+    tensors.push_back({{"id", id},
+                       {"role", role_of(graph, id)},
+                       {"storage", name_of(tensor.layout.storage)},
+                       {"packing", name_of(tensor.layout.packing())},
+                       {"dtype", name_of(tensor.layout.dtype)},
+                       {"shape", shape}});
+  }
+  return tensors;
+}
+
+Json kernels_json(const Graph& graph, const Plan& plan) {
+  Json kernels = Json::array();
+  for (size_t level = 0; level < plan.levels().size(); ++level) {
+    for (const int id : plan.levels()[level]) {
+      const Kernel& kernel = plan.program().kernels[id];
+      Json sources = Json::array();
+      for (const auto& [name, op, module] : sources_of(graph, kernel)) {
+        sources.push_back({{"name", name}, {"op", op}, {"module", module}});
+      }
+      kernels.push_back({{"name", kernel.name},
+                         {"shader", kernel.shader.name},
+                         {"tier", name_of(kernel.shader.tier)},
+                         {"level", level},
+                         {"sources", sources},
+                         {"inputs", tensors_json(graph, plan.program(), kernel, false)},
+                         {"outputs", tensors_json(graph, plan.program(), kernel, true)}});
+    }
+  }
+  return kernels;
+}
+
+}  // namespace
+
+std::vector<internal::KernelProfile> list_kernels(const Graph& graph, const Plan& plan,
+                                                  std::span<const int64_t> symbols) {
+  std::vector<internal::KernelProfile> rows;
+  for (size_t level = 0; level < plan.levels().size(); ++level) {
+    for (const int id : plan.levels()[level]) {
+      const Kernel& kernel = plan.program().kernels[id];
+      rows.push_back({.name = kernel.name,
+                      .shader = kernel.shader.name,
+                      .tier = kernel.shader.tier,
+                      .sources = sources_of(graph, kernel),
+                      .level = int(level),
+                      .groups = kernel.groups.evaluate(symbols),
+                      .flops = kernel.flops.evaluate(symbols),
+                      .bytes = kernel.bytes.evaluate(symbols)});
+    }
+  }
+  return rows;
+}
+
+std::string describe_as_json(const Graph& graph, const Plan& plan, const Device& device,
+                             const Stats& stats, int64_t state_bytes) {
+  const Json description = {{"inputs", ports_json(caller_inputs(graph))},
+                            {"outputs", ports_json(caller_outputs(graph))},
+                            {"device",
+                             {{"index", device.index},
+                              {"name", device.name},
+                              {"kind", name_of(device.kind)},
+                              {"driver", device.driver},
+                              {"tier", name_of(device.tier)}}},
+                            {"memory",
+                             {{"weight_bytes", stats.weight_bytes},
+                              {"state_bytes", state_bytes},
+                              {"arena_bytes", stats.arena_bytes},
+                              {"uniform_bytes", stats.uniform_bytes}}},
+                            {"kernels", kernels_json(graph, plan)},
+                            {"fallbacks", plan.program().fallbacks},
+                            {"warnings", graph.warnings}};
+  // Names come from the model's file, and need not be valid UTF-8.
+  return description.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace pumice::runtime

@@ -1,0 +1,152 @@
+#include "runtime/call/ports.hpp"
+
+#include <cstring>
+
+#include "runtime/device/tensor.hpp"
+#include "runtime/memory/sizes.hpp"
+#include "runtime/plan/queries.hpp"
+
+namespace pumice::runtime {
+namespace {
+
+// Where the device has memory of its own, a copy and its barrier cost a few microseconds, but move
+// data faster than the host's writes or a kernel's do across the bus. Up to these sizes the host
+// writes an input straight to the device, and a kernel an output straight to the host.
+constexpr int64_t direct_input_bytes = 256 << 10;
+constexpr int64_t direct_output_bytes = 64 << 10;
+
+// A recorded copy has a fixed size. Moving this much too many takes about 10 us, far less than
+// recording again for a new size.
+constexpr int64_t copy_step = 512 << 10;
+
+constexpr size_t idle_outputs = 4;
+
+const gpu::Buffer& host_side(const Route& route) {
+  return route.staging != nullptr ? *route.staging : *route.bound;
+}
+
+}  // namespace
+
+Ports::Ports(std::shared_ptr<OpenDevice> device, const Graph& graph, bool poison)
+    : device_(std::move(device)), poison_(poison) {
+  for (const Endpoint& input : caller_inputs(graph)) inputs_.push_back({input});
+  for (const Endpoint& output : caller_outputs(graph)) outputs_.push_back({output});
+}
+
+void Ports::route_through_host(Lane& lane, int64_t bytes, int64_t room, int64_t direct_limit,
+                               gpu::Memory direct_memory) {
+  const auto at_least = [&](gpu::Buffer& buffer, int64_t size, gpu::Memory memory) {
+    if (buffer.size() < size) {
+      buffer = {};
+      buffer = gpu::Buffer(device_->context, size, memory);
+    }
+    return &buffer;
+  };
+  if (device_->capabilities().unified) direct_limit = room;
+  if (bound_size(bytes) <= direct_limit) {
+    lane.route = {at_least(lane.direct, std::min(room, direct_limit), direct_memory)};
+  } else {
+    lane.route = {at_least(lane.staged, room, gpu::Memory::device),
+                  at_least(lane.staging, room, gpu::Memory::host),
+                  std::min(room, align_up(with_headroom(bound_size(bytes)), copy_step))};
+  }
+}
+
+void Ports::open_input(Lane& lane, const Tensor& input, const Plan& plan) {
+  lane.route = {};
+  if (!plan.is_read(lane.endpoint.node)) return;
+  lane.route.bound = TensorAccess::buffer_on(input, *device_);
+  if (lane.route.bound != nullptr) return;
+
+  const auto bytes = int64_t(input.bytes());
+  route_through_host(lane, bytes, plan.room(lane.endpoint.node), direct_input_bytes,
+                     gpu::Memory::upload);
+  const gpu::Buffer& buffer = host_side(lane.route);
+  if (bytes > 0) std::memcpy(buffer.mapped(), input.data(), bytes);
+  if (poison_) std::memset(buffer.mapped() + bytes, 0xff, buffer.size() - bytes);
+  buffer.flush();
+}
+
+Tensor Ports::open_output(Lane& lane, const Arguments& arguments, const Plan& plan) {
+  const auto& [port, node] = lane.endpoint;
+  std::vector<int64_t> shape = evaluate(port.shape, arguments.symbols);
+  const int64_t room = plan.room(node);
+  if (!arguments.resident) {
+    Tensor output = TensorAccess::allocate(port.dtype, std::move(shape));
+    // Kernels should not read across the bus.
+    route_through_host(lane, int64_t(output.bytes()), room,
+                       plan.is_read(node) ? 0 : direct_output_bytes, gpu::Memory::host);
+    return output;
+  }
+  if (!lane.pool) lane.pool = std::make_shared<Pool>(device_->context, idle_outputs, INT64_MAX);
+  const int64_t bytes =
+      bound_size(plan.program().tensors[node].bytes().evaluate(arguments.symbols));
+  // The caller may keep this buffer for long, so it gets only a little of the room to spare.
+  auto buffer = lane.pool->acquire(bytes, std::min(room, with_headroom(bytes) + (64 << 10)));
+  lane.route = {buffer.get()};
+  return TensorAccess::resident(port.dtype, std::move(shape), device_, std::move(buffer));
+}
+
+std::vector<Tensor> Ports::open(const Arguments& arguments, const Plan& plan) {
+  for (size_t i = 0; i < inputs_.size(); ++i) open_input(inputs_[i], arguments.inputs[i], plan);
+  std::vector<Tensor> outputs;
+  outputs.reserve(outputs_.size());
+  for (Lane& lane : outputs_) outputs.push_back(open_output(lane, arguments, plan));
+  return outputs;
+}
+
+void Ports::identify(std::vector<uint64_t>& key) const {
+  const auto id = [](const gpu::Buffer* buffer) { return buffer != nullptr ? buffer->id() : 0; };
+  for (const auto* lanes : {&inputs_, &outputs_}) {
+    for (const Lane& lane : *lanes) {
+      const Route& route = lane.route;
+      key.insert(key.end(), {id(route.bound), id(route.staging), uint64_t(route.copy_bytes)});
+    }
+  }
+}
+
+void Ports::locate(Locations& locations) const {
+  for (const auto* lanes : {&inputs_, &outputs_}) {
+    for (const Lane& lane : *lanes) {
+      const gpu::Buffer* bound = lane.route.bound;
+      if (bound != nullptr) locations[lane.endpoint.node] = {bound, 0, bound->size()};
+    }
+  }
+}
+
+void Ports::record_entry(gpu::Commands& commands) const {
+  // The caller has poisoned the arena, which needs the barrier too.
+  bool transferred = poison_;
+  for (const Lane& lane : outputs_) {
+    if (poison_) commands.poison(*lane.route.bound);
+  }
+  for (const Lane& lane : inputs_) {
+    const Route& route = lane.route;
+    if (route.staging == nullptr) continue;
+    commands.copy(*route.staging, 0, *route.bound, 0, route.copy_bytes);
+    transferred = true;
+  }
+  if (transferred) commands.barrier();
+}
+
+void Ports::record_exit(gpu::Commands& commands) const {
+  bool first = true;
+  for (const Lane& lane : outputs_) {
+    const Route& route = lane.route;
+    if (route.staging == nullptr) continue;
+    if (first) commands.barrier();
+    commands.copy(*route.bound, 0, *route.staging, 0, route.copy_bytes);
+    first = false;
+  }
+}
+
+void Ports::close(std::vector<Tensor>& outputs) const {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].resident()) continue;
+    const gpu::Buffer& buffer = host_side(outputs_[i].route);
+    buffer.invalidate();
+    std::memcpy(outputs[i].mutable_data(), buffer.mapped(), outputs[i].bytes());
+  }
+}
+
+}  // namespace pumice::runtime

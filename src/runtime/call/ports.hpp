@@ -1,0 +1,57 @@
+#pragma once
+
+#include "runtime/call/arguments.hpp"
+#include "runtime/plan/plan.hpp"
+
+namespace pumice::runtime {
+
+/// How one input or output travels in a call.
+struct Route {
+  /// What kernels bind. Null for an input that none reads.
+  const gpu::Buffer* bound = nullptr;
+  /// Host memory that the call copies `copy_bytes` from or to, if the host does not touch `bound`.
+  const gpu::Buffer* staging = nullptr;
+  int64_t copy_bytes = 0;
+};
+
+/// The buffers through which a model's inputs arrive and its outputs leave.
+class Ports {
+ public:
+  Ports(std::shared_ptr<OpenDevice> device, const Graph& graph, bool poison);
+
+  /// Chooses the routes of a call and writes its host inputs. The result will be its outputs.
+  std::vector<Tensor> open(const Arguments& arguments, const Plan& plan);
+
+  /// Appends what tells these routes from others, as far as recorded commands go.
+  void identify(std::vector<uint64_t>& key) const;
+  void locate(Locations& locations) const;
+  void record_entry(gpu::Commands& commands) const;
+  void record_exit(gpu::Commands& commands) const;
+
+  /// After the run: fills in the host outputs.
+  void close(std::vector<Tensor>& outputs) const;
+
+ private:
+  /// One port's buffers, each made when first needed.
+  struct Lane {
+    Endpoint endpoint;
+    Route route;
+    gpu::Buffer direct;
+    gpu::Buffer staging;
+    gpu::Buffer staged;
+    /// For resident outputs.
+    std::shared_ptr<Pool> pool;
+  };
+
+  void route_through_host(Lane& lane, int64_t bytes, int64_t room, int64_t direct_limit,
+                          gpu::Memory direct_memory);
+  void open_input(Lane& lane, const Tensor& input, const Plan& plan);
+  Tensor open_output(Lane& lane, const Arguments& arguments, const Plan& plan);
+
+  std::shared_ptr<OpenDevice> device_;
+  bool poison_;
+  std::vector<Lane> inputs_;
+  std::vector<Lane> outputs_;
+};
+
+}  // namespace pumice::runtime

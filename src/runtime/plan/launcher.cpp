@@ -1,0 +1,177 @@
+#include "runtime/plan/launcher.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <unordered_map>
+#include <utility>
+
+#include "ir/fail.hpp"
+#include "runtime/memory/sizes.hpp"
+
+namespace pumice::runtime {
+namespace {
+
+constexpr int64_t fault_bytes = 16;
+
+int64_t uniform_block_bytes(const Shader& shader) {
+  return align_up(4 * std::max<int64_t>(std::ssize(shader.uniforms), 1), 16);
+}
+
+bool binds(const Shader& shader, Binding::Kind kind) {
+  return std::ranges::find(shader.bindings, kind, &Binding::kind) != shader.bindings.end();
+}
+
+}  // namespace
+
+gpu::Grid fold_grid(int64_t groups, int64_t limit) {
+  if (groups <= 0) return {0, 1, 1};
+  if (groups <= limit) return {uint32_t(groups), 1, 1};
+  const auto divide = [](int64_t a, int64_t b) { return (a + b - 1) / b; };
+  const int64_t z = divide(divide(groups, limit), limit);
+  const int64_t y = divide(divide(groups, z), limit);
+  return {uint32_t(divide(groups, y * z)), uint32_t(y), uint32_t(z)};
+}
+
+Launcher::Launcher(OpenDevice& device, Program program, const Options& options,
+                   const Target& planned)
+    : target_(device.capabilities().target),
+      piece_bytes_(planned.piece_bytes()),
+      program_(std::move(program)),
+      pipelines_(device.pipelines.get(program_.kernels, options)),
+      slices_(program_.kernels.size()) {
+  if (const int64_t bytes = lay_out_parameters(); bytes > 0) {
+    parameters_ = gpu::Buffer(device.context, bytes, gpu::Memory::upload);
+    draft_.resize(bytes / 4);
+  }
+  int64_t all_fault_bytes = 0;
+  for (size_t k = 0; k < slices_.size(); ++k) {
+    if (!binds(program_.kernels[k].shader, Binding::Kind::faults)) continue;
+    slices_[k].faults = all_fault_bytes;
+    all_fault_bytes += target_.offset_alignment;
+  }
+  if (all_fault_bytes > 0) {
+    faults_ = gpu::Buffer(device.context, all_fault_bytes, gpu::Memory::host);
+    clear_faults();
+  }
+}
+
+int64_t Launcher::lay_out_parameters() {
+  std::unordered_map<uint64_t, size_t> places;
+  const auto formula = [&](const Expr& expr) {
+    const auto [place, fresh] = places.try_emplace(expr.hash(), formulas_.size());
+    if (fresh) formulas_.push_back(expr);
+    return place->second;
+  };
+  // Kernels that want the same values share them, which leaves a new size little to write.
+  std::map<std::vector<size_t>, int64_t> blocks;
+  for (size_t k = 0; k < slices_.size(); ++k) {
+    const Shader& shader = program_.kernels[k].shader;
+    if (!binds(shader, Binding::Kind::uniforms)) continue;
+    std::vector<size_t> wanted(shader.uniforms.size());
+    std::ranges::transform(shader.uniforms, wanted.begin(), formula);
+    const int64_t start = align_up(uniform_bytes_, target_.offset_alignment);
+    const auto [block, fresh] = blocks.try_emplace(wanted, start);
+    slices_[k].uniforms = block->second;
+    if (!fresh) continue;
+    for (int64_t i = 0; i < std::ssize(wanted); ++i)
+      uniform_writes_.push_back({start + 4 * i, wanted[i]});
+    uniform_bytes_ = start + uniform_block_bytes(shader);
+  }
+  int64_t bytes = uniform_bytes_;
+  for (size_t k = 0; k < slices_.size(); ++k) {
+    const Expr& groups = program_.kernels[k].groups;
+    if (const auto fixed = groups.constant()) {
+      fixed_dispatches_ += *fixed > 0 ? 1 : 0;
+      continue;
+    }
+    slices_[k].grid = bytes;
+    grid_writes_.push_back({bytes, formula(groups)});
+    bytes += sizeof(gpu::Grid);
+  }
+  values_.resize(formulas_.size());
+  return bytes;
+}
+
+void Launcher::set_symbols(std::span<const int64_t> symbols) {
+  dispatches_ = fixed_dispatches_;
+  if (!parameters_) return;
+  for (size_t i = 0; i < formulas_.size(); ++i) values_[i] = formulas_[i].evaluate(symbols);
+  for (const auto [offset, formula] : uniform_writes_) {
+    draft_[offset / 4] = uint32_t(values_[formula]);
+  }
+  for (const auto [offset, formula] : grid_writes_) {
+    const gpu::Grid grid = fold_grid(values_[formula], target_.max_groups);
+    gpu::check_grid(grid, target_);
+    std::ranges::copy(grid, &draft_[offset / 4]);
+    dispatches_ += values_[formula] > 0 ? 1 : 0;
+  }
+  std::memcpy(parameters_.mapped(), draft_.data(), parameters_.size());
+  parameters_.flush();
+}
+
+gpu::Descriptor Launcher::descriptor(const Binding& binding, int kernel,
+                                     const Locations& locations) const {
+  if (binding.kind == Binding::Kind::faults) return {&faults_, slices_[kernel].faults, fault_bytes};
+  if (binding.kind == Binding::Kind::uniforms) {
+    return {&parameters_, slices_[kernel].uniforms,
+            uniform_block_bytes(program_.kernels[kernel].shader)};
+  }
+  gpu::Descriptor place = locations[binding.tensor];
+  if ((binding.kind == Binding::Kind::buffer) ? place.buffer == nullptr : place.image == nullptr) {
+    fail<Error>("kernel '{}' binds tensor {}, which has no such storage",
+                program_.kernels[kernel].name, binding.tensor);
+  }
+  if (binding.piece < 0) {
+    place.bytes = std::min(place.bytes, target_.binding_bytes);
+    return place;
+  }
+  const int64_t start = binding.piece * piece_bytes_;
+  // A piece past the end is never touched, but something must be bound.
+  if (start >= place.bytes) return {place.buffer, place.offset, bound_size(0)};
+  return {place.buffer, place.offset + start, std::min(place.bytes - start, piece_bytes_)};
+}
+
+void Launcher::record(gpu::Commands& commands, int kernel, const Locations& locations) const {
+  const Shader& shader = program_.kernels[kernel].shader;
+  const std::optional<int64_t> fixed = program_.kernels[kernel].groups.constant();
+  if (fixed && *fixed <= 0) return;
+  std::vector<gpu::Descriptor> descriptors;
+  descriptors.reserve(shader.bindings.size());
+  for (const Binding& binding : shader.bindings) {
+    descriptors.push_back(descriptor(binding, kernel, locations));
+  }
+  commands.bind(*pipelines_[kernel], descriptors, shader.push_constants);
+  if (fixed) {
+    commands.dispatch(fold_grid(*fixed, target_.max_groups));
+  } else {
+    commands.dispatch(parameters_, slices_[kernel].grid);
+  }
+}
+
+void Launcher::run(gpu::Commands& commands) {
+  // A run that stopped halfway may have left a report that nobody read.
+  if (std::exchange(unchecked_, true)) clear_faults();
+  commands.run();
+}
+
+void Launcher::clear_faults() {
+  if (!faults_) return;
+  std::memset(faults_.mapped(), 0, faults_.size());
+  faults_.flush();
+}
+
+void Launcher::check_faults(std::span<const std::string> faults) {
+  if (!faults_) return;
+  faults_.invalidate();
+  for (int64_t offset = 0; offset < faults_.size(); offset += target_.offset_alignment) {
+    uint32_t code = 0;
+    std::memcpy(&code, faults_.mapped() + offset, sizeof(code));
+    if (code == 0) continue;
+    if (code > faults.size()) fail<DeviceError>("the device reported an unknown fault, {}", code);
+    throw InputError(faults[code - 1]);
+  }
+  unchecked_ = false;
+}
+
+}  // namespace pumice::runtime

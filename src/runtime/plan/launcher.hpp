@@ -1,0 +1,81 @@
+#pragma once
+
+#include <vector>
+
+#include "gpu/commands.hpp"
+#include "ir/graph/program.hpp"
+#include "runtime/device/open_device.hpp"
+
+namespace pumice::runtime {
+
+/// Where each tensor of a program lies, by TensorId: all the room it has, not only what it fills.
+using Locations = std::vector<gpu::Descriptor>;
+
+/// The smallest grid with at least `groups` workgroups and at most `limit` along each axis.
+gpu::Grid fold_grid(int64_t groups, int64_t limit);
+
+/// A program's kernels, ready to dispatch: their pipelines, and the buffers through which they get
+/// what depends on the symbols and report faults.
+class Launcher {
+ public:
+  /// `planned` is the target that the program was selected for, which may be less than the device.
+  Launcher(OpenDevice& device, Program program, const Options& options, const Target& planned);
+
+  const Program& program() const { return program_; }
+  int64_t uniform_bytes() const { return uniform_bytes_; }
+  /// The kernels that have work to do for the symbols last set.
+  int64_t dispatches() const { return dispatches_; }
+
+  /// Rewrites uniforms and grids. Recorded commands follow without being recorded again.
+  void set_symbols(std::span<const int64_t> symbols);
+
+  void record(gpu::Commands& commands, int kernel, const Locations& locations) const;
+
+  /// Runs commands that hold its kernels, with no fault left over from an earlier run.
+  void run(gpu::Commands& commands);
+  /// After a run: throws InputError if a kernel reported one of these faults.
+  void check_faults(std::span<const std::string> faults);
+
+ private:
+  /// Byte offsets, or -1 where a kernel has none.
+  struct Slices {
+    int64_t uniforms = -1;
+    int64_t grid = -1;
+    int64_t faults = -1;
+  };
+  /// Puts one of `formulas_` at an offset in the parameter buffer.
+  struct Write {
+    int64_t offset = 0;
+    size_t formula = 0;
+  };
+
+  int64_t lay_out_parameters();
+  void clear_faults();
+  gpu::Descriptor descriptor(const Binding& binding, int kernel, const Locations& locations) const;
+
+  const Target& target_;
+  int64_t piece_bytes_;
+  Program program_;
+  std::vector<std::shared_ptr<const gpu::Pipeline>> pipelines_;
+  std::vector<Slices> slices_;
+
+  /// Distinct, as the layers of a model mostly want the same few values.
+  std::vector<Expr> formulas_;
+  std::vector<int64_t> values_;
+  std::vector<Write> uniform_writes_;
+  std::vector<Write> grid_writes_;
+  /// The uniforms, then the grids. They are assembled in `draft_`, as this memory may be slow
+  /// unless it is written in sequence.
+  gpu::Buffer parameters_;
+  std::vector<uint32_t> draft_;
+  /// A slice per kernel, so that the kernels of one level share nothing that they write.
+  gpu::Buffer faults_;
+  /// It has not been seen to be clear since the last run.
+  bool unchecked_ = false;
+
+  int64_t uniform_bytes_ = 0;
+  int64_t fixed_dispatches_ = 0;
+  int64_t dispatches_ = 0;
+};
+
+}  // namespace pumice::runtime

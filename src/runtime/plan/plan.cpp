@@ -1,0 +1,115 @@
+#include "runtime/plan/plan.hpp"
+
+#include "kernels/select/select.hpp"
+#include "passes/memory.hpp"
+#include "runtime/plan/pacer.hpp"
+#include "runtime/plan/queries.hpp"
+
+namespace pumice::runtime {
+
+Plan::Plan(OpenDevice& device, const Graph& graph, const Options& options, const Target& target,
+           const std::vector<int64_t>& symbols)
+    : capabilities_(device.capabilities()),
+      shapes_(symbols),
+      launcher_(device, kernels::select(graph, options, target, shapes_), options, target),
+      sizes_(graph, program(), capabilities_),
+      is_activation_(program().tensors.size(), true),
+      is_read_(program().tensors.size()),
+      largest_symbols_(symbols) {
+  for (size_t id = 0; id < graph.nodes.size(); ++id) {
+    const Node& node = graph.nodes[id];
+    is_activation_[id] = node.kind != Kind::input && !fixed_at_load(node);
+  }
+  for (const Endpoint& output : graph.outputs) is_activation_[output.node] = false;
+  for (const Kernel& kernel : program().kernels) {
+    for (const Binding& binding : kernel.shader.bindings) {
+      if (binding.tensor >= 0 && !binding.written) is_read_[binding.tensor] = true;
+    }
+  }
+
+  sizes_.reserve(symbols);
+  std::vector<int64_t> bytes(is_activation_.size());
+  for (TensorId id = 0; id < std::ssize(bytes); ++id) bytes[id] = is_activation_[id] ? room(id) : 0;
+  schedule_ = passes::schedule(program(), bytes);
+  place();
+}
+
+bool Plan::reserve(std::span<const int64_t> symbols) {
+  if (!sizes_.reserve(symbols)) return false;
+  for (size_t i = 0; i < symbols.size(); ++i) {
+    largest_symbols_[i] = std::max(largest_symbols_[i], symbols[i]);
+  }
+  place();
+  return true;
+}
+
+void Plan::reset() {
+  sizes_.reset();
+  std::ranges::fill(largest_symbols_, 0);
+}
+
+void Plan::place() {
+  struct Group {
+    std::vector<TensorId> tensors;
+    std::vector<passes::Lifetime> lifetimes;
+  };
+  Group buffers;
+  std::map<int, Group> images_by_texel;
+  for (TensorId id = 0; id < std::ssize(is_activation_); ++id) {
+    const auto [first, last] = schedule_.uses[id];
+    if (!is_activation_[id] || first < 0) continue;
+    const Layout& layout = program().tensors[id].layout;
+    Group& group =
+        layout.storage == Storage::texture ? images_by_texel[texel_bytes(layout.dtype)] : buffers;
+    group.tensors.push_back(id);
+    group.lifetimes.push_back({room(id), first, last});
+  }
+
+  // Whole cache lines, so that wide accesses straddle as few as they can.
+  const int64_t alignment = std::max(capabilities_.target.offset_alignment, 128);
+  passes::Placement placement =
+      passes::place(buffers.lifetimes, alignment, capabilities_.allocation_bytes);
+  needs_ = {.blocks = std::move(placement.blocks)};
+  buffer_slots_.clear();
+  for (size_t i = 0; i < buffers.tensors.size(); ++i) {
+    const auto [block, offset] = placement.slots[i];
+    buffer_slots_.push_back({buffers.tensors[i], block, offset});
+  }
+
+  image_slots_.clear();
+  for (const auto& [texel, group] : images_by_texel) {
+    const std::vector<int> objects = passes::share_objects(group.lifetimes);
+    for (size_t i = 0; i < objects.size(); ++i) {
+      image_slots_.push_back({group.tensors[i], {texel, objects[i]}});
+      const auto extent = texture_extent(group.lifetimes[i].bytes / texel);
+      auto& needed = needs_.images[image_slots_.back().image];
+      needed = {std::max(needed[0], extent[0]), std::max(needed[1], extent[1])};
+    }
+  }
+}
+
+Locations Plan::locate(const Arena& arena) const {
+  Locations locations(program().tensors.size());
+  for (const auto& [tensor, block, offset] : buffer_slots_) {
+    locations[tensor] = {&arena.block(block), offset, room(tensor)};
+  }
+  for (const auto& [tensor, image] : image_slots_) locations[tensor].image = &arena.image(image);
+  return locations;
+}
+
+void Plan::record(gpu::Commands& commands, const Locations& locations, bool timed) const {
+  Pacer pacer(capabilities_.target);
+  bool first = true;
+  for (const std::vector<int>& level : levels()) {
+    for (const int kernel : level) {
+      pacer.before(program().kernels[kernel], largest_symbols_, commands);
+      if (timed || (!first && kernel == level.front())) commands.compute_barrier();
+      if (timed) commands.timestamp();
+      launcher_.record(commands, kernel, locations);
+      if (timed) commands.timestamp();
+      first = false;
+    }
+  }
+}
+
+}  // namespace pumice::runtime

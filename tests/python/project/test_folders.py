@@ -1,0 +1,55 @@
+"""The lint that keeps each folder to what docs/architecture.md lets it use."""
+
+import shutil
+
+import pytest
+
+from manual import ROOT
+from scripts.folders import faults
+
+
+@pytest.mark.parametrize(
+    ("file", "line", "fault"),
+    [
+        ("src/ops/a.cpp", '#include "ir/symbolic/expr.hpp"', None),
+        ("src/ops/a.cpp", '#include "gpu/context.hpp"', "src/ops may not use src/gpu/context.hpp"),
+        ("src/ops/a.cpp", '#include "../gpu/context.hpp"', "may not use src/gpu/context.hpp"),
+        ("src/runtime/a.cpp", '#include "gpu/context.hpp"', None),
+        ("cli/a.cpp", '#include "runtime/internal.hpp"', None),
+        (
+            "cli/a.cpp",
+            '#include "runtime/call/engine.hpp"',
+            "cli may not use src/runtime/call/engine.hpp",
+        ),
+        (
+            "include/pumice/a.hpp",
+            '#include "ir/symbolic/expr.hpp"',
+            "may not use src/ir/symbolic/expr.hpp",
+        ),
+        ("include/pumice/a.hpp", "#include <fmt/format.h>", "public header may not use fmt"),
+        ("src/runtime/a.cpp", "#include <vulkan/vulkan.h>", "only src/gpu"),
+        ("src/gpu/a.cpp", "#if defined(_WIN32)", "only src/platform"),
+        ("src/new/a.cpp", "", "not in the table"),
+        ("src/ops/new/a.cpp", "", "not in the table"),
+        ("src/formats/new/a.cpp", "", None),
+        ("src/ops/nn/a.cpp", '#include "ir/symbolic/expr.hpp"', None),
+        ("src/ops/nn/a.cpp", '#include "ops/lower/table.hpp"', None),
+        ("src/ops/lower/a.cpp", '#include "ops/nn/window.hpp"', "src/ops/lower may not use"),
+        ("src/runtime/plan/a.cpp", '#include "runtime/internal.hpp"', None),
+        ("src/runtime/plan/a.cpp", '#include "runtime/call/engine.hpp"', "may not use"),
+        ("src/runtime/a.cpp", '#include "runtime/call/engine.hpp"', "may not use"),
+    ],
+)
+def test_a_line(tmp_path, file, line, fault):
+    shutil.copytree(ROOT / "docs", tmp_path / "docs")
+    headers = [
+        "ir/symbolic/expr.hpp",
+        "gpu/context.hpp",
+        "runtime/internal.hpp",
+        "runtime/call/engine.hpp",
+    ]
+    headers += ["ops/lower/table.hpp", "ops/nn/window.hpp"]
+    for name, text in [*((f"src/{header}", "") for header in headers), (file, line)]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert [fault in found for found in faults(tmp_path)] == ([True] if fault else [])
