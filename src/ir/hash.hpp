@@ -4,7 +4,7 @@
 
 namespace pumice {
 
-/// Folds `value` into a structural hash. Expressions are compared by hash alone, so every input bit
+/// Mixes `value` into a structural hash. Expressions are compared by hash alone, so every input bit
 /// must reach every output bit: this is the SplitMix64 finaliser, applied twice.
 constexpr uint64_t hash_combine(uint64_t seed, uint64_t value) {
   auto scramble = [](uint64_t x) {

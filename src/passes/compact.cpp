@@ -15,7 +15,7 @@ uint64_t fingerprint(const Node& node) {
   auto mix = [&](auto value) { hash = hash_combine(hash, static_cast<uint64_t>(value)); };
   mix(node.kind);
   mix(node.dtype);
-  mix(node.fold);
+  mix(node.combine);
   mix(node.norm);
   mix(std::bit_cast<uint64_t>(node.epsilon));
   mix(node.shape.size());
@@ -26,6 +26,7 @@ uint64_t fingerprint(const Node& node) {
   mix(node.layout.storage);
   mix(node.layout.dtype);
   mix(node.layout.padded);
+  mix(node.layout.narrowed);
   for (int dim : node.layout.order) mix(dim);
   return hash;
 }
@@ -44,9 +45,8 @@ std::vector<NodeId> dependency_order(const Graph& graph) {
     std::ranges::sort(ids, std::greater{});
     for (NodeId id : ids) stack.emplace_back(id, false);
   };
-  std::vector<NodeId> roots;
-  for (const Endpoint& input : graph.inputs) roots.push_back(input.node);
-  for (const Endpoint& output : graph.outputs) roots.push_back(output.node);
+  std::vector<NodeId> roots = graph.parameters();
+  for (const NodeId result : graph.results()) roots.push_back(result);
   push_all(roots);
 
   const Prerequisites prerequisites(graph);
@@ -85,7 +85,8 @@ void compact(Graph& graph) {
     if (is_output[id]) graph.nodes.back().constant = false;
   }
   for (Endpoint& input : graph.inputs) input.node = renamed[input.node];
-  for (Endpoint& output : graph.outputs) output.node = renamed[output.node];
+  for (StateTensor& state : graph.states) state.before = renamed[state.before];
+  for (NodeId* result : graph.result_fields()) *result = renamed[*result];
 }
 
 }  // namespace pumice::passes

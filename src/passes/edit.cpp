@@ -85,13 +85,13 @@ std::vector<int> count_readers(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     for (NodeId input : node.inputs()) ++readers[input];
   }
-  for (const Endpoint& output : graph.outputs) ++readers[output.node];
+  for (const NodeId result : graph.results()) ++readers[result];
   return readers;
 }
 
 std::vector<bool> mark_outputs(const Graph& graph) {
   std::vector<bool> marks(graph.nodes.size());
-  for (const Endpoint& output : graph.outputs) marks[output.node] = true;
+  for (const NodeId result : graph.results()) marks[result] = true;
   for (size_t id = 0; id < marks.size(); ++id) {
     if (graph.nodes[id].overwrites) marks[id] = true;
   }
@@ -186,7 +186,8 @@ Layout packed_along(const Node& node, int packed, bool padded) {
 bool can_pack(const Node& node, int dim) {
   switch (node.kind) {
     case Kind::matmul:
-      return !depends_on(node.operands[0], dim) || !depends_on(node.operands[1], dim);
+      return !depends_on(node.operands[Role::lhs], dim) ||
+             !depends_on(node.operands[Role::rhs], dim);
     case Kind::row:
     case Kind::scan:
       return std::ranges::count(node.axes, dim) > 0;

@@ -18,8 +18,8 @@ Term opened(const Graph& graph, Term term) {
 const Node* mean_of_squares(const Graph& graph, const Term& term) {
   if (term.op() != Op::load) return nullptr;
   const Node& node = graph.nodes[term.node()];
-  if (node.kind != Kind::reduce || node.fold != Op::add || node.inner.size() != 1 ||
-      node.operands.size() != 1 || !node.inner[0].constant()) {
+  if (node.kind != Kind::reduce || node.combine != Op::add || node.inner.size() != 1 ||
+      node.operands.has(Role::step_limit) || !node.inner[0].constant()) {
     return nullptr;
   }
   const Term mean = Term::result(DType::float32) / static_cast<double>(node.inner[0].offset());
@@ -39,13 +39,13 @@ std::optional<Node> as_norm(const Graph& graph, const Node& map, const Term& x, 
     if (map.shape[axis] != reduction->inner[0] || depends_on(mean, axis)) continue;
     Index index = mean.exprs();
     index.push_back(Expr::index(axis, map.shape[axis]));
-    if (opened(graph, substitute(reduction->operands[0], index)) != x * x) continue;
+    if (opened(graph, substitute(reduction->operands[Role::element], index)) != x * x) continue;
     Node row = map;
     row.kind = Kind::row;
     row.norm = Norm::rms;
     row.axes = {axis};
     row.epsilon = sum.args()[1].real();
-    row.operands = {x};
+    row.operands = {{Role::element, x}};
     row.body = Term::result(DType::float32);
     add_sources(row, *reduction);
     return row;

@@ -30,9 +30,10 @@ std::optional<Affine> affine_in_result(const Graph& graph, const Term& term) {
 
 // The two factors of a product, or of a reduction that sums products.
 std::vector<Term> factors_of(const Node& node) {
-  if (node.kind == Kind::matmul) return node.operands;
-  const bool sums = node.kind == Kind::reduce && node.fold == Op::add;
-  return sums && node.operands[0].op() == Op::mul ? node.operands[0].args() : std::vector<Term>{};
+  if (node.kind == Kind::matmul) return {node.operands[Role::lhs], node.operands[Role::rhs]};
+  const bool sums = node.kind == Kind::reduce && node.combine == Op::add;
+  return sums && node.operands[Role::element].op() == Op::mul ? node.operands[Role::element].args()
+                                                              : std::vector<Term>{};
 }
 
 }  // namespace
@@ -55,7 +56,9 @@ void fold_scale(Graph& graph, Node& node) {
   const Term scaled = hoist(graph, node, *weights * affine->scale, order);
   if (halves) graph.nodes[scaled.node()].dtype = DType::float16;
   *weights = graph.load(scaled.node(), scaled.exprs());
-  node.operands = node.kind == Kind::matmul ? factors : std::vector{factors[0] * factors[1]};
+  node.operands = node.kind == Kind::matmul
+                      ? Operands{{Role::lhs, factors[0]}, {Role::rhs, factors[1]}}
+                      : Operands{{Role::element, factors[0] * factors[1]}};
   const Term& shift = affine->shift;
   const bool plain = shift.op() == Op::load || !is_constant(graph, shift);
   node.body = Term::result(DType::float32) + (plain ? shift : hoist(graph, node, shift, order));

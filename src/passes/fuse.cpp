@@ -28,8 +28,7 @@ Work work_of(const Term& body) {
   visit(body, [&](const Term& part) {
     const Op op = part.op();
     work.loads += int{op == Op::load};
-    work.arithmetic +=
-        op >= Op::exp && op <= Op::erfc ? 8 : int{op >= Op::select && op != Op::cast};
+    work.arithmetic += traits_of(op).cost;
     work.gathers |= std::ranges::any_of(part.exprs(), has_data);
   });
   return work;

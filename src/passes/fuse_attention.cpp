@@ -74,9 +74,9 @@ bool find_hidden_from_masks(Graph& graph) {
     for (const Term& load : loads_of(*hidden)) {
       Node& any = graph.nodes[load.node()];
       if (any.kind != Kind::reduce || readers[load.node()] != 1) continue;
-      const Term operand = rewrite(any.operands[0], on_mask);
-      changed |= operand != any.operands[0];
-      any.operands[0] = operand;
+      const Term operand = rewrite(any.operands[Role::element], on_mask);
+      changed |= operand != any.operands[Role::element];
+      any.operands.set(Role::element, operand);
     }
   }
   return changed;
@@ -86,7 +86,7 @@ bool find_hidden_from_masks(Graph& graph) {
 std::optional<Term> scores_under(const Graph& graph, const Node& mix,
                                  const std::vector<int>& readers) {
   // Rounding the weights to the model's dtype is what the kernels do anyway.
-  const Term& weights = without_rounding(mix.operands[0]);
+  const Term& weights = without_rounding(mix.operands[Role::lhs]);
   if (weights.op() != Op::load || readers[weights.node()] != 1) return std::nullopt;
   const Node& row = graph.nodes[weights.node()];
   if (!is_softmax(row) || (without_rounding(row.body).op() != Op::result && !hidden_in(row))) {
@@ -100,7 +100,7 @@ std::optional<Term> scores_under(const Graph& graph, const Node& mix,
       std::ranges::any_of(others, varies)) {
     return std::nullopt;
   }
-  return substitute(row.operands[0], weights.exprs());
+  return substitute(row.operands[Role::element], weights.exprs());
 }
 
 std::optional<Node> as_attention(const Graph& graph, const Node& mix,
@@ -120,10 +120,10 @@ std::optional<Node> as_attention(const Graph& graph, const Node& mix,
 
   Index index = loads[0].exprs();
   index.push_back(Expr::index(rank + 1, product.inner[0]));
-  Term query = substitute(product.operands[0], index);
-  Term key = substitute(product.operands[1], index);
+  Term query = substitute(product.operands[Role::lhs], index);
+  Term key = substitute(product.operands[Role::rhs], index);
   if (depends_on(query, rank)) std::swap(query, key);
-  const Term& value = mix.operands[1];
+  const Term& value = mix.operands[Role::rhs];
   if (depends_on(query, rank) || depends_on(key, rank - 2) || depends_on(value, rank - 2) ||
       depends_on(*scores, rank - 1)) {
     return std::nullopt;
@@ -131,9 +131,11 @@ std::optional<Node> as_attention(const Graph& graph, const Node& mix,
   Node attention = mix;
   attention.kind = Kind::attention;
   attention.inner.push_back(product.inner[0]);
-  attention.operands = {query, key, value,
-                        replace(*scores, loads[0], substitute(product.body, index))};
-  const Term& weights = without_rounding(mix.operands[0]);
+  attention.operands = {{Role::query, query},
+                        {Role::key, key},
+                        {Role::value, value},
+                        {Role::score, replace(*scores, loads[0], substitute(product.body, index))}};
+  const Term& weights = without_rounding(mix.operands[Role::lhs]);
   const Node& row = graph.nodes[weights.node()];
   if (const auto hidden = hidden_in(row)) {
     const Term mixed = Term::result(DType::float32);
@@ -150,7 +152,7 @@ std::optional<Node> as_attention(const Graph& graph, const Node& mix,
 std::optional<Term> add_reach(Graph& graph, const Node& attention) {
   const auto rank = static_cast<int>(attention.shape.size());
   const Expr& keys = attention.inner[0];
-  const Term& score = without_rounding(attention.operands[3]);
+  const Term& score = without_rounding(attention.operands[Role::score]);
   if (keys.range().max <= most_keys_unsearched || score.op() != Op::select) return std::nullopt;
   const Term lowest = -std::numeric_limits<double>::infinity();
   const bool fills = score.args()[1] == lowest;
@@ -163,9 +165,10 @@ std::optional<Term> add_reach(Graph& graph, const Node& attention) {
              .shape = shape,
              .dtype = DType::int32,
              .inner = {keys},
-             .fold = Op::maximum};
+             .combine = Op::maximum};
   inside.push_back(Expr::index(static_cast<int>(outside.size()), keys));
-  reach.operands = {select(substitute(visible, inside), Term::index(inside.back() + 1), 0)};
+  reach.operands = {
+      {Role::element, select(substitute(visible, inside), Term::index(inside.back() + 1), 0)}};
   reach.body = Term::result(DType::int32);
   reach.sources = attention.sources;
   return graph.load(graph.add(std::move(reach)), outside);
@@ -183,8 +186,9 @@ void fuse_attention(Graph& graph, const Budget& budget) {
     auto attention = as_attention(graph, graph.nodes[id], readers);
     if (!attention || !budget.admits(graph, *attention)) continue;
     if (const auto reach = add_reach(graph, *attention)) {
-      attention->operands.push_back(*reach);
-      if (!budget.admits(graph, *attention)) attention->operands.pop_back();
+      Node limited = *attention;
+      limited.operands.set(Role::key_limit, *reach);
+      if (budget.admits(graph, limited)) attention = std::move(limited);
     }
     graph.nodes[id] = std::move(*attention);
   }

@@ -28,8 +28,8 @@ int dim_walked_by(const Term& load, int id) {
   return no_wish;
 }
 
-// The index variable along which the node's kernel reads quads of operand `which`.
-int quad_variable(const Node& node, size_t which) {
+// The index variable along which the node's kernel reads quads of an operand.
+int quad_variable(const Node& node, Role role) {
   const auto rank = static_cast<int>(node.shape.size());
   switch (node.kind) {
     case Kind::matmul:
@@ -38,7 +38,8 @@ int quad_variable(const Node& node, size_t which) {
     case Kind::scan:
       return node.axes.size() == 1 ? node.axes[0] : no_wish;
     case Kind::attention:
-      return which < 2 ? rank + 1 : which == 2 ? rank - 1 : rank;
+      if (role == Role::query || role == Role::key) return rank + 1;
+      return role == Role::value ? rank - 1 : rank;
     default:
       return no_wish;
   }
@@ -63,10 +64,10 @@ std::vector<int> gather_wishes(const Graph& graph, Storage storage) {
   std::vector<int> wishes(graph.nodes.size(), no_wish);
   for (const Node& node : graph.nodes) {
     if (node.kind == Kind::map && storage == Storage::texture) wish_for_taps(graph, node, wishes);
-    for (size_t which = 0; which < node.operands.size(); ++which) {
-      const int id = quad_variable(node, which);
+    for (const Role role : node.operands.roles()) {
+      const int id = quad_variable(node, role);
       if (id == no_wish) continue;
-      for (const Term& load : loads_of(node.operands[which])) {
+      for (const Term& load : loads_of(node.operands[role])) {
         if (wishes[load.node()] == no_wish) wishes[load.node()] = dim_walked_by(load, id);
       }
     }
@@ -90,7 +91,7 @@ int natural_dim(const Graph& graph, const Node& node) {
   const auto rank = static_cast<int>(node.shape.size());
   if (node.kind == Kind::matmul) {
     for (int dim = rank; dim-- > 0;) {
-      if (depends_on(node.operands[1], dim) && can_pack(node, dim)) return dim;
+      if (depends_on(node.operands[Role::rhs], dim) && can_pack(node, dim)) return dim;
     }
   }
   const std::vector<double> strides = strides_in(graph, node.terms().front(), rank);
@@ -126,7 +127,7 @@ Layout layout_for(const Graph& graph, const Node& node, int wish, const Options&
 bool sum_contiguously(const Graph& graph, Node& node) {
   const size_t rank = node.shape.size();
   const size_t last = rank + node.inner.size() - 1;
-  const std::vector<double> strides = strides_in(graph, node.operands[0], last + 1);
+  const std::vector<double> strides = strides_in(graph, node.operands[Role::lhs], last + 1);
   if (strides[rank + last_long_dim(node.inner)] == 1) return true;
   const auto unit = std::ranges::find(strides.begin() + rank, strides.end(), 1.0);
   if (unit == strides.end() || node.inner[unit - strides.begin() - rank] % 8 != 0) return false;
@@ -146,10 +147,10 @@ bool sum_contiguously(const Graph& graph, Node& node) {
 // channels as an image has, it would not.
 void repack_input(Graph& graph, NodeId id) {
   const Node& node = graph.nodes[id];
-  const std::vector<Term> loads = loads_of(node.operands[0]);
+  const std::vector<Term> loads = loads_of(node.operands[Role::lhs]);
   const bool worthwhile = node.inner.size() > 1 && node.inner.back().range().min > 4;
   if (!worthwhile || loads.size() != 1 || graph.nodes[loads[0].node()].constant) return;
-  const int dim = dim_walked_by(loads[0], quad_variable(node, 0));
+  const int dim = dim_walked_by(loads[0], quad_variable(node, Role::lhs));
   if (dim == no_wish) return;
   const NodeId source = loads[0].node();
   const DType stored = graph.nodes[source].layout.dtype;
@@ -157,10 +158,9 @@ void repack_input(Graph& graph, NodeId id) {
   const NodeId copy = add_copy(graph, source);
   graph.nodes[copy].layout.dtype = dtype;
   graph.nodes[copy].layout = packed_along(graph.nodes[copy], dim, true);
-  Term& operand = graph.nodes[id].operands[0];
-  operand = rewrite(operand, [&](const Term& part) {
-    return part == loads[0] ? graph.load(copy, part.exprs()) : part;
-  });
+  Operands& operands = graph.nodes[id].operands;
+  operands.set(Role::lhs,
+               replace(operands[Role::lhs], loads[0], graph.load(copy, loads[0].exprs())));
 }
 
 // A last inner dimension of 1 would be padded to a quad, three quarters of it zeros.

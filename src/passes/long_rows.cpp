@@ -27,7 +27,7 @@ class RowSplitter {
   }
 
   Term normalised() {
-    const Term& x = row_.operands[0];
+    const Term& x = row_.operands[Role::element];
     if (row_.norm == Norm::rms) return x * apply(Op::rsqrt, {mean(x * x) + row_.epsilon});
     if (row_.norm == Norm::standard) {
       const Term centred = x - mean(x);
@@ -48,9 +48,9 @@ class RowSplitter {
     const NodeId id = graph_.add({.kind = Kind::reduce,
                                   .shape = kept_,
                                   .inner = inner_,
-                                  .operands = {substitute(term, inside_)},
+                                  .operands = {{Role::element, substitute(term, inside_)}},
                                   .body = Term::result(DType::float32) * scale,
-                                  .fold = op,
+                                  .combine = op,
                                   .sources = row_.sources});
     return graph_.load(id, outside_);
   }

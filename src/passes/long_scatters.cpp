@@ -4,16 +4,17 @@
 namespace pumice::passes {
 
 void check_long_scatters(Graph& graph, const Target& target) {
-  // One workgroup folds all the writes to a place, and lavapipe cuts a thread's loop short.
+  // One workgroup combines all the writes to a place, and lavapipe cuts a thread's loop short.
   constexpr int64_t most_writes = int64_t{60'000} * 128;
   if (!target.software) return;
   for (Node& node : graph.nodes) {
-    if (node.kind != Kind::reduce || node.operands.size() < 2) continue;
+    if (!node.operands.has(Role::step_limit)) continue;
     if (proven(less_equal(numel(node.inner), most_writes))) continue;
     const auto fault = static_cast<int>(graph.faults.size());
     graph.faults.push_back("a scatter writes to one place over " + std::to_string(most_writes) +
                            " times, which is too often for a software device");
-    node.operands[1] = check(node.operands[1], 0, most_writes + 1, fault);
+    node.operands.set(Role::step_limit,
+                      check(node.operands[Role::step_limit], 0, most_writes + 1, fault));
   }
 }
 

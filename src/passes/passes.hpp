@@ -45,10 +45,9 @@ void write_outputs_in_place(Graph& graph);
 /// Converts the caller's inputs and outputs by kernels of their own, for a forced layout.
 void copy_caller_ports(Graph& graph);
 
-/// Appends an output that says whether all of the call's checks pass.
-void add_soundness(Graph& graph);
-/// Takes that output away again, and makes each state's new value overwrite its old one if it
-/// holds.
+/// Sets `Graph::commit_flag`.
+void add_commit_flag(Graph& graph);
+/// Makes each state's new value overwrite its old one where that flag holds, and clears the field.
 void update_states(Graph& graph);
 
 /// Splits the rows that are too long for one workgroup into reductions and a map.

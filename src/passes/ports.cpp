@@ -16,14 +16,14 @@ bool can_be_dense(const Node& node) {
 }  // namespace
 
 void copy_outputs(Graph& graph) {
-  for (Endpoint& output : graph.outputs) output.node = add_copy(graph, output.node);
+  for (NodeId* result : graph.result_fields()) *result = add_copy(graph, *result);
 }
 
 void write_outputs_in_place(Graph& graph) {
   std::vector<bool> taken = mark_outputs(graph);
   // States first: one that the model also returns should be updated in place, and then copied.
-  for (Endpoint& output : graph.outputs | std::views::reverse) {
-    const Node& copy = graph.nodes[output.node];
+  for (NodeId* result : graph.result_fields() | std::views::reverse) {
+    const Node& copy = graph.nodes[*result];
     if (copy.kind != Kind::map || copy.body.op() != Op::load) continue;
     const NodeId id = copy.body.node();
     Node& source = graph.nodes[id];
@@ -33,19 +33,15 @@ void write_outputs_in_place(Graph& graph) {
     if (flatten(copy.body.exprs(), source.shape) != flatten(variables(copy.shape), copy.shape))
       continue;
     add_sources(source, copy);
-    output.node = id;
+    *result = id;
     taken[id] = true;
   }
 }
 
 void copy_caller_ports(Graph& graph) {
-  const auto callers = [&](std::vector<Endpoint>& ports) {
-    return std::span(ports).first(ports.size() - graph.states.size());
-  };
   const auto count = static_cast<NodeId>(graph.nodes.size());
   std::vector<NodeId> copies(count, -1);
-  for (const Endpoint& input : callers(graph.inputs))
-    copies[input.node] = add_copy(graph, input.node);
+  for (const Endpoint& input : graph.inputs) copies[input.node] = add_copy(graph, input.node);
   for (NodeId id = 0; id < count; ++id) {
     for (NodeId input : graph.nodes[id].inputs()) {
       if (copies[input] < 0) continue;
@@ -53,7 +49,7 @@ void copy_caller_ports(Graph& graph) {
                     [&](const Index& index) { return graph.load(copies[input], index); });
     }
   }
-  for (Endpoint& output : callers(graph.outputs)) output.node = add_copy(graph, output.node);
+  for (Endpoint& output : graph.outputs) output.node = add_copy(graph, output.node);
 }
 
 }  // namespace pumice::passes

@@ -73,7 +73,8 @@ bool is_unchanged(const Term& term) {
 // Reductions over whole dimensions, and what is made of those alone. They are small, and with their
 // epsilons and reciprocals they reach both ends of the range.
 bool is_statistic(const Graph& graph, const Node& node, const std::vector<bool>& statistics) {
-  if (node.kind == Kind::reduce) return node.operands.size() == 1 && !slides_window(node);
+  if (node.kind == Kind::reduce)
+    return !node.operands.has(Role::step_limit) && !slides_window(node);
   std::vector<NodeId> inputs = node.inputs();
   std::erase_if(inputs, [&](NodeId input) { return graph.nodes[input].constant; });
   return node.kind == Kind::map && !inputs.empty() &&
@@ -100,10 +101,12 @@ class Grader {
       grades_.push_back(Grade::exact);
     }
     for (size_t i = 0; i < operands.size(); ++i) {
-      if (operands[i] == Grade::exact && !is_constant(graph_, node.operands[i])) return false;
+      if (operands[i] == Grade::exact && !is_constant(graph_, node.operands.begin()[i]))
+        return false;
     }
     // A half tensor that the model widened before multiplying loses nothing by being rounded again.
-    const auto factors = std::span(node.operands).first(operands.size());
+    const auto factors =
+        std::span(node.operands.begin(), node.operands.end()).first(operands.size());
     return highest == Grade::narrow &&
            (precision_ == Precision::fp16 || node.dtype == DType::float16 ||
             std::ranges::all_of(factors, is_unchanged));
@@ -129,9 +132,10 @@ class Grader {
     if (node.kind != Kind::reduce) {
       return std::ranges::count(operands, Grade::narrow) > 0 ? Grade::narrow : highest;
     }
-    const bool long_sum = node.fold == Op::add && !scales_result(node.body) &&
+    const bool long_sum = node.combine == Op::add && !scales_result(node.body) &&
                           numel(node.inner).range().max > longest_narrow_sum;
-    return highest == Grade::narrow && (long_sum || node.fold == Op::mul) ? Grade::wide : highest;
+    return highest == Grade::narrow && (long_sum || node.combine == Op::mul) ? Grade::wide
+                                                                             : highest;
   }
 
   Grade grade(const Term& term, Grade result) const {
@@ -166,7 +170,7 @@ class Grader {
       case Op::expm1:
         return grown;
       default: {
-        const bool bounded = part.op() >= Op::sqrt && part.op() <= Op::erfc;
+        const bool bounded = traits_of(part.op()).growth == Growth::bounded;
         return bounded ? std::min(highest, Grade::narrow) : highest;
       }
     }

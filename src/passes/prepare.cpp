@@ -13,7 +13,7 @@ Graph prepare(Graph graph, const Options& options, const Target& target) {
   compact(graph);
   const bool stateful = !graph.states.empty();
   if (stateful) {
-    add_soundness(graph);
+    add_commit_flag(graph);
     compact(graph);
   }
   if (options.fuse) {

@@ -1,6 +1,7 @@
 // Each state has one buffer. Where it is safe, the maps that make its new value are written
 // straight over the old, so that a write to a slice costs what the slice costs.
 #include <algorithm>
+#include <utility>
 
 #include "ir/graph/update.hpp"
 #include "passes/passes.hpp"
@@ -9,17 +10,17 @@
 namespace pumice::passes {
 namespace {
 
-// `term` where the call is sound, and otherwise the old element. The guards stay outermost, where
+// `term` where the call commits, and otherwise the old element. The guards stay outermost, where
 // `update_of` looks for them.
-Term if_sound(const Term& term, const Term& sound, const Term& old) {
-  if (!keeps_elsewhere(term, old.node())) return select(sound, term, old);
-  return guard(term.exprs()[0], if_sound(term.args()[0], sound, old), term.args()[1]);
+Term if_committed(const Term& term, const Term& commits, const Term& old) {
+  if (!keeps_elsewhere(term, old.node())) return select(commits, term, old);
+  return guard(term.exprs()[0], if_committed(term.args()[0], commits, old), term.args()[1]);
 }
 
 class StateUpdater {
  public:
-  StateUpdater(Graph& graph, Term sound)
-      : graph_(graph), sound_(std::move(sound)), is_output_(mark_outputs(graph)) {}
+  StateUpdater(Graph& graph, Term commits)
+      : graph_(graph), commits_(std::move(commits)), is_output_(mark_outputs(graph)) {}
 
   /// Returns the node that leaves `after` in the buffer of `before`.
   NodeId update(NodeId before, NodeId after) {
@@ -62,8 +63,8 @@ class StateUpdater {
   void overwrite(NodeId id, NodeId old) {
     Node& node = graph_.nodes[id];
     node.overwrites = old;
-    if (sound_ == Term(true)) return;
-    node.body = if_sound(node.body, sound_, graph_.load(old, variables(node.shape)));
+    if (commits_ == Term(true)) return;
+    node.body = if_committed(node.body, commits_, graph_.load(old, variables(node.shape)));
   }
 
   // Fails where something needs both an old version and a newer one, as a late check does.
@@ -85,7 +86,7 @@ class StateUpdater {
   }
 
   Graph& graph_;
-  Term sound_;
+  Term commits_;
   std::vector<bool> is_output_;
   Prerequisites prerequisites_{graph_};
 };
@@ -93,15 +94,11 @@ class StateUpdater {
 }  // namespace
 
 void update_states(Graph& graph) {
-  const NodeId flag = graph.outputs.back().node;
+  const NodeId flag = std::exchange(graph.commit_flag, {}).value();
   const bool unchecked =
       graph.nodes[flag].kind == Kind::map && graph.nodes[flag].body == Term(true);
   StateUpdater updater(graph, unchecked ? Term(true) : graph.load(flag, {}));
-  graph.outputs.pop_back();
-  for (size_t back = graph.states.size(); back > 0; --back) {
-    NodeId& after = graph.outputs[graph.outputs.size() - back].node;
-    after = updater.update(graph.inputs[graph.inputs.size() - back].node, after);
-  }
+  for (StateTensor& state : graph.states) state.after = updater.update(state.before, state.after);
 }
 
 }  // namespace pumice::passes

@@ -46,10 +46,10 @@ void pack_weights(Graph& graph) {
     if (node.constant) continue;
     if (node.kind == Kind::matmul) {
       for (Term& operand : node.operands) operand = packed(graph, node, operand);
-    } else if (node.kind == Kind::reduce && node.operands[0].op() == Op::mul) {
-      const std::vector<Term> factors = node.operands[0].args();
+    } else if (node.kind == Kind::reduce && node.operands[Role::element].op() == Op::mul) {
+      const std::vector<Term> factors = node.operands[Role::element].args();
       const Term first = packed(graph, node, factors[0]);
-      node.operands[0] = first * packed(graph, node, factors[1]);
+      node.operands.set(Role::element, first * packed(graph, node, factors[1]));
     }
     graph.nodes[id] = std::move(node);
   }

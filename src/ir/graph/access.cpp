@@ -79,9 +79,9 @@ bool slides_window(const Node& node) {
   auto slides = [&](const Expr& at) {
     return (at.indices() & inner) != 0 && (at.indices() & ~inner) != 0;
   };
-  return std::ranges::any_of(loads_of(node.operands[0]), [&](const Term& load) {
-    return std::ranges::any_of(load.exprs(), slides);
-  });
+  return std::ranges::any_of(
+      loads_of(node.operands[node.kind == Kind::matmul ? Role::lhs : Role::element]),
+      [&](const Term& load) { return std::ranges::any_of(load.exprs(), slides); });
 }
 
 bool only_moves(const Term& term) {

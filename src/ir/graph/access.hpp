@@ -9,11 +9,9 @@ namespace pumice {
 std::vector<Term> loads_of(const Term& term);
 
 /// Whether any part of the term, those inside indices too, is this operation.
-inline bool contains(const Term& term, Op op) {
-  return (term.operations() >> static_cast<int>(op) & 1) != 0;
-}
+inline bool contains(const Term& term, Op op) { return term.operations()[static_cast<size_t>(op)]; }
 
-/// Whether the node checks an index, and so needs a binding to report faults.
+/// Whether the node checks an index.
 bool has_check(const Node& node);
 
 /// The term without the conversions to float types that it ends in.
@@ -29,7 +27,7 @@ std::vector<double> strides_of(const Term& load, size_t count, const Shape& stri
 
 inline bool depends_on(const Term& term, int id) { return (term.indices() >> id & 1) != 0; }
 
-/// Whether the first operand is read through a window that moves with the output, as in pooling.
+/// Whether a reduction or matmul reads through a window that moves with the output, as in pooling.
 bool slides_window(const Node& node);
 
 /// Whether the term only chooses among loaded elements and constants.

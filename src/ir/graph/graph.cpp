@@ -8,7 +8,7 @@ namespace pumice {
 
 std::vector<Term> Node::terms() const {
   if (kind == Kind::input || kind == Kind::weight) return {};
-  std::vector<Term> all = operands;
+  std::vector<Term> all(operands.begin(), operands.end());
   all.push_back(body);
   return all;
 }
@@ -54,9 +54,31 @@ Term Graph::load(NodeId id, Index index) const {
   return Term::load(id, nodes[id].dtype, std::move(index));
 }
 
-Term identity_of(Op fold, DType type) {
-  if (fold == Op::add || fold == Op::mul) return Term::constant(int64_t{fold == Op::mul}, type);
-  const bool highest = fold == Op::minimum;
+std::vector<NodeId> Graph::parameters() const {
+  std::vector<NodeId> ids;
+  for (const Endpoint& input : inputs) ids.push_back(input.node);
+  for (const StateTensor& state : states) ids.push_back(state.before);
+  return ids;
+}
+
+std::vector<NodeId> Graph::results() const {
+  std::vector<NodeId> ids;
+  for (const NodeId* field : const_cast<Graph*>(this)->result_fields()) ids.push_back(*field);
+  return ids;
+}
+
+std::vector<NodeId*> Graph::result_fields() {
+  std::vector<NodeId*> fields;
+  for (Endpoint& output : outputs) fields.push_back(&output.node);
+  for (StateTensor& state : states) fields.push_back(&state.after);
+  if (commit_flag) fields.push_back(&*commit_flag);
+  return fields;
+}
+
+Term identity_of(Op combine, DType type) {
+  if (combine == Op::add || combine == Op::mul)
+    return Term::constant(int64_t{combine == Op::mul}, type);
+  const bool highest = combine == Op::minimum;
   if (type == DType::boolean) return highest;
   auto extreme = [&]<class T>(T high, T low) { return Term(highest ? high : low); };
   if (type == DType::int64) return extreme(Range().max, Range().min);

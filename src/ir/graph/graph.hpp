@@ -6,6 +6,7 @@
 
 #include "ir/bytes.hpp"
 #include "ir/graph/layout.hpp"
+#include "ir/graph/operands.hpp"
 #include "ir/graph/signature.hpp"
 #include "ir/symbolic/term.hpp"
 
@@ -20,24 +21,25 @@ enum class Kind {
   weight,
   /// Only a body. Elementwise functions, views, concatenation, gathers and resampling are all maps.
   map,
-  /// Folds operands[0] over `inner` with `fold`. Pooling and depthwise convolution are reductions.
-  /// An operands[1] says after how many steps the first is sure to be the identity.
+  /// Combines its `element` over `inner`. Pooling and depthwise convolution are reductions. An
+  /// optional `step_limit` says after how many steps the element is sure to be the identity.
   reduce,
-  /// Sums the floats operands[0] * operands[1] over `inner`. Dimensions that only the first depends
-  /// on are rows, those of only the second are columns. Convolution is a product whose first
-  /// operand reads through a sliding window. Operands should be contiguous in the last of `inner`.
+  /// Sums the floats `lhs` * `rhs` over `inner`, which is K. The dimensions that only `lhs` depends
+  /// on are M, and those of only `rhs` are N. Convolution is a matmul whose `lhs` reads through a
+  /// sliding window: an implicit im2col. Operands should be contiguous in the last of `inner`.
   matmul,
-  /// Normalises operands[0] over the dimensions `axes`, as `norm` says.
+  /// Normalises its `element` over the dimensions `axes`, as `norm` says.
   row,
-  /// softmax(f(q k')) v, of shape [batch..., queries, value size] with `inner` [keys, key size].
-  /// The operands are q, k, v and f, in which `Term::result` is one product of a query and a key.
-  /// An operands[4] says after how many keys f is sure to be minus infinity.
+  /// softmax(score(query key')) value, of shape [batch..., queries, value size] with `inner` [keys,
+  /// key size]. In `score`, `Term::result` is the dot product of one query and one key. An optional
+  /// `key_limit` says after how many keys the score is sure to be minus infinity.
   attention,
-  /// The running `fold` of operands[0] along axes[0].
+  /// Combines its `element` cumulatively along axes[0].
   scan,
-  /// Where each element along axes[0] comes from in a stable sort of the integers operands[0].
+  /// Where each place along axes[0] gets its `element`, an integer, from in a stable sort.
   sort,
-  /// How many steps along inner[0] pass operands[0], a condition that stays false once it is.
+  /// For how many steps along inner[0] its `element` holds: a condition that stays false once it
+  /// is.
   search,
 };
 
@@ -55,16 +57,19 @@ struct Node {
   Shape shape;
   DType dtype = DType::float32;
   Shape inner;
-  std::vector<Term> operands;
+  Operands operands;
+  /// The epilogue, and all there is of a map.
   Term body;
 
-  /// add, mul, minimum or maximum.
-  Op fold = Op::add;
+  /// Of a reduction or scan: add, mul, minimum or maximum.
+  Op combine = Op::add;
   Norm norm = Norm::softmax;
   /// Ascending.
   std::vector<int> axes;
   double epsilon = 0;
+  /// Of a weight: its contents, and its name in the file.
   Bytes bytes;
+  std::string name;
 
   /// The entries of `Graph::sources` that this node computes.
   std::vector<int> sources;
@@ -72,7 +77,7 @@ struct Node {
   bool constant = false;
   /// Set by the passes.
   Layout layout;
-  /// Set by the passes: a product may round its operands to fp16.
+  /// Set by the passes: a matmul or attention may round its operands to fp16.
   bool half_operands = false;
   /// Set by the passes: a map that is written over this earlier version of a state, after all else
   /// has read that. See ir/graph/update.hpp.
@@ -112,16 +117,27 @@ struct Endpoint {
   NodeId node = 0;
 };
 
+/// A tensor that the model keeps on the device and changes from call to call, such as a KV cache.
+struct StateTensor {
+  /// The buffer's name in the module.
+  std::string name;
+  /// An input node, for its value as a call finds it.
+  NodeId before = 0;
+  /// Its value as the call leaves it. After the passes, this `overwrites` the old one.
+  NodeId after = 0;
+  Bytes initial;
+};
+
 /// A model as primitives: functional, in dependency order.
 struct Graph {
   std::vector<Node> nodes;
   std::vector<Symbol> symbols;
   std::vector<Endpoint> inputs;
   std::vector<Endpoint> outputs;
-  /// What the model keeps between calls, as it starts out. The last so many inputs and outputs are
-  /// these tensors before and after a call, and are not the caller's. After the passes, each such
-  /// output `overwrites` its input.
-  std::vector<Bytes> states;
+  std::vector<StateTensor> states;
+  /// Only during the passes: a scalar that is true if all the index checks of a call pass, and so
+  /// its state may change.
+  std::optional<NodeId> commit_flag;
   std::vector<Requirement> requirements;
   /// What each `check` guards, as in "embedding 'tokens': an id is outside the table".
   std::vector<std::string> faults;
@@ -131,9 +147,16 @@ struct Graph {
 
   NodeId add(Node node);
   Term load(NodeId id, Index index) const;
+
+  /// The nodes that a call is given: the inputs, then the states.
+  std::vector<NodeId> parameters() const;
+  /// The nodes that a call must compute: the outputs, the states' new values, and the commit flag.
+  std::vector<NodeId> results() const;
+  /// The fields that hold the results, to change them.
+  std::vector<NodeId*> result_fields();
 };
 
-/// The value that leaves others unchanged under `fold`, for the compute type `type`.
-Term identity_of(Op fold, DType type);
+/// The value that leaves others unchanged under `combine`, for the compute type `type`.
+Term identity_of(Op combine, DType type);
 
 }  // namespace pumice

@@ -20,6 +20,8 @@ struct Layout {
   std::vector<int> order;
   /// The packed dimension is rounded up to whole quads. What the padding holds is undefined.
   bool padded = false;
+  /// The fp16 is Pumice's choice and not the model's, so kernels report what overflows it.
+  bool narrowed = false;
 
   /// Row-major in a buffer, as inputs, outputs and weights are.
   static Layout dense(DType dtype, size_t rank);

@@ -58,8 +58,9 @@ class Expr {
   std::string to_string() const;
 
   uint64_t hash() const;
-  /// Structural: equal expressions have equal values, while unequal ones may too.
-  bool operator==(const Expr& other) const { return hash() == other.hash(); }
+  /// Equal expressions have equal values, while unequal ones may too. The hashes decide, and a
+  /// build with assertions checks that equal hashes come from equal structures.
+  bool operator==(const Expr& other) const;
 
   /// The normal form, `offset() + sum of monomials()`; see ir/symbolic/polynomial.hpp.
   int64_t offset() const { return offset_; }

@@ -2,6 +2,7 @@
 #include "ir/symbolic/polynomial.hpp"
 
 #include <algorithm>
+#include <cassert>
 #include <numeric>
 
 #include "ir/fail.hpp"
@@ -87,6 +88,15 @@ std::vector<Monomial> merge_like_terms(std::vector<Monomial> monomials) {
   return merged;
 }
 
+// Each `==` of expressions below checks the next level in turn.
+[[maybe_unused]] bool same_structure(const Monomial& a, const Monomial& b) {
+  const auto same_atom = [](const auto& x, const auto& y) {
+    return x == y || (x->kind == y->kind && x->id == y->id && x->name == y->name &&
+                      x->args == y->args && x->value == y->value);
+  };
+  return a.coefficient == b.coefficient && std::ranges::equal(a.factors, b.factors, same_atom);
+}
+
 }  // namespace
 
 Expr::Expr(int64_t value) : offset_(value) {}
@@ -132,6 +142,14 @@ uint64_t Expr::indices() const { return sum_ ? sum_->indices : 0; }
 Range Expr::range() const {
   const Range offset{offset_, offset_};
   return sum_ ? sum_->range + offset : offset;
+}
+
+bool Expr::operator==(const Expr& other) const {
+  if (offset_ != other.offset_ || !sum_ != !other.sum_) return false;
+  if (sum_ == other.sum_) return true;
+  if (sum_->hash != other.sum_->hash) return false;
+  assert(std::ranges::equal(sum_->monomials, other.sum_->monomials, same_structure));
+  return true;
 }
 
 uint64_t Expr::hash() const { return hash_combine(sum_ ? sum_->hash : 0, offset_); }

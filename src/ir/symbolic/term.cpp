@@ -20,13 +20,13 @@ struct Term::Data {
   std::vector<Expr> exprs;
   uint64_t hash = 0;
   uint64_t indices = 0;
-  uint64_t operations = 0;
+  Ops operations;
 };
 
 namespace {
 
-uint64_t operations_in(const Expr& expr) {
-  uint64_t operations = 0;
+Ops operations_in(const Expr& expr) {
+  Ops operations;
   for (const Monomial& monomial : expr.monomials()) {
     for (const auto& atom : monomial.factors) {
       if (!atom->has_data) continue;
@@ -38,8 +38,7 @@ uint64_t operations_in(const Expr& expr) {
 }
 
 Term make(Term::Data data) {
-  static_assert(static_cast<int>(Op::sign_bit) < 64);
-  data.operations = uint64_t{1} << static_cast<int>(data.op);
+  data.operations.set(static_cast<size_t>(data.op));
   data.hash = hash_combine(static_cast<uint64_t>(data.op), data.number);
   data.hash = hash_combine(data.hash, static_cast<uint64_t>(data.type));
   data.hash = hash_combine(data.hash, static_cast<uint64_t>(data.target));
@@ -62,15 +61,18 @@ int promotion_rank(DType type) {
 
 DType wider(DType a, DType b) { return promotion_rank(a) >= promotion_rank(b) ? a : b; }
 
-bool between(Op op, Op first, Op last) { return op >= first && op <= last; }
-
 // The narrowest type that the function exists for.
 DType least_operand_type(Op op) {
-  if (between(op, Op::floor, Op::erfc) || between(op, Op::is_nan, Op::sign_bit)) {
-    return DType::float32;
-  }
-  const bool takes_bool = between(op, Op::minimum, Op::bit_xor) || op == Op::equal;
-  return takes_bool ? DType::boolean : DType::int32;
+  const Takes takes = traits_of(op).takes;
+  if (takes == Takes::floats) return DType::float32;
+  return takes == Takes::numbers || takes == Takes::integers ? DType::int32 : DType::boolean;
+}
+
+DType result_type_of(Op op, DType operands) {
+  const Gives gives = traits_of(op).gives;
+  return gives == Gives::boolean ? DType::boolean
+         : gives == Gives::real  ? DType::float32
+                                 : operands;
 }
 
 bool is_number(const Term& term, int value) {
@@ -88,7 +90,8 @@ std::optional<Term> without_identity(Op op, const std::vector<Term>& args) {
 
 // Drivers fold x * 0, x - x and 0 / x to zero, whatever x is. This keeps the NaNs that they give.
 std::optional<Term> zero_or_nan(Op op, const std::vector<Term>& args) {
-  if (!between(op, Op::add, Op::div) || args[0].type() != DType::float32) return std::nullopt;
+  const bool is_arithmetic = op == Op::add || op == Op::sub || op == Op::mul || op == Op::div;
+  if (!is_arithmetic || args[0].type() != DType::float32) return std::nullopt;
   const auto zero_if = [](const Term& low, const Term& high) {
     return select(apply(Op::less, {low, high}), 0.0, std::numeric_limits<double>::quiet_NaN());
   };
@@ -183,7 +186,7 @@ NodeId Term::node() const { return static_cast<NodeId>(data_->number); }
 int Term::slot() const { return static_cast<int>(data_->number); }
 DType Term::target() const { return data_->target; }
 uint64_t Term::indices() const { return data_->indices; }
-uint64_t Term::operations() const { return data_->operations; }
+const Ops& Term::operations() const { return data_->operations; }
 uint64_t Term::hash() const { return data_->hash; }
 
 int64_t Term::integer() const {
@@ -223,14 +226,13 @@ Term Term::with(std::vector<Term> args, std::vector<Expr> exprs) const {
 Term apply(Op op, std::vector<Term> args) {
   DType type = least_operand_type(op);
   for (const Term& arg : args) type = wider(type, arg.type());
-  if (type == DType::float32 && between(op, Op::bit_not, Op::shift_right)) {
+  if (type == DType::float32 && traits_of(op).refuses_floats()) {
     fail<UnsupportedError>("{} takes no floats", name_of(op));
   }
   for (Term& arg : args) arg = cast(arg, type);
   if (auto same = without_identity(op, args)) return *same;
   if (auto zero = zero_or_nan(op, args)) return *zero;
-  if (op == Op::field) type = DType::float32;
-  return make({.op = op, .type = op >= Op::equal ? DType::boolean : type, .args = std::move(args)});
+  return make({.op = op, .type = result_type_of(op, type), .args = std::move(args)});
 }
 
 Term guard(const Expr& condition, const Term& if_true, const Term& if_false) {
@@ -278,18 +280,6 @@ Term check(const Term& value, const Expr& low, const Expr& high, int fault) {
                .number = fault,
                .args = {number},
                .exprs = {low, high}});
-}
-
-const char* name_of(Op op) {
-  switch (op) {
-#define PUMICE_NAME(name) \
-  case Op::name:          \
-    return #name;
-    PUMICE_FUNCTIONS(PUMICE_NAME)
-#undef PUMICE_NAME
-    default:
-      return "term";
-  }
 }
 
 }  // namespace pumice

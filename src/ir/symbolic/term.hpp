@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <concepts>
 #include <functional>
 #include <memory>
@@ -7,6 +8,7 @@
 #include <vector>
 
 #include "ir/dtype.hpp"
+#include "ir/symbolic/op.hpp"
 #include "ir/symbolic/shape.hpp"
 
 namespace pumice {
@@ -14,44 +16,23 @@ namespace pumice {
 /// A node's place in its Graph.
 using NodeId = int;
 
-// The elementwise functions. Each has PyTorch's semantics, NaN and infinity included, and is the
-// GLSL function `op_NAME` in src/shader/glsl, overloaded for the types it applies to.
-// clang-format off
-#define PUMICE_FUNCTIONS(X)                                                                     \
-  /* Any number. `div` truncates integers; `fmod` has the sign of the dividend. */              \
-  X(neg) X(abs) X(add) X(sub) X(mul) X(div) X(fmod) X(pow)                                      \
-  /* Any type. NaN wins. */                                                                     \
-  X(minimum) X(maximum)                                                                         \
-  /* Integers and, but for the shifts, bool. */                                                 \
-  X(bit_not) X(bit_and) X(bit_or) X(bit_xor) X(shift_left) X(shift_right)                       \
-  /* Of int32s `word`, `at` and `width`: those bits as a signed number, in a float. They lie */ \
-  /* within one byte. */                                                                        \
-  X(field)                                                                                      \
-  /* Floats. */                                                                                 \
-  X(floor) X(ceil) X(trunc) X(round) X(sqrt) X(rsqrt) X(exp) X(expm1) X(log) X(log1p) X(sin)    \
-  X(cos) X(atan2) X(tanh) X(sigmoid) X(erf) X(erfc)                                             \
-  /* These give bool. `is_nan` and `sign_bit` take floats. */                                   \
-  X(equal) X(less) X(less_equal) X(is_nan) X(sign_bit)
-// clang-format on
-
-enum class Op {
-  constant,   // integer() or real()
-  index,      // the value of exprs()[0]
-  host_real,  // the double whose bits are exprs()[0]
-  load,       // the element of node() at exprs()
-  result,     // what the enclosing primitive computed; slot() tells several apart
-  guard,      // exprs()[0] ? args()[0] : args()[1], where only the chosen side touches memory
-  select,     // args()[0] ? args()[1] : args()[2]
-  cast,       // args()[0] as target(), rounded or wrapped to that type's width
-  bitcast,    // float32 as int32, or the reverse
-  check,      // args()[0], reporting fault slot() unless exprs()[0] <= it < exprs()[1]
-#define PUMICE_ENUMERATE(name) name,
-  PUMICE_FUNCTIONS(PUMICE_ENUMERATE)
-#undef PUMICE_ENUMERATE
-};
+/// A set of operations.
+using Ops = std::bitset<op_count>;
 
 /// The formula for one element of a tensor, in terms of index variables and loads from other
-/// tensors. Its type is a compute type: float32, int64, int32 or boolean.
+/// tensors. Its type is a compute type: float32, int64, int32 or boolean. Besides a function of
+/// `args()`, it may be one of these:
+///
+///   constant   integer() or real()
+///   index      the value of exprs()[0]
+///   host_real  the double whose bits are exprs()[0]
+///   load       the element of node() at exprs()
+///   result     what the enclosing primitive computed; slot() tells several apart
+///   guard      exprs()[0] ? args()[0] : args()[1], where only the chosen side touches memory
+///   select     args()[0] ? args()[1] : args()[2]
+///   cast       args()[0] as target(), rounded or wrapped to that type's width
+///   bitcast    float32 as int32, or the reverse
+///   check      args()[0], reporting fault slot() unless exprs()[0] <= it < exprs()[1]
 class Term {
  public:
   Term() : Term(0) {}
@@ -84,8 +65,8 @@ class Term {
 
   /// Bit `id` is set for each index variable that the value depends on.
   uint64_t indices() const;
-  /// Bit `op` is set for each operation in the term, those inside indices too.
-  uint64_t operations() const;
+  /// The operations in the term, those inside indices too.
+  const Ops& operations() const;
   uint64_t hash() const;
   bool operator==(const Term& other) const { return hash() == other.hash(); }
 
@@ -114,8 +95,6 @@ inline Term operator-(const Term& a, const Term& b) { return apply(Op::sub, {a, 
 inline Term operator*(const Term& a, const Term& b) { return apply(Op::mul, {a, b}); }
 inline Term operator/(const Term& a, const Term& b) { return apply(Op::div, {a, b}); }
 inline Term operator-(const Term& a) { return apply(Op::neg, {a}); }
-
-const char* name_of(Op op);
 
 /// Calls `visitor` once for each distinct subterm, operands first, those inside indices too.
 void visit(const Term& term, const std::function<void(const Term&)>& visitor);

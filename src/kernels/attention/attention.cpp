@@ -21,23 +21,25 @@ void define_operand(const Attention& attention, Builder& shader, const char* nam
 void Attention::define_inputs(Builder& shader, int tile_keys, int padded_depth, int padded_width,
                               int lanes) const {
   const Expr padded_keys = round_up(max(keys, 1), tile_keys);
-  const std::vector<Term>& terms = node.operands;
+  const Operands& terms = node.operands;
   shader.param("key_count", keys);
-  define_operand(*this, shader, "query", terms[0], rank - 2, queries, rank + 1, padded_depth,
+  define_operand(*this, shader, "query", terms[Role::query], rank - 2, queries, rank + 1,
+                 padded_depth, lanes);
+  define_operand(*this, shader, "key", terms[Role::key], rank, padded_keys, rank + 1, padded_depth,
                  lanes);
-  define_operand(*this, shader, "key", terms[1], rank, padded_keys, rank + 1, padded_depth, lanes);
-  define_operand(*this, shader, "value", terms[2], rank, padded_keys, rank - 1, padded_width,
-                 lanes);
+  define_operand(*this, shader, "value", terms[Role::value], rank, padded_keys, rank - 1,
+                 padded_width, lanes);
 
   Index index(rank + 2);
   batch.place(argument(0, batch.extent()), index);
   index[rank - 2] = argument(1, queries);
   index[rank] = 4 * argument(2, padded_keys / 4) + lane();
   const Term hidden = identity_of(Op::maximum, DType::float32);
-  shader.read("score", masked(terms[3], index, less(index[rank], keys), hidden));
+  shader.read("score", masked(terms[Role::score], index, less(index[rank], keys), hidden));
   index[rank - 2] = 4 * argument(1, ceil_div(queries, 4)) + lane();
-  shader.read("reach", terms.size() > 4 ? masked(terms[4], index, less(index[rank - 2], queries))
-                                        : INT32_MAX);
+  shader.read("reach", terms.has(Role::key_limit)
+                           ? masked(terms[Role::key_limit], index, less(index[rank - 2], queries))
+                           : INT32_MAX);
 }
 
 void Attention::define_store(Builder& shader) const {

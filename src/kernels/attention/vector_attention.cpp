@@ -28,7 +28,7 @@ int heads_sharing(const Attention& attention, int most) {
     const auto differs = [&](const Term& term) {
       return depends_on(substitute(term, index), member);
     };
-    if (!differs(node.operands[1]) && !differs(node.operands[2])) return heads;
+    if (!differs(node.operands[Role::key]) && !differs(node.operands[Role::value])) return heads;
   }
   return 1;
 }

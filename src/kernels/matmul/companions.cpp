@@ -25,7 +25,7 @@ class CompanionFinder {
         if (overwritten[input]) pinned_[id] = true;
       }
     }
-    for (const Endpoint& output : graph.outputs) pinned_[output.node] = true;
+    for (const NodeId result : graph.results()) pinned_[result] = true;
   }
 
   std::vector<Companions> find() {
@@ -99,7 +99,7 @@ class CompanionFinder {
       return false;
     }
     const std::vector<NodeId> others =
-        Node{.operands = {product->right}, .body = product->node.body}.inputs();
+        Node{.operands = {{Role::rhs, product->right}}, .body = product->node.body}.inputs();
     // Each group repeats the norm, which in a very wide product costs more than a dispatch.
     const int64_t columns = context_.estimate(product->batch.extent() * product->columns.extent());
     std::vector<NodeId> together{reader, norm};

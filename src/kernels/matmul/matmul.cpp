@@ -60,8 +60,8 @@ double product_time(const TileCost& tile, const ProductSize& size, const Target&
 
 std::optional<Product> Product::of(const Context& context, const Node& node, TensorId out) {
   const std::vector<int> order = context.tensor(out).layout.order;
-  Term left = factor(node, node.operands[0]);
-  Term right = factor(node, node.operands[1]);
+  Term left = factor(node, node.operands[Role::lhs]);
+  Term right = factor(node, node.operands[Role::rhs]);
   if (order.empty() || (depends_on(left, order.back()) && depends_on(right, order.back())))
     return {};
   if (depends_on(left, order.back())) std::swap(left, right);

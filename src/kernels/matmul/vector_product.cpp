@@ -101,7 +101,7 @@ void define_row(Builder& shader, const Product& product, const Node* norm, int t
     shader.read("finish_norm", 0.0);
     return;
   }
-  const Term raw = substitute(norm->operands[0], product.left.exprs());
+  const Term raw = substitute(norm->operands[Role::element], product.left.exprs());
   shader.read("left", product.along_depth(cast(raw, DType::float32), product.rows, 4, 4 * threads));
   Index index(norm->shape.size());
   index.back() = 4 * argument(0, product.depth.extent() / 4) + lane();

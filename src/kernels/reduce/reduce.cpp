@@ -33,10 +33,10 @@ Shares share_out(const Context& context, int64_t quads, int64_t length, bool con
 
 const char* kernel_name(const Node& node) {
   if (node.kind == Kind::matmul) return "matmul";
-  if (node.operands.size() > 1) return "scatter";
+  if (node.operands.has(Role::step_limit)) return "scatter";
   if (node.shape.size() < 3) return "reduce";
   if (!slides_window(node)) return "reduce";
-  return loads_of(node.operands[0]).size() > 1 ? "depthwise" : "pool";
+  return loads_of(node.operands[Role::element]).size() > 1 ? "depthwise" : "pool";
 }
 
 }  // namespace
@@ -47,8 +47,9 @@ void define_fold(Builder& shader, Op fold, DType type) {
 }
 
 void add_reduce(const Context& context, const Node& node, TensorId out) {
-  const Term operand =
-      node.kind == Kind::matmul ? node.operands[0] * node.operands[1] : node.operands[0];
+  const Term operand = node.kind == Kind::matmul
+                           ? node.operands[Role::lhs] * node.operands[Role::rhs]
+                           : node.operands[Role::element];
   const Shape domain = node.domain();
   const std::vector<double> strides = context.strides(operand, domain.size());
   std::vector<int> inner = sequence(node.shape.size(), domain.size());
@@ -64,7 +65,7 @@ void add_reduce(const Context& context, const Node& node, TensorId out) {
   const bool contiguous = !inner.empty() && strides[inner.back()] == 1 && !packed_is_unit;
   const bool unrolled =
       length.constant() && typical <= most_unrolled && (typical <= 25 || quads >= 4096);
-  const bool limited = node.kind == Kind::reduce && node.operands.size() > 1;
+  const bool limited = node.operands.has(Role::step_limit);
   Shares shares = unrolled ? Shares{} : share_out(context, quads, typical, contiguous);
   // Runs with a limit are mostly short, though any one of them may take every step.
   if (limited && context.target.software) {
@@ -94,9 +95,10 @@ void add_reduce(const Context& context, const Node& node, TensorId out) {
   shader.param("quad_count", quad.count);
   shader.param("step_count", length);
   shader.read("element", masked(operand, index, quad.active));
-  shader.read("useful_steps",
-              limited ? masked(node.operands[1], quad.index, quad.active) : INT32_MAX);
-  define_fold(shader, node.fold, type);
+  shader.read("useful_steps", limited
+                                  ? masked(node.operands[Role::step_limit], quad.index, quad.active)
+                                  : INT32_MAX);
+  define_fold(shader, node.combine, type);
   shader.write("store", out, quad.offset, masked(node.body, quad.index, quad.active));
   const int64_t operations = operand.op() == Op::mul ? 2 : 1;
   context.add(kernel_name(node), shader.finish(context.group_size()),
@@ -109,13 +111,13 @@ void add_in_parts(const Context& context, const Node& node, TensorId out, int64_
   const size_t rank = node.shape.size();
   const bool product = node.kind == Kind::matmul;
   std::vector<int> inner = sequence(rank, domain.size());
-  if (!product) sort_by_stride(inner, context.strides(node.operands[0], domain.size()));
+  if (!product) sort_by_stride(inner, context.strides(node.operands[Role::element], domain.size()));
   const Axis run = Axis::of(inner, domain, product);
   if (!context.shapes.holds(less(run.extent(), (int64_t{1} << 31) - chunk))) {
     fail<UnsupportedError>("a reduction over {} has 2^31 elements or more", to_string(node.inner));
   }
   const Expr parts = ceil_div(run.extent(), chunk);
-  const DType type = node.operands[0].type();
+  const DType type = node.operands[product ? Role::lhs : Role::element].type();
 
   // The part is one more dimension, after the node's own.
   Node first = node;
@@ -128,7 +130,7 @@ void add_in_parts(const Context& context, const Node& node, TensorId out, int64_
   const Expr active =
       run.place(part * chunk + Expr::index(static_cast<int>(rank) + 1, chunk), index);
   for (Term& operand : first.operands) {
-    operand = masked(operand, index, active, identity_of(node.fold, type));
+    operand = masked(operand, index, active, identity_of(node.combine, type));
   }
   first.body = Term::result(type);
 
@@ -143,7 +145,7 @@ void add_in_parts(const Context& context, const Node& node, TensorId out, int64_
   Node second = node;
   second.kind = Kind::reduce;
   second.inner = {parts};
-  second.operands = {Term::load(partial, type, variables(first.shape))};
+  second.operands = {{Role::element, Term::load(partial, type, variables(first.shape))}};
   add_node(context, second, out);
 }
 

@@ -51,7 +51,7 @@ void add_row(const Context& context, const Node& node, TensorId out) {
   rows.place(argument(0, rows.extent()), index);
   const Expr reach = kept > 0 ? Expr(kept * team) : quads;
   const Expr present = line.place(4 * argument(1, reach) + lane(), index);
-  shader.read("load", masked(node.operands[0], index, present));
+  shader.read("load", masked(node.operands[Role::element], index, present));
   const Expr active = line.place(4 * argument(1, quads) + lane(), index);
   shader.write("store", out, offset_in(tensor, index), masked(node.body, index, active));
   shader.read("counts",

@@ -13,15 +13,16 @@ constexpr int64_t segment_length = 4096;
 // The running totals of whole segments, in the node's shape with segments along its axis.
 TensorId add_segment_totals(const Context& context, const Node& node, const Expr& segments) {
   const int axis = node.axes[0];
-  const DType type = node.operands[0].type();
+  const DType type = node.operands[Role::element].type();
   Node totals{.kind = Kind::reduce, .shape = node.shape, .dtype = type, .inner = {segment_length}};
   totals.shape[axis] = segments;
-  totals.fold = node.fold;
+  totals.combine = node.combine;
   totals.body = Term::result(type);
   Index index = variables(totals.shape);
   index[axis] = index[axis] * segment_length + Expr::index(std::ssize(index), segment_length);
-  totals.operands = {masked(node.operands[0], index, less(index[axis], node.shape[axis]),
-                            identity_of(node.fold, type))};
+  totals.operands = {{Role::element, masked(node.operands[Role::element], index,
+                                            less(index[axis], node.shape[axis]),
+                                            identity_of(node.combine, type))}};
   Layout layout{.dtype = type, .order = sequence(0, index.size()), .padded = true};
   std::swap(layout.order[axis], layout.order.back());
   const TensorId each = context.scratch(totals.shape, layout);
@@ -31,7 +32,7 @@ TensorId add_segment_totals(const Context& context, const Node& node, const Expr
   running.kind = Kind::scan;
   running.inner = {};
   running.axes = {axis};
-  running.operands = {Term::load(each, type, variables(totals.shape))};
+  running.operands = {{Role::element, Term::load(each, type, variables(totals.shape))}};
   const TensorId result = context.scratch(totals.shape, layout);
   add_node(context, running, result);
   return result;
@@ -42,8 +43,8 @@ TensorId add_segment_totals(const Context& context, const Node& node, const Expr
 void add_scan(const Context& context, const Node& node, TensorId out) {
   const TensorPlan tensor = context.tensor(out);
   const int axis = node.axes[0];
-  const DType type = node.operands[0].type();
-  const Term identity = identity_of(node.fold, type);
+  const DType type = node.operands[Role::element].type();
+  const Term identity = identity_of(node.combine, type);
   const Expr& length = node.shape[axis];
   const bool whole = context.shapes.holds(less_equal(length, longest_whole_row));
   const Expr per_row = whole ? 1 : ceil_div(length, segment_length);
@@ -75,9 +76,9 @@ void add_scan(const Context& context, const Node& node, TensorId out) {
   shader.type("Value", type);
   shader.param("segment_count", segments);
   shader.param("quad_count", quads);
-  shader.read("load", masked(node.operands[0], index, active, identity));
+  shader.read("load", masked(node.operands[Role::element], index, active, identity));
   shader.read("total_before", before);
-  define_fold(shader, node.fold, type);
+  define_fold(shader, node.combine, type);
   shader.write("store", out, offset_in(tensor, index), masked(node.body, index, active),
                less(index[axis], round_up(length, 4)));
   context.add("scan", shader.finish(context.group_size()),

@@ -14,7 +14,7 @@ void add_search(const Context& context, const Node& node, TensorId out) {
   Builder shader = context.shader("search");
   shader.param("quad_count", quad.count);
   shader.param("step_count", node.inner[0]);
-  shader.read("holds", masked(node.operands[0], index, quad.active));
+  shader.read("holds", masked(node.operands[Role::element], index, quad.active));
   shader.write("store", out, quad.offset, masked(node.body, quad.index, quad.active));
   context.add("search", shader.finish(context.group_size()),
               ceil_div(quad.count, context.group_size()));

@@ -13,7 +13,7 @@ TensorId add_merge(const Context& context, const Node& node, const Axis& rows,
                    std::optional<TensorId> order, int64_t run_length) {
   const int axis = node.axes[0];
   const Expr& length = node.shape[axis];
-  const DType type = node.operands[0].type();
+  const DType type = node.operands[Role::element].type();
   const TensorId merged = context.scratch({rows.extent(), length}, Layout::dense(DType::int32, 2));
   const Expr row = argument(0, rows.extent());
   const Expr position = argument(1, length);
@@ -29,7 +29,7 @@ TensorId add_merge(const Context& context, const Node& node, const Axis& rows,
   shader.param("element_count", numel(node.shape));
   shader.param("row_length", length);
   shader.param("run_length", run_length);
-  shader.read("key", substitute(node.operands[0], index));
+  shader.read("key", substitute(node.operands[Role::element], index));
   shader.read("is_less", apply(Op::less, {Term::result(type, 0), Term::result(type, 1)}));
   shader.write("move", merged, row * length + argument(2, length), source, less(lane(), 1));
   context.add("sort", shader.finish(context.group_size()),

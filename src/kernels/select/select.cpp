@@ -65,8 +65,8 @@ std::string label(const Graph& graph, const Node& node) {
 // for.
 void apply_limits(const Graph& graph, const Options& options, const Context& context) {
   std::vector<bool> is_port(graph.nodes.size());
-  for (const Endpoint& input : graph.inputs) is_port[input.node] = true;
-  for (const Endpoint& output : graph.outputs) is_port[output.node] = true;
+  for (const NodeId id : graph.parameters()) is_port[id] = true;
+  for (const NodeId id : graph.results()) is_port[id] = true;
   const int64_t side = context.target.texture_size;
   for (size_t id = 0; id < graph.nodes.size(); ++id) {
     const Node& node = graph.nodes[id];

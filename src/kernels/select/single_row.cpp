@@ -13,7 +13,7 @@ std::optional<Expr> row_symbol(const Node& node) {
   if (node.kind != Kind::matmul) return std::nullopt;
   Expr rows = 1;
   for (int dim = 0; dim < std::ssize(node.shape); ++dim) {
-    if (!depends_on(node.operands[1], dim)) rows = rows * node.shape[dim];
+    if (!depends_on(node.operands[Role::rhs], dim)) rows = rows * node.shape[dim];
   }
   const Atom* atom = as_atom(rows);
   return atom != nullptr && atom->kind == Atom::Kind::symbol ? std::optional(rows) : std::nullopt;

@@ -115,23 +115,28 @@ void add_sample(const Context& context, const Choice& choice, const std::string&
     node.shape[1] = 1;
   }
   node.half_operands = name.starts_with("matrix_");
-  node.fold = product ? Op::add : Op::maximum;
+  node.combine = product ? Op::add : Op::maximum;
   node.axes = {packed};
   if (product) {
-    node.operands = {sample.input({a, b, 3}), name == "vector_product"
-                                                  ? sample.input({a, packed, 3})
-                                                  : sample.input({packed, 3})};
+    const Term lhs = sample.input({a, b, 3});
+    const Term rhs =
+        name == "vector_product" ? sample.input({a, packed, 3}) : sample.input({packed, 3});
+    node.operands = {{Role::lhs, lhs}, {Role::rhs, rhs}};
   } else if (attention) {
-    node.operands = {sample.input({0, 1, 4}), sample.input({0, 3, 4}), sample.input({0, 3, 2}),
-                     Term::result(DType::float32)};
+    node.operands = {{Role::query, sample.input({0, 1, 4})},
+                     {Role::key, sample.input({0, 3, 4})},
+                     {Role::value, sample.input({0, 3, 2})},
+                     {Role::score, Term::result(DType::float32)}};
   } else if (kind == Kind::search) {
-    node.operands = {apply(Op::less, {sample.input({3}), sample.input({a, b, packed})})};
+    node.operands = {
+        {Role::element, apply(Op::less, {sample.input({3}), sample.input({a, b, packed})})}};
   } else if (kind == Kind::map) {
     node.body =
         sample.input(name == "transpose" ? std::vector{packed, a, b} : std::vector{b, a, packed});
   } else {
-    node.operands = {sample.input(kind == Kind::reduce ? std::vector{a, b, 3, packed}
-                                                       : std::vector{a, b, packed})};
+    node.operands = {
+        {Role::element, sample.input(kind == Kind::reduce ? std::vector{a, b, 3, packed}
+                                                          : std::vector{a, b, packed})}};
   }
   if (name == "update") node.overwrites = sample.input({0, 1, 2}).node();
   if (kind == Kind::sort || kind == Kind::search)

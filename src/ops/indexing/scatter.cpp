@@ -58,17 +58,18 @@ class Landings {
     const Index slot = slot_of(index);
     const Expr step = Expr::index(static_cast<int>(shape.size()), writes_);
     const Term identity = identity_of(op, compute_type(dtype));
-    Node node{.kind = Kind::reduce, .shape = shape, .dtype = dtype, .inner = {writes_}, .fold = op};
+    Node node{
+        .kind = Kind::reduce, .shape = shape, .dtype = dtype, .inner = {writes_}, .combine = op};
     node.body = Term::result(dtype);
     if (runs_) {
       const Term count = runs_->end.at(slot) - runs_->start.at(slot);
       const Expr write =
           Expr::data(sorted_write(slot, runs_->start.at(slot) + Term::index(step)), writes_);
-      node.operands = {
-          select(apply(Op::less, Terms{Term::index(step), count}), value(index, write), identity),
-          count};
+      node.operands = {{Role::element, select(apply(Op::less, Terms{Term::index(step), count}),
+                                              value(index, write), identity)},
+                       {Role::step_limit, count}};
     } else {
-      node.operands = {select(lands(slot, step), value(index, step), identity)};
+      node.operands = {{Role::element, select(lands(slot, step), value(index, step), identity)}};
     }
     return call_.add(std::move(node));
   }

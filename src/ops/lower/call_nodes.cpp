@@ -98,9 +98,9 @@ Value Call::reduce(Op fold, const Shape& shape, DType dtype, const Shape& inner,
               .shape = shape,
               .dtype = dtype,
               .inner = inner,
-              .operands = {term},
+              .operands = {{Role::element, term}},
               .body = ending,
-              .fold = fold});
+              .combine = fold});
 }
 
 Value Call::matmul(const Shape& shape, DType dtype, const Shape& inner, const InnerElement& first,
@@ -121,7 +121,8 @@ Value Call::matmul(const Shape& shape, DType dtype, const Shape& inner, const In
               .shape = shape,
               .dtype = dtype,
               .inner = inner,
-              .operands = {cast(first(i, k), DType::float32), cast(second(i, k), DType::float32)},
+              .operands = {{Role::lhs, cast(first(i, k), DType::float32)},
+                           {Role::rhs, cast(second(i, k), DType::float32)}},
               .body = finish(body, DType::float32, shape, dtype)});
 }
 
@@ -137,7 +138,7 @@ Value Call::row(Norm norm, const Value& x, std::vector<int> axes, double epsilon
   return add({.kind = Kind::row,
               .shape = x.shape(),
               .dtype = input.dtype(),
-              .operands = {input.term()},
+              .operands = {{Role::element, input.term()}},
               .body = finish(body, DType::float32, x.shape(), input.dtype()),
               .norm = norm,
               .axes = std::move(axes),

@@ -39,7 +39,8 @@ TensorRef dense_weight(Scope& scope, Weights& known, const aten::Weight& weight,
   const NodeId node = scope.add({.kind = Kind::weight,
                                  .shape = shape,
                                  .dtype = weight.dtype,
-                                 .bytes = {weight.bytes.span.first(size), weight.bytes.owner}});
+                                 .bytes = {weight.bytes.span.first(size), weight.bytes.owner},
+                                 .name = weight.name});
   return it->second = scope.root(node, true, fmt::format("buffer '{}'", weight.name));
 }
 
@@ -116,10 +117,10 @@ void add_output(Scope& scope, const std::string& name, const aten::Argument& arg
   scope.graph.outputs.push_back({port, node_of(call, value)});
 }
 
-/// Which nodes the outputs depend on.
+/// Which nodes the outputs and the state depend on.
 std::vector<bool> needed_nodes(const Graph& graph) {
   std::vector<bool> needed(graph.nodes.size());
-  for (const Endpoint& output : graph.outputs) needed[output.node] = true;
+  for (const NodeId result : graph.results()) needed[result] = true;
   for (size_t id = needed.size(); id-- > 0;) {
     if (!needed[id]) continue;
     for (const NodeId input : graph.nodes[id].inputs()) needed[input] = true;
@@ -127,7 +128,7 @@ std::vector<bool> needed_nodes(const Graph& graph) {
   return needed;
 }
 
-/// Makes the buffer a hidden input and output, which the runtime carries from call to call.
+/// Makes the buffer state, which the runtime carries from call to call.
 void add_state(Scope& scope, const Scope::Change& change) {
   Graph& graph = scope.graph;
   Node& node = graph.nodes[change.before];
@@ -137,10 +138,7 @@ void add_state(Scope& scope, const Scope::Change& change) {
         change.name);
   }
   node.kind = Kind::input;
-  graph.states.push_back(std::exchange(node.bytes, {}));
-  const Port port{change.name, node.dtype, node.shape};
-  graph.inputs.push_back({port, change.before});
-  graph.outputs.push_back({port, change.after});
+  graph.states.push_back({node.name, change.before, change.after, std::exchange(node.bytes, {})});
 }
 
 /// Different views of one storage are separate nodes, so a write to one would miss the other.

@@ -32,12 +32,8 @@ int category(DType dtype) {
 /// A dynamic size that never passes 1, like that of `x[-1:]`, broadcasts as a constant 1 does.
 Expr stretches(const Expr& size) { return size.range().max == 1 ? equal(size, 1) : 0; }
 
-bool takes_only_floats(Op op) {
-  return (op >= Op::floor && op <= Op::erfc) || op == Op::is_nan || op == Op::sign_bit;
-}
-
 bool can_overflow(Op op) {
-  return (op >= Op::neg && op <= Op::pow) || op == Op::bit_not || op == Op::shift_left;
+  return traits_of(op).growth == Growth::arithmetic || traits_of(op).growth == Growth::steep;
 }
 
 Term apply_to_bools(Op op, Terms terms) {
@@ -194,12 +190,12 @@ Value elementwise(const Values& operands, DType dtype,
 
 Value apply(Op op, const Values& operands) {
   DType dtype = result_type(operands);
-  if (takes_only_floats(op) && !is_float(dtype)) dtype = DType::float32;
-  if (op >= Op::bit_not && op <= Op::shift_right && is_float(dtype)) {
+  if (traits_of(op).takes == Takes::floats && !is_float(dtype)) dtype = DType::float32;
+  if (traits_of(op).refuses_floats() && is_float(dtype)) {
     fail<FormatError>("a bitwise function cannot take {}", name_of(dtype));
   }
   // A comparison sees a number as the tensor's type would hold it.
-  const bool compares = op >= Op::equal;
+  const bool compares = traits_of(op).gives == Gives::boolean;
   Values promoted;
   for (const Value& x : operands) {
     promoted.push_back(compares && x.is_number() ? x.to(dtype) : x.as(dtype));

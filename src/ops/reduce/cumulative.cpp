@@ -53,9 +53,9 @@ Value scan(Call& c, Op fold, const Value& x, int dim) {
   return c.add({.kind = Kind::scan,
                 .shape = x.shape(),
                 .dtype = x.dtype(),
-                .operands = {operand},
+                .operands = {{Role::element, operand}},
                 .body = is_float(x.dtype()) ? result : cast(result, x.dtype()),
-                .fold = fold,
+                .combine = fold,
                 .axes = {dim}});
 }
 

@@ -99,7 +99,7 @@ Value sorting_order(Call& call, const Value& x, int dim, bool descending) {
   return call.add({.kind = Kind::sort,
                    .shape = x.shape(),
                    .dtype = DType::int32,
-                   .operands = {keys.term()},
+                   .operands = {{Role::element, keys.term()}},
                    .body = Term::result(DType::int32),
                    .axes = {dim}});
 }
@@ -118,7 +118,7 @@ Value count_while(Call& call, const Shape& shape, const Expr& length,
                    .shape = shape,
                    .dtype = DType::int32,
                    .inner = {length},
-                   .operands = {holds(variables(shape), step)},
+                   .operands = {{Role::element, holds(variables(shape), step)}},
                    .body = Term::result(DType::int32)});
 }
 

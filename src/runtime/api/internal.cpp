@@ -69,7 +69,7 @@ std::vector<Tensor> typical_inputs(const Model& model, uint64_t seed) {
   std::mt19937_64 random(seed);
   std::normal_distribution<double> normal;
   std::vector<Tensor> inputs;
-  for (const auto& [port, node] : runtime::caller_inputs(graph)) {
+  for (const auto& [port, node] : graph.inputs) {
     Tensor& input = inputs.emplace_back(port.dtype, runtime::evaluate(port.shape, symbols));
     void* data = input.mutable_data();
     const int64_t integer = port.value ? port.value->evaluate(symbols) : 1;

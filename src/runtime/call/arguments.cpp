@@ -30,7 +30,7 @@ std::string shapes_text(const Tensor& given, const Port& port) {
 
 std::string input_names(const Graph& graph) {
   std::vector<std::string_view> names;
-  for (const Endpoint& input : caller_inputs(graph)) names.emplace_back(input.port.name);
+  for (const Endpoint& input : graph.inputs) names.emplace_back(input.port.name);
   return names.empty() ? "none" : fmt::format("{}", fmt::join(names, ", "));
 }
 
@@ -101,15 +101,14 @@ void match_value(const Tensor& input, const Expr& expr, const Port& port, Solver
 
 Arguments read_arguments(const Graph& graph, const OpenDevice& device,
                          const std::vector<Tensor>& inputs) {
-  if (inputs.size() != caller_inputs(graph).size()) {
+  if (inputs.size() != graph.inputs.size()) {
     fail<InputError>("got {} input{}, but the model takes {} ({})", inputs.size(),
-                     inputs.size() == 1 ? "" : "s", caller_inputs(graph).size(),
-                     input_names(graph));
+                     inputs.size() == 1 ? "" : "s", graph.inputs.size(), input_names(graph));
   }
   Arguments arguments{.inputs = inputs};
   Solver solver(graph);
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const Port& port = caller_inputs(graph)[i].port;
+    const Port& port = graph.inputs[i].port;
     Tensor& input = arguments.inputs[i];
     arguments.resident |= input.resident();
     match_shape(input, port, solver);
@@ -143,17 +142,17 @@ std::vector<Tensor> order_inputs(const Graph& graph, std::vector<Tensor> positio
                                  const std::map<std::string, Tensor>& named) {
   for (const auto& entry : named) {
     const auto input = std::ranges::find_if(
-        caller_inputs(graph), [&](const Endpoint& one) { return one.port.name == entry.first; });
-    if (input == caller_inputs(graph).end()) {
+        graph.inputs, [&](const Endpoint& one) { return one.port.name == entry.first; });
+    if (input == graph.inputs.end()) {
       fail<InputError>("the model has no input '{}' (it takes {})", entry.first,
                        input_names(graph));
     }
-    if (input - caller_inputs(graph).begin() < std::ssize(positional)) {
+    if (input - graph.inputs.begin() < std::ssize(positional)) {
       fail<InputError>("input '{}' is given twice, by position and by name", entry.first);
     }
   }
-  for (size_t i = positional.size(); i < caller_inputs(graph).size(); ++i) {
-    const std::string& name = caller_inputs(graph)[i].port.name;
+  for (size_t i = positional.size(); i < graph.inputs.size(); ++i) {
+    const std::string& name = graph.inputs[i].port.name;
     if (!named.contains(name)) {
       fail<InputError>("input '{}' is missing (the model takes {})", name, input_names(graph));
     }

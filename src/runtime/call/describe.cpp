@@ -40,10 +40,10 @@ const char* role_of(const Graph& graph, TensorId id) {
   if (id >= std::ssize(graph.nodes)) return "scratch";
   const Node& node = graph.nodes[id];
   if (node.kind == Kind::input) {
-    return std::ranges::count(caller_inputs(graph), id, &Endpoint::node) > 0 ? "input" : "state";
+    return std::ranges::count(graph.inputs, id, &Endpoint::node) > 0 ? "input" : "state";
   }
   if (fixed_at_load(node)) return "weight";
-  const bool is_output = std::ranges::count(graph.outputs, id, &Endpoint::node) > 0;
+  const bool is_output = std::ranges::count(graph.results(), id) > 0;
   return is_output ? "output" : "activation";
 }
 
@@ -114,8 +114,8 @@ std::vector<internal::KernelProfile> list_kernels(const Graph& graph, const Plan
 
 std::string describe_as_json(const Graph& graph, const Plan& plan, const Device& device,
                              const Stats& stats, int64_t state_bytes) {
-  const Json description = {{"inputs", ports_json(caller_inputs(graph))},
-                            {"outputs", ports_json(caller_outputs(graph))},
+  const Json description = {{"inputs", ports_json(graph.inputs)},
+                            {"outputs", ports_json(graph.outputs)},
                             {"device",
                              {{"index", device.index},
                               {"name", device.name},

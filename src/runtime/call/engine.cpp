@@ -22,8 +22,8 @@ constexpr std::chrono::milliseconds time_between_looks(50);
 
 int64_t port_bytes(const Graph& graph, const Plan& plan) {
   int64_t bytes = 0;
-  for (const Endpoint& input : caller_inputs(graph)) bytes += plan.room(input.node);
-  for (const Endpoint& output : caller_outputs(graph)) bytes += plan.room(output.node);
+  for (const Endpoint& input : graph.inputs) bytes += plan.room(input.node);
+  for (const Endpoint& output : graph.outputs) bytes += plan.room(output.node);
   return bytes;
 }
 
@@ -41,8 +41,8 @@ Engine::Engine(std::shared_ptr<OpenDevice> device, Graph lowered, const Options&
       target_(std::move(target)),
       poison_(platform::environment_flag("PUMICE_POISON")),
       graph_(passes::prepare(std::move(lowered), options_, target_)),
-      inputs_(describe_ports(caller_inputs(graph_))),
-      outputs_(describe_ports(caller_outputs(graph_))),
+      inputs_(describe_ports(graph_.inputs)),
+      outputs_(describe_ports(graph_.outputs)),
       state_(device_->context, graph_),
       arena_(device_->context),
       ports_(device_, graph_, poison_) {

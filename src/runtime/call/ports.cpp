@@ -29,8 +29,8 @@ const gpu::Buffer& host_side(const Route& route) {
 
 Ports::Ports(std::shared_ptr<OpenDevice> device, const Graph& graph, bool poison)
     : device_(std::move(device)), poison_(poison) {
-  for (const Endpoint& input : caller_inputs(graph)) inputs_.push_back({input});
-  for (const Endpoint& output : caller_outputs(graph)) outputs_.push_back({output});
+  for (const Endpoint& input : graph.inputs) inputs_.push_back({input});
+  for (const Endpoint& output : graph.outputs) outputs_.push_back({output});
 }
 
 void Ports::route_through_host(Lane& lane, int64_t bytes, int64_t room, int64_t direct_limit,

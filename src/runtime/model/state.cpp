@@ -1,6 +1,7 @@
 #include "runtime/model/state.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "platform/file.hpp"
 #include "runtime/memory/sizes.hpp"
@@ -26,11 +27,9 @@ State::State(std::shared_ptr<gpu::Context> context, std::vector<Entry> entries)
     : context_(std::move(context)), entries_(std::move(entries)) {}
 
 State::State(std::shared_ptr<gpu::Context> context, Graph& graph) : context_(std::move(context)) {
-  const Endpoint* input = graph.inputs.data() + graph.inputs.size() - graph.states.size();
-  for (Bytes& initial : graph.states) {
-    const NodeId id = (input++)->node;
-    entries_.push_back({id, bound_size(std::ssize(initial.span)), unless_zeros(initial)});
-    initial = {};
+  for (StateTensor& state : graph.states) {
+    const Bytes initial = std::exchange(state.initial, {});
+    entries_.push_back({state.before, bound_size(std::ssize(initial.span)), unless_zeros(initial)});
   }
 }
 

@@ -20,7 +20,7 @@ Plan::Plan(OpenDevice& device, const Graph& graph, const Options& options, const
     const Node& node = graph.nodes[id];
     is_activation_[id] = node.kind != Kind::input && !fixed_at_load(node);
   }
-  for (const Endpoint& output : graph.outputs) is_activation_[output.node] = false;
+  for (const NodeId result : graph.results()) is_activation_[result] = false;
   for (const Kernel& kernel : program().kernels) {
     for (const Binding& binding : kernel.shader.bindings) {
       if (binding.tensor >= 0 && !binding.written) is_read_[binding.tensor] = true;

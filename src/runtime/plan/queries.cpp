@@ -4,14 +4,6 @@
 
 namespace pumice::runtime {
 
-std::span<const Endpoint> caller_inputs(const Graph& graph) {
-  return std::span(graph.inputs).first(graph.inputs.size() - graph.states.size());
-}
-
-std::span<const Endpoint> caller_outputs(const Graph& graph) {
-  return std::span(graph.outputs).first(graph.outputs.size() - graph.states.size());
-}
-
 std::vector<int64_t> typical_symbols(const Graph& graph) {
   std::vector<int64_t> values;
   values.reserve(graph.symbols.size());

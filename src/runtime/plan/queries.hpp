@@ -9,10 +9,6 @@
 // What the parts of the runtime ask of a graph.
 namespace pumice::runtime {
 
-/// Without those that carry state.
-std::span<const Endpoint> caller_inputs(const Graph& graph);
-std::span<const Endpoint> caller_outputs(const Graph& graph);
-
 inline bool fixed_at_load(const Node& node) { return node.kind == Kind::weight || node.constant; }
 
 std::vector<int64_t> typical_symbols(const Graph& graph);

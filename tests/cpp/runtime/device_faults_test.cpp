@@ -78,10 +78,10 @@ Graph counting_graph(int64_t size) {
       {.shape = shape, .body = graph.load(old, variables(shape)) + graph.load(step, {0})});
   const NodeId last =
       graph.add({.shape = {2}, .body = graph.load(sum, {variables({2})[0] + (size - 2)})});
-  graph.inputs = {{{.name = "step", .shape = {1}}, step}, {{.shape = shape}, old}};
-  graph.outputs = {{{.name = "last", .shape = {2}}, last}, {{.shape = shape}, sum}};
+  graph.inputs = {{{.name = "step", .shape = {1}}, step}};
+  graph.outputs = {{{.name = "last", .shape = {2}}, last}};
   const auto initial = std::make_shared<std::vector<float>>(size, 10);
-  graph.states = {{std::as_bytes(std::span(*initial)), initial}};
+  graph.states = {{"count", old, sum, {std::as_bytes(std::span(*initial)), initial}}};
   return graph;
 }
 
@@ -240,7 +240,7 @@ TEST(DeviceFaults, AShaderThatFailsToBuildFallsToALowerTier) {
   const NodeId x = graph.add({.kind = Kind::input, .shape = shape});
   const NodeId y = graph.add({.kind = Kind::row,
                               .shape = shape,
-                              .operands = {graph.load(x, variables(shape))},
+                              .operands = {{Role::element, graph.load(x, variables(shape))}},
                               .body = Term::result(DType::float32),
                               .axes = {1}});
   graph.inputs = {{{.name = "x", .shape = shape}, x}};
@@ -326,7 +326,8 @@ TEST(Limits, AScatterTooLongForASoftwareDeviceIsRefused) {
       graph.add({.kind = Kind::reduce,
                  .dtype = DType::int32,
                  .inner = {1 << 24},
-                 .operands = {cast(apply(Op::less, {step, steps}), DType::int32), steps},
+                 .operands = {{Role::element, cast(apply(Op::less, {step, steps}), DType::int32)},
+                              {Role::step_limit, steps}},
                  .body = Term::result(DType::int32)});
   graph.inputs = {{{.name = "count", .dtype = DType::int32}, count}};
   graph.outputs = {{{.name = "sum", .dtype = DType::int32}, sum}};

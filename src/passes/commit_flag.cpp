@@ -67,17 +67,17 @@ Node anywhere(const Node& origin, const Term& fails) {
   const Shape domain = origin.domain();
   const Restriction used = restrict_to(fails, domain, sequence(0, domain.size()));
   Node node{
-      .kind = Kind::reduce, .dtype = DType::int32, .inner = used.extents, .fold = Op::maximum};
+      .kind = Kind::reduce, .dtype = DType::int32, .inner = used.extents, .combine = Op::maximum};
   if (node.inner.empty()) node.inner = {1};
-  node.operands = {cast(substitute(fails, used.inside), DType::int32)};
+  node.operands = {{Role::element, cast(substitute(fails, used.inside), DType::int32)}};
   node.body = Term::result(DType::int32);
   return node;
 }
 
 }  // namespace
 
-void add_soundness(Graph& graph) {
-  Term sound = true;
+void add_commit_flag(Graph& graph) {
+  Term commits = true;
   std::unordered_set<uint64_t> seen;
   for (size_t id = 0, count = graph.nodes.size(); id < count; ++id) {
     if (graph.nodes[id].constant) continue;
@@ -88,12 +88,12 @@ void add_soundness(Graph& graph) {
     if (fails == Term(false)) continue;
     if (contains(fails, Op::result)) fail<Error>("a node checks its own result");
     Node count_of_faults = anywhere(graph.nodes[id], fails);
-    if (!seen.insert(hash_without_faults(count_of_faults.operands[0])).second) continue;
+    if (!seen.insert(hash_without_faults(count_of_faults.operands[Role::element])).second) continue;
     const Term passes = apply(Op::less, {graph.load(graph.add(std::move(count_of_faults)), {}), 1});
-    const Term all = sound == Term(true) ? passes : apply(Op::bit_and, {sound, passes});
-    sound = graph.load(add_map(graph, {}, DType::boolean, all, {}), {});
+    const Term all = commits == Term(true) ? passes : apply(Op::bit_and, {commits, passes});
+    commits = graph.load(add_map(graph, {}, DType::boolean, all, {}), {});
   }
-  graph.outputs.push_back({{}, add_map(graph, {}, DType::boolean, sound, {})});
+  graph.commit_flag = add_map(graph, {}, DType::boolean, commits, {});
 }
 
 }  // namespace pumice::passes
