@@ -9,7 +9,7 @@ import gc
 import json
 import subprocess
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from fnmatch import fnmatch
 from itertools import groupby
 from pathlib import Path
@@ -34,6 +34,10 @@ from bench.measure import Row
 from bench.settings import Settings
 
 
+def parse_options(text: str) -> dict[str, str]:
+    return dict(pair.split("=") for pair in text.split(",") if pair)
+
+
 def make_parser() -> argparse.ArgumentParser:
     groups = ", ".join(dict.fromkeys(case.group for case in CASES))
     parser = argparse.ArgumentParser(
@@ -44,6 +48,13 @@ def make_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--only", help=f"cases or groups, with commas and wildcards; the groups are {groups}")
     add("--peers", help=f"none, or some of {','.join(peers.ALL)}; by default all that are present")
+    add(
+        "--options",
+        action="append",
+        type=parse_options,
+        metavar="NAME=VALUE,...",
+        help="of pumice.load, over each case's own; given again, each case runs with each set",
+    )
     add("--list", action="store_true", help="name the cases and stop")
     add("--device", help="an index or part of a name; by default the best")
     add("--profile", action="store_true", help="print the GPU time of each kernel")
@@ -62,6 +73,14 @@ def choose_cases(patterns: list[str]) -> list[Case]:
         if not any(matches(case, pattern) for case in CASES):
             raise ValueError(f"no case or group matches '{pattern}'; see --list")
     return [case for case in CASES if any(matches(case, pattern) for pattern in patterns)]
+
+
+def with_options(cases: list[Case], sets: list[dict[str, str]]) -> list[Case]:
+    return [
+        replace(case, name=" ".join([case.name, *each.values()]), options={**case.options, **each})
+        for case in cases
+        for each in sets
+    ]
 
 
 def choose_peers(text: str | None, software: bool) -> list[str]:
@@ -114,13 +133,14 @@ def main() -> int:
     parser = make_parser()
     arguments = parser.parse_args()
     if arguments.list:
-        print("\n".join(f"{case.group:10} {case.name}" for case in CASES))
+        print("\n".join(f"{case.group:11} {case.name}" for case in CASES))
         return 0
     try:
         device = choose_device(arguments.device)
         software = device["kind"] == "software"
         default = QUICK if software else ["*"]
         cases = choose_cases(arguments.only.split(",") if arguments.only else default)
+        cases = with_options(cases, arguments.options or [{}])
         chosen = choose_peers(arguments.peers, software)
     except ValueError as error:
         parser.error(str(error))
@@ -130,8 +150,10 @@ def main() -> int:
     print(f"{device['name']}, {device['driver']}; PyTorch {torch.__version__}")
     if software and not arguments.only:
         print("This is a software device, so only a few cases run. --only picks others.")
-    artifacts.make_in_parallel(cache, (c for c in cases if isinstance(c, ModelCase)), chosen)
-    language.make_in_parallel(cache, [c for c in cases if isinstance(c, LanguageCase)])
+    artifacts.run_in_parallel(
+        language.jobs_for(cache, [c for c in cases if isinstance(c, LanguageCase)], chosen)
+        + artifacts.jobs_for(cache, [c for c in cases if isinstance(c, ModelCase)], chosen)
+    )
     # Keeps the device open from one case to the next.
     opener = pumice.tensor(np.zeros(1, np.float32), settings.device)
 

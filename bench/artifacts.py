@@ -6,21 +6,24 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 import torch
 
-from bench import models, peers
+from bench import heavy, models, peers
 from bench.cases import ModelCase, PteCase
+
+Job = Callable[[], object]
 
 
 @contextmanager
-def _whole_or_absent(path: Path) -> Iterator[Path]:
+def whole_or_absent(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         draft = Path(folder) / path.name
         yield draft
@@ -34,14 +37,15 @@ class Artifacts:
 
     @property
     def folder(self) -> Path:
-        recipe = Path(models.__file__).read_text() + version("torch") + version("transformers")
+        sources = "".join(Path(module.__file__).read_text() for module in (models, heavy))
+        recipe = sources + version("torch") + version("transformers")
         return self.cache / hashlib.sha256(recipe.encode()).hexdigest()[:12] / self.workload.name
 
     def module(self) -> torch.nn.Module:
         path = self.folder / "module.pt"
         if not path.exists():
             self.folder.mkdir(parents=True, exist_ok=True)
-            with _whole_or_absent(path) as draft:
+            with whole_or_absent(path) as draft:
                 torch.save(self.workload.build(), draft)
         module: torch.nn.Module = torch.load(path, weights_only=False, mmap=True)
         return module
@@ -54,7 +58,7 @@ class Artifacts:
             program = torch.export.export(
                 self.module(), self.workload.inputs(), dynamic_shapes=shapes
             )
-            with _whole_or_absent(path) as draft:
+            with whole_or_absent(path) as draft:
                 torch.export.save(program, draft)
         return path
 
@@ -64,7 +68,7 @@ class Artifacts:
             from bench import pte
 
             module = self.module()
-            with _whole_or_absent(path) as draft:
+            with whole_or_absent(path) as draft:
                 pte.export(module, self.workload.inputs(), draft, force_fp16=True)
         return path
 
@@ -74,8 +78,8 @@ class Artifacts:
         if not path.exists():
             import pnnx
 
-            module, (x,) = self.module(), self.workload.inputs()
-            with _whole_or_absent(path) as draft:
+            module, (x,) = self.module(), self.workload.for_tracing().inputs()
+            with whole_or_absent(path) as draft:
                 draft.mkdir()
                 torch.jit.trace(module, (x,), check_trace=False).save(draft / "model.pt")
                 shape = ",".join(map(str, x.shape))
@@ -84,8 +88,7 @@ class Artifacts:
         return path
 
 
-def _make(artifacts: Artifacts, wanted: set[tuple[str, bool]], threads: int) -> None:
-    torch.set_num_threads(threads)
+def _make(artifacts: Artifacts, wanted: set[tuple[str, bool]]) -> None:
     artifacts.exported()
     for peer, half in wanted:
         if peer == "pte":
@@ -97,8 +100,7 @@ def _make(artifacts: Artifacts, wanted: set[tuple[str, bool]], threads: int) -> 
             peers.cuda_compiled(artifacts.module(), artifacts.workload.inputs(), half)
 
 
-def make_in_parallel(cache: Path, cases: Iterable[ModelCase], chosen: list[str]) -> None:
-    """A failure here is left for the case itself to meet and report."""
+def jobs_for(cache: Path, cases: Iterable[ModelCase], chosen: list[str]) -> list[Job]:
     jobs: dict[Artifacts, set[tuple[str, bool]]] = {}
     for case in cases:
         artifacts = Artifacts(cache, case.workload)
@@ -111,13 +113,19 @@ def make_in_parallel(cache: Path, cases: Iterable[ModelCase], chosen: list[str])
             wanted.add(("pte", case.half))
         if wanted or not (artifacts.folder / "model.pt2").exists():
             jobs.setdefault(artifacts, set()).update(wanted)
+    return [partial(_make, artifacts, wanted) for artifacts, wanted in jobs.items()]
+
+
+def run_in_parallel(jobs: list[Job]) -> None:
+    """A failure here is left for the case itself to meet and report."""
     cores = len(os.sched_getaffinity(0))
     workers = min(len(jobs), cores)
     if workers < 2:
         return
-    print(f"Preparing {len(jobs)} models in {cache}", file=sys.stderr, flush=True)
+    print(f"Preparing {len(jobs)} models", file=sys.stderr, flush=True)
     threads = cores // workers
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(threads))
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-        for artifacts, wanted in jobs.items():
-            pool.submit(_make, artifacts, wanted, threads)
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(workers, context, torch.set_num_threads, (threads,)) as pool:
+        for job in jobs:
+            pool.submit(job)

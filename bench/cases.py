@@ -5,11 +5,14 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import torch
-from torch.nn.functional import interpolate
+from torch.nn.functional import interpolate, scaled_dot_product_attention
 
+from bench.heavy import HEAVY
 from bench.models import Workload
 
 FP16 = {"precision": "fp16"}
+# As on a device without matrix cores, at its quickest.
+FAST = {"precision": "fast", "tier": "subgroup"}
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class ModelCase:
 
     @property
     def half(self) -> bool:
-        return self.options.get("precision") == "fp16"
+        return self.options.get("precision") in ("fp16", "fast")
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ class LanguageCase:
     name: str
     shape: Mapping[str, int]
     weights: str
+    options: Mapping[str, str] = field(default_factory=dict)
 
 
 Case = ModelCase | KernelCase | LanguageCase
@@ -99,6 +103,7 @@ def _llama(
 
 SMOLLM2_135M = _llama(576, 1536, 30, (9, 3), 49152)
 LLAMA_1B = _llama(2048, 8192, 16, (32, 8), 128256)
+LLAMA_8B = _llama(4096, 14336, 32, (32, 8), 128256)
 
 
 def _movement(group: str, options: Mapping[str, str]) -> list[KernelCase]:
@@ -130,10 +135,28 @@ def _product(name: str, options: Mapping[str, str]) -> KernelCase:
     )
 
 
+def _attention(suffix: str, options: Mapping[str, str]) -> list[KernelCase]:
+    def case(heads: int, tokens: int, size: int, causal: bool = False) -> KernelCase:
+        return KernelCase(
+            "attention",
+            f"{'causal' if causal else 'attention'}-{size}{suffix}",
+            partial(scaled_dot_product_attention, is_causal=causal),
+            [(1, heads, tokens, size)] * 3,
+            options,
+            torch.float16,
+            flops=(2 if causal else 4) * heads * tokens**2 * size,
+            tolerance=1e-3,
+        )
+
+    return [case(16, 4096, 64), case(16, 4096, 128, causal=True), case(8, 2048, 256)]
+
+
 CASES: list[Case] = [
     *(ModelCase("models", name, Workload(name), FP16) for name in SIX),
     *(ModelCase("others", name, workload, FP16) for name, workload in OTHERS.items()),
     *(ModelCase("batch32", f"{name}-b32", Workload(name, batch=32), FP16) for name in SIX),
+    *(ModelCase("heavy", f"{each.model}-heavy", each, FP16) for each in HEAVY),
+    *(ModelCase("heavy-fast", f"{each.model}-fast", each, FAST) for each in HEAVY),
     *(ModelCase("fp32", f"{name}-fp32", Workload(name)) for name in SIX),
     *(
         ModelCase("phone", f"{name}-fp32-{s}", Workload(name), {"tier": "subgroup", "storage": s})
@@ -148,9 +171,15 @@ CASES: list[Case] = [
     *(PteCase("executorch", f"{name}-pte", Workload(name), FP16) for name in CNNS),
     LanguageCase("llm", "smollm2-135m-fp16", SMOLLM2_135M, "fp16"),
     *(LanguageCase("llm", f"llama-1b-{kind}", LLAMA_1B, kind) for kind in ("fp16", "int8", "int4")),
+    LanguageCase("llm", "llama-8b-int4", LLAMA_8B, "int4"),
+    LanguageCase("llm-fast", "llama-1b-int4-fast", LLAMA_1B, "int4", FAST),
+    LanguageCase("llm-fast", "llama-8b-int4-fast", LLAMA_8B, "int4", FAST),
     LoadCase("load", "resnet50-load", Workload("resnet50"), FP16),
     NewLengthCase("dynamic", "minilm-new-length", Workload("minilm", dynamic_tokens=True), FP16),
     _product("matmul-4096", {}),
+    _product("matmul-4096-fast", FAST),
+    *_attention("", {}),
+    *_attention("-fast", FAST),
     *_movement("buffer", {}),
     *_movement("texture", {"storage": "texture"}),
     KernelCase("transpose", "transpose-2d", torch.t, [(8192, 8192)]),

@@ -1,9 +1,8 @@
 """Language models with random weights: tokens per second, and GPU memory."""
 
 import hashlib
-import multiprocessing
-import os
-from concurrent.futures import ProcessPoolExecutor
+import json
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -12,7 +11,10 @@ import torch
 from torch.export.passes import move_to_device_pass
 
 import pumice.llm
+from bench import llama_cpp
+from bench.artifacts import Job, whole_or_absent
 from bench.cases import LanguageCase
+from bench.language_probe import GENERATED, PROMPT
 from bench.measure import Row
 from bench.peers import run_probe
 from bench.settings import Settings
@@ -24,8 +26,13 @@ CHECKED_COUNTS = [512, 1, 1, 512, 1]
 
 def folder_of(cache: Path, case: LanguageCase) -> Path:
     sources = [Path(__file__), *sorted(Path(pumice.llm.__file__).parent.glob("*.py"))]
-    recipe = [repr(case), version("torch"), version("transformers"), *map(Path.read_text, sources)]
-    return cache / hashlib.sha256("".join(recipe).encode()).hexdigest()[:12] / case.name
+    recipe = [
+        repr(case.shape),
+        version("torch"),
+        version("transformers"),
+        *map(Path.read_text, sources),
+    ]
+    return cache / hashlib.sha256("".join(recipe).encode()).hexdigest()[:12] / case.weights
 
 
 def _build(case: LanguageCase, device: str) -> torch.nn.Module:
@@ -34,7 +41,7 @@ def _build(case: LanguageCase, device: str) -> torch.nn.Module:
     torch.manual_seed(0)
     config = LlamaConfig(**case.shape, tie_word_embeddings=True, max_position_embeddings=MAX_TOKENS)
     with torch.device(device):
-        model: torch.nn.Module = AutoModelForCausalLM.from_config(config)
+        model: torch.nn.Module = AutoModelForCausalLM.from_config(config, dtype=torch.float16)
     return model
 
 
@@ -56,18 +63,39 @@ def make(cache: Path, case: LanguageCase) -> None:
     np.savez(folder / "reference", tokens=tokens, counts=CHECKED_COUNTS, logits=torch.cat(logits))
 
 
-def make_in_parallel(cache: Path, cases: list[LanguageCase]) -> None:
-    """A failure here is left for the case itself to meet and report."""
-    # Each takes several cores and gigabytes.
-    workers = min(len(cases), len(os.sched_getaffinity(0)) // 4)
-    if workers < 2:
-        return
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-        for case in cases:
-            pool.submit(make, cache, case)
+def gguf_file(cache: Path, case: LanguageCase) -> Path:
+    path = folder_of(cache, case) / "model.gguf"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with whole_or_absent(path) as draft:
+            llama_cpp.write_model(case, MAX_TOKENS, draft)
+    return path
+
+
+def jobs_for(cache: Path, cases: list[LanguageCase], chosen: list[str]) -> list[Job]:
+    # Cases that differ only in their options share their files.
+    distinct = {folder_of(cache, case): case for case in cases}
+    makers = {"reference.npz": make} | ({"model.gguf": gguf_file} if "llama.cpp" in chosen else {})
+    return [
+        partial(maker, cache, case)
+        for folder, case in distinct.items()
+        for name, maker in makers.items()
+        if not (folder / name).exists()
+    ]
 
 
 def speed(row: Row, case: LanguageCase, settings: Settings) -> None:
-    make(settings.cache, case)
-    folder = folder_of(settings.cache, case)
-    row.values, row.details = run_probe("language_probe", folder.resolve(), settings.device)
+    with row.attempt("pumice"):
+        make(settings.cache, case)
+        options = json.dumps({"device": settings.device, **case.options})
+        folder = folder_of(settings.cache, case).resolve()
+        row.values, row.details = run_probe("language_probe", folder, options)
+    if "llama.cpp" not in settings.peers:
+        return
+    columns = ["llama.cpp prompt", "llama.cpp generation"]
+    row.values |= dict.fromkeys(columns)
+    with row.attempt("llama.cpp"):
+        model, device = gguf_file(settings.cache, case), (settings.device, settings.device_name)
+        matrices = case.options.get("tier") not in ("baseline", "subgroup")
+        rates = llama_cpp.rates(model, PROMPT, GENERATED, device, matrices)
+        row.values |= dict(zip(columns, rates, strict=True))

@@ -11,7 +11,7 @@ import numpy as np
 
 import pumice
 import pumice.llm
-from bench.measure import median_ms, once_ms, require_close
+from bench.measure import median_ms, once_ms, require_close, tolerance_for
 from pumice import _core
 
 PROMPT = 512
@@ -45,17 +45,17 @@ def generation_rate(generator: pumice.llm.Generator, prompt: list[int], **sampli
         next(tokens)
         return once_ms(lambda: list(tokens))
 
-    return GENERATED * 1e3 / float(np.median([milliseconds() for _ in range(5)]))
+    return GENERATED * 1e3 / float(np.median([milliseconds() for _ in range(3)]))
 
 
 def main() -> None:
-    folder, device = Path(sys.argv[1]), int(sys.argv[2])
+    folder, options = Path(sys.argv[1]), json.loads(sys.argv[2])
     reference = np.load(folder / "reference.npz")
-    opener = pumice.tensor(np.zeros(1, np.float32), device)
+    opener = pumice.tensor(np.zeros(1, np.float32), options["device"])
     idle = used_mib()
-    generator = pumice.llm.Generator(folder / "model.pt2", device=device)
+    generator = pumice.llm.Generator(folder / "model.pt2", **options)
     error = worst_error(generator.model, reference)
-    require_close(error, TOLERANCE)
+    require_close(error, tolerance_for(options, TOLERANCE))
 
     text = np.resize(reference["tokens"], generator.max_tokens - GENERATED).tolist()
     values: dict[str, float | None] = {

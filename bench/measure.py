@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +19,10 @@ def require_close(error: float, tolerance: float) -> None:
     # Written so that NaN fails.
     if not error <= tolerance:
         raise WrongResultError(f"relative error {error:.2g}, allowed {tolerance:.2g}")
+
+
+def tolerance_for(options: Mapping[str, str], usual: float) -> float:
+    return 2 * usual if options.get("precision") == "fast" else usual
 
 
 def once_ms(call: Callable[[], object]) -> float:

@@ -120,6 +120,15 @@ class Workload:
         ids = torch.randint(VOCABULARY, (self.batch, self.tokens))
         return ids, torch.ones_like(ids)
 
+    @property
+    def suits_ncnn(self) -> bool:
+        """ncnn has no batches, and is known for its convolutional networks."""
+        return self.batch == 1 and not self.is_text and "vit" not in self.model
+
+    def for_tracing(self) -> "Workload":
+        """The same model with the inputs that it is converted for ncnn with."""
+        return self
+
     def dynamic_shapes(self) -> Any:
         tokens = {1: torch.export.Dim("tokens", max=512)}
         return (tokens, tokens) if self.dynamic_tokens else None

@@ -10,7 +10,7 @@ import torch
 
 import pumice
 from bench.cases import KernelCase
-from bench.measure import Row, median_ms, require_close
+from bench.measure import Row, median_ms, require_close, tolerance_for
 from bench.reference import DEVICE, relative_error
 from bench.settings import Settings
 
@@ -45,7 +45,8 @@ def _time_pumice(row: Row, case: KernelCase, inputs: list[torch.Tensor], device:
     model = _load(case, device)
     resident = [pumice.tensor(x.cpu(), device) for x in inputs]
     expected = case.function(*(x.float() for x in inputs))
-    require_close(relative_error(model(*resident).numpy(), expected), case.tolerance)
+    error = row.details["error"] = relative_error(model(*resident).numpy(), expected)
+    require_close(error, tolerance_for(case.options, case.tolerance))
     # This also brings the GPU's clocks up for the profile.
     row.details["call_ms"] = median_ms(lambda: model(*resident))
     kernels = row.details["kernels"] = pumice._core.profile(model, *resident)

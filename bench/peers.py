@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from bench import llama_cpp
 from bench.cases import ModelCase
 from bench.models import Inputs
 
@@ -27,7 +28,7 @@ def placed(module: nn.Module, inputs: Inputs, device: str, half: bool) -> tuple[
     inputs = tuple(x.to(device, dtype if x.is_floating_point() else x.dtype) for x in inputs)
     if inputs[0].dim() == 4:
         module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        inputs = (inputs[0].contiguous(memory_format=torch.channels_last),)
+        inputs = (inputs[0].contiguous(memory_format=torch.channels_last), *inputs[1:])
     return module, inputs
 
 
@@ -107,20 +108,25 @@ def ncnn(folder: Path, inputs: Inputs, half: bool, device: str) -> tuple[torch.T
 
 
 PYTORCH = {"eager": cuda_eager, "graph": cuda_graph, "compiled": cuda_compiled, "cpu": cpu}
-ALL = ["eager", "graph", "compiled", "ncnn", "cpu"]
+FOR_MODELS = ["eager", "graph", "compiled", "ncnn", "cpu"]
+ALL = [*FOR_MODELS, "llama.cpp"]
 
 
 def present(software_device: bool) -> list[str]:
     found = ["eager", "graph", "compiled"] if torch.cuda.is_available() else []
     if not software_device and find_spec("ncnn") and find_spec("pnnx"):
         found.append("ncnn")
-    return found if found and not software_device else [*found, "cpu"]
+    if software_device or not found:
+        found.append("cpu")
+    if not software_device and find_spec("gguf") and llama_cpp.is_at_hand():
+        found.append("llama.cpp")
+    return found
 
 
 def applicable(case: ModelCase, chosen: list[str]) -> list[str]:
     # A forced tier or storage would only repeat the peers of another row.
     if type(case) is not ModelCase or case.options.keys() - {"precision"}:
         return []
-    # ncnn has no batches, and is known for its convolutional networks.
-    suits_ncnn = case.workload.batch == 1 and not case.workload.is_text and "vit" not in case.name
-    return [peer for peer in chosen if peer != "ncnn" or suits_ncnn]
+    return [
+        peer for peer in chosen if peer in PYTORCH or (peer == "ncnn" and case.workload.suits_ncnn)
+    ]

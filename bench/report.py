@@ -6,7 +6,7 @@ from typing import Any
 
 from bench.measure import Row
 
-NAME_WIDTH = 26
+NAME_WIDTH = 34
 
 # Each peer, and the column of Pumice's that is timed the same way.
 LIKE_FOR_LIKE = {

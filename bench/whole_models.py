@@ -6,7 +6,7 @@ import os
 import statistics
 import tempfile
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -15,7 +15,8 @@ import pumice
 from bench import peers
 from bench.artifacts import Artifacts
 from bench.cases import ModelCase, PteCase
-from bench.measure import Row, median_ms, once_ms, require_close
+from bench.measure import Row, median_ms, once_ms, require_close, tolerance_for
+from bench.models import Workload
 from bench.reference import Reference, relative_error
 from bench.settings import Settings
 
@@ -33,12 +34,13 @@ def _load_checked(case: ModelCase, settings: Settings, reference: Reference) -> 
     model = pumice.load(path, device=settings.device, **case.options)
     arrays = [x.numpy() for x in case.workload.inputs()]
     error = relative_error(model(*arrays), reference.output)
-    require_close(error, reference.tolerance)
+    require_close(error, tolerance_for(case.options, reference.tolerance))
     return _Checked(model, arrays, error)
 
 
-def _reference(case: ModelCase, module: torch.nn.Module) -> Reference:
-    return Reference(module, case.workload.inputs(), case.workload.inputs(seed=2), case.half)
+@cache
+def _reference(artifacts: Artifacts, workload: Workload, half: bool) -> Reference:
+    return Reference(artifacts.module(), workload.inputs(), workload.inputs(seed=2), half)
 
 
 def live_peak(model: pumice.Model) -> int:
@@ -60,7 +62,8 @@ def _time_pumice(row: Row, case: ModelCase, settings: Settings, reference: Refer
     checked = _load_checked(case, settings, reference)
     model, arrays = checked.model, checked.arrays
     resident = [pumice.tensor(x, settings.device) for x in arrays]
-    require_close(relative_error(model(*resident).numpy(), reference.output), reference.tolerance)
+    error = relative_error(model(*resident).numpy(), reference.output)
+    require_close(error, tolerance_for(case.options, reference.tolerance))
     row.values["host"] = median_ms(partial(model, *arrays))
     row.values["resident"] = median_ms(partial(model, *resident))
     stats = model.stats
@@ -72,10 +75,11 @@ def _time_pumice(row: Row, case: ModelCase, settings: Settings, reference: Refer
 
 
 def latency(row: Row, case: ModelCase, settings: Settings) -> None:
-    row.values = dict.fromkeys(["host", "resident", *settings.peers, "dispatches", "error"])
+    columns = [peer for peer in settings.peers if peer in peers.FOR_MODELS]
+    row.values = dict.fromkeys(["host", "resident", *columns, "dispatches", "error"])
     artifacts = Artifacts(settings.cache, case.workload)
     module, inputs = artifacts.module(), case.workload.inputs()
-    reference = _reference(case, module)
+    reference = _reference(artifacts, case.workload, case.half)
     row.details |= {"tolerance": reference.tolerance, "signal": reference.signal}
     with row.attempt("pumice"):
         _time_pumice(row, case, settings, reference)
@@ -99,7 +103,7 @@ def latency(row: Row, case: ModelCase, settings: Settings) -> None:
 
 def load_time(row: Row, case: ModelCase, settings: Settings) -> None:
     artifacts = Artifacts(settings.cache, case.workload)
-    _load_checked(case, settings, _reference(case, artifacts.module()))
+    _load_checked(case, settings, _reference(artifacts, case.workload, case.half))
     path = artifacts.exported()
     options = json.dumps({"device": settings.device, **case.options})
     with tempfile.TemporaryDirectory() as empty:
@@ -121,10 +125,10 @@ def new_length(row: Row, case: ModelCase, settings: Settings) -> None:
     # Checked at another length than the one it was exported with.
     artifacts = Artifacts(settings.cache, case.workload)
     other = replace(case, workload=replace(case.workload, tokens=77))
-    reference = _reference(other, artifacts.module())
+    reference = _reference(artifacts, other.workload, case.half)
     model = pumice.load(artifacts.exported(), device=settings.device, **case.options)
     error = relative_error(model(*other.workload.inputs()), reference.output)
-    require_close(error, reference.tolerance)
+    require_close(error, tolerance_for(case.options, reference.tolerance))
 
     def call_with(tokens: int) -> Any:
         return partial(model, *(x[:, :tokens].numpy() for x in case.workload.inputs()))

@@ -5,13 +5,14 @@ put: `source pumice/activate`, then run `python3 -m bench` or `python3 -m pytest
 """
 
 import argparse
+import os
 import re
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tarfile
 import tempfile
+from importlib.metadata import distribution
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -20,7 +21,7 @@ ENVIRONMENT = Path(sys.prefix).resolve()
 ACTIVATE = """\
 # Source this file from bash.
 pumice_home=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
-export PATH=$pumice_home/bin:$PATH
+export PATH=$pumice_home/bin:$pumice_home/llama.cpp/bin:$PATH
 export PYTHONPATH=$pumice_home/python${PYTHONPATH:+:$PYTHONPATH}
 # A process has one C++ library, so PyTorch must load this one too, in case the system's is older.
 export LD_LIBRARY_PATH=$pumice_home/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
@@ -33,12 +34,12 @@ fi
 """
 
 
-def add_binary(source: Path, target: Path, folder: Path) -> None:
-    """Copies a program or library, and what it loads from the environment, into `folder`."""
+def add_binary(source: Path, target: Path, folder: Path, prefix: Path = ENVIRONMENT) -> None:
+    """Copies a program or library, and what it loads from `prefix`, into `folder`."""
     listing = subprocess.check_output(["ldd", source], text=True)
     copies = {target: source}
     for name, path in re.findall(r"(\S+) => (/\S+)", listing):
-        if Path(path).resolve().is_relative_to(ENVIRONMENT):
+        if Path(path).resolve().is_relative_to(prefix):
             copies[folder / "lib" / name] = Path(path)
     for copy, original in copies.items():
         if copy.exists() and copy != target:
@@ -64,12 +65,42 @@ def add_pumice(folder: Path) -> None:
     (folder / "activate").write_text(ACTIVATE)
 
 
+def add_packages(folder: Path, *names: str) -> None:
+    for name in names:
+        for file in distribution(name).files or []:
+            # Those outside the folder of packages are scripts that name this machine's Python.
+            if not {"..", "__pycache__"} & set(file.parts):
+                (folder / "python" / file).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(file.locate(), folder / "python" / file)
+
+
 def add_peers(folder: Path) -> None:
     """ncnn, and pnnx to convert models for it."""
-    packages = Path(sysconfig.get_path("purelib"))
-    for path in [*packages.glob("ncnn*"), *packages.glob("pnnx*")]:
-        ignore = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(path, folder / "python" / path.name, ignore=ignore)
+    add_packages(folder, "ncnn", "pnnx")
+
+
+def add_diffusers(folder: Path) -> None:
+    """diffusers, for Stable Diffusion's UNet and VAE."""
+    add_packages(folder, "diffusers", "importlib_metadata", "lazy-importer", "zipp")
+
+
+def add_llama_cpp(folder: Path) -> None:
+    """llama-bench, and gguf to write models for it."""
+    sys.path.insert(0, str(ROOT))
+    from bench import llama_cpp
+
+    add_packages(folder, "gguf")
+    home, program = folder / "llama.cpp", llama_cpp.fetched()
+    # MKL is hundreds of megabytes, and is for products on the processor, of which a GPU run has
+    # none. This stands in its place, and aborts if it is asked for one.
+    (mkl,) = llama_cpp.FOLDER.glob("lib/libmkl_rt.so.?")
+    (home / "lib").mkdir(parents=True)
+    subprocess.run(
+        [os.environ["CC"], "-shared", "-fPIC", "-xc", "-", "-o", home / "lib" / mkl.name],
+        input=b"void cblas_sgemm(void) { __builtin_trap(); } void MKL_Set_Num_Threads(int n) {}",
+        check=True,
+    )
+    add_binary(program, home / "bin" / program.name, home, llama_cpp.FOLDER.resolve())
 
 
 def add_validation(folder: Path) -> None:
@@ -97,6 +128,8 @@ def add_weights(folder: Path) -> None:
 PARTS = {
     "pumice": add_pumice,
     "peers": add_peers,
+    "llama.cpp": add_llama_cpp,
+    "diffusers": add_diffusers,
     "validation": add_validation,
     "weights": add_weights,
 }

@@ -1,0 +1,73 @@
+"""The benchmark's heavy models and its peer for language models, at toy sizes."""
+
+from dataclasses import replace
+from functools import partial
+
+import pytest
+
+from bench import heavy, language, llama_cpp, operators, whole_models
+from bench.__main__ import choose_device
+from bench.cases import CASES, FP16, LanguageCase, ModelCase
+from bench.measure import Row
+from bench.settings import Settings
+
+pytestmark = pytest.mark.slow
+
+RATES = ["prompt", "generation"]
+UNET = {
+    "block_out_channels": (32, 64),
+    "down_block_types": ("CrossAttnDownBlock2D", "DownBlock2D"),
+    "up_block_types": ("UpBlock2D", "CrossAttnUpBlock2D"),
+    "layers_per_block": 1,
+}
+TOYS = {
+    "unet": ((8, 8), partial(heavy.unet, **UNET)),
+    "vae_decoder": ((8, 8), partial(heavy.vae_decoder, (32, 64))),
+    "esrgan": ((12, 12), partial(heavy.esrgan, 1)),
+    "whisper": ((80, 40), partial(heavy.whisper_encoder, 1, 40)),
+    "dinov2": ((42, 42), partial(heavy.dinov2, 42, num_hidden_layers=1)),
+    "hifigan": ((6, 80), heavy.hifigan),
+}
+
+
+def settings_with(cache, *peers):
+    device = choose_device(None)
+    return Settings(device["index"], device["name"], list(peers), cache, False)
+
+
+@pytest.mark.parametrize("name", TOYS)
+def test_a_heavy_model(name, tmp_path):
+    pytest.importorskip("diffusers")
+    size, make_model = TOYS[name]
+    (workload,) = (each for each in heavy.HEAVY if each.model == name)
+    case = ModelCase("heavy", name, replace(workload, size=size, make_model=make_model), FP16)
+    row = Row(case.group, case.name)
+    whole_models.latency(row, case, settings_with(tmp_path))
+    assert not row.failures
+    assert row.values["error"] <= row.details["tolerance"] < row.details["signal"] / 4
+
+
+def test_attention(tmp_path):
+    (case,) = (case for case in CASES if case.name == "causal-128")
+    row = Row(case.group, case.name)
+    operators.gpu_time(row, replace(case, shapes=[(1, 2, 40, 128)] * 3), settings_with(tmp_path))
+    assert row.values["TFLOP/s"] > 0
+
+
+def test_a_language_model_beside_llama_cpp(tmp_path, monkeypatch):
+    pytest.importorskip("gguf")
+    monkeypatch.setattr(llama_cpp, "REPEATS", 1)
+    monkeypatch.setattr(language, "MAX_TOKENS", 1100)
+    shape = {
+        "hidden_size": 64,
+        "intermediate_size": 128,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 1,
+        "num_key_value_heads": 1,
+        "vocab_size": 256,
+    }
+    case = LanguageCase("llm", "toy", shape, "int4", {"tier": "subgroup"})
+    row = Row(case.group, case.name)
+    language.speed(row, case, settings_with(tmp_path, "llama.cpp"))
+    assert not row.failures
+    assert all(row.values[who + what] > 0 for who in ["", "llama.cpp "] for what in RATES)
