@@ -1,5 +1,7 @@
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "commands.hpp"
 #include "inputs.hpp"
 #include "report.hpp"
@@ -27,6 +29,8 @@ Json kernel_json(const KernelProfile& kernel) {
           {"tier", name_of(kernel.tier)},
           {"level", kernel.level},
           {"groups", kernel.groups},
+          {"registers", kernel.registers ? Json(*kernel.registers) : Json()},
+          {"spills", kernel.spills ? Json(*kernel.spills) : Json()},
           {"microseconds", kernel.microseconds},
           {"bytes", kernel.bytes},
           {"flops", kernel.flops},
@@ -65,8 +69,16 @@ std::string sources_text(const KernelProfile& kernel) {
   return fmt::format("{}{}{}", module, module.empty() ? "" : ": ", fmt::join(names, ", "));
 }
 
+std::string count_text(std::optional<int64_t> count) { return count ? std::to_string(*count) : ""; }
+
 void print_kernels(const std::vector<KernelProfile>& kernels, double total) {
   std::vector<Row> rows = {{"kernel", "tier", "groups", "us", "%", "GB/s", "GFLOP/s", "source"}};
+  const bool has_registers = std::ranges::any_of(
+      kernels, [](const KernelProfile& kernel) { return kernel.registers.has_value(); });
+  const auto add_before_source = [&](const Row& cells) {
+    if (has_registers) rows.back().insert(rows.back().end() - 1, cells.begin(), cells.end());
+  };
+  add_before_source({"registers", "spills"});
   for (const KernelProfile& kernel : kernels) {
     rows.push_back(
         {kernel.name, std::string(name_of(kernel.tier)), std::to_string(kernel.groups),
@@ -75,9 +87,10 @@ void print_kernels(const std::vector<KernelProfile>& kernels, double total) {
          fmt::format("{:.1f}", billions_per_second(kernel.bytes, kernel)),
          kernel.flops ? fmt::format("{:.1f}", billions_per_second(kernel.flops, kernel)) : "",
          sources_text(kernel)});
+    add_before_source({count_text(kernel.registers), count_text(kernel.spills)});
   }
   rows.push_back({"total", "", "", fmt::format("{:.1f}", total)});
-  print_table(rows, "<<>>>>><");
+  print_table(rows, has_registers ? "<<>>>>>>><" : "<<>>>>><");
 }
 
 }  // namespace

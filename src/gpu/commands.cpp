@@ -112,7 +112,7 @@ struct Commands::Impl {
     image_infos.resize(descriptors.size());
     for (uint32_t i = 0; i < descriptors.size(); ++i) {
       const Descriptor& descriptor = descriptors[i];
-      check_range(descriptor, pipeline.types[i], context.offer.capabilities.target);
+      check_range(descriptor, pipeline.types[i], context.setup.capabilities.target);
       writes[i] = vk::WriteDescriptorSet{.dstSet = set,
                                          .dstBinding = i,
                                          .descriptorCount = 1,
@@ -147,7 +147,7 @@ struct Commands::Impl {
     const auto& vulkan = *device.getDispatcher();
     const auto fence = VkFence(*submission.fence);
     // A software device needs the core that polling would take.
-    const bool software = context.offer.capabilities.target.software;
+    const bool software = context.setup.capabilities.target.software;
     while (!software && std::chrono::steady_clock::now() < poll_until) {
       const VkResult status = vulkan.vkGetFenceStatus(VkDevice(*device), fence);
       if (status != VK_NOT_READY) return status;
@@ -176,12 +176,12 @@ struct Commands::Impl {
 
 Commands::Commands(const std::shared_ptr<Context>& context, int timestamps)
     : impl_(make_handle<Impl>(context)) {
-  const Offer& offer = impl_->context.offer;
-  if (timestamps > 0 && offer.timestamp_bits == 0) {
-    fail<UnsupportedError>("{} cannot time its work", offer.capabilities.device.name);
+  const DeviceSetup& setup = impl_->context.setup;
+  if (timestamps > 0 && setup.timestamp_bits == 0) {
+    fail<UnsupportedError>("{} cannot time its work", setup.capabilities.device.name);
   }
   guarded(recording, [&] {
-    impl_->pool = impl_->device.createCommandPool({.queueFamilyIndex = offer.queue_family});
+    impl_->pool = impl_->device.createCommandPool({.queueFamilyIndex = setup.queue_family});
     impl_->begin();
     if (timestamps == 0) return;
     impl_->queries = impl_->device.createQueryPool(
@@ -240,7 +240,7 @@ void Commands::bind(const Pipeline& pipeline, std::span<const Descriptor> descri
 }
 
 void Commands::dispatch(Grid grid) {
-  check_grid(grid, impl_->context.offer.capabilities.target);
+  check_grid(grid, impl_->context.setup.capabilities.target);
   impl_->current().dispatch(grid[0], grid[1], grid[2]);
 }
 
@@ -306,14 +306,14 @@ std::vector<double> Commands::times() const {
   std::vector<double> times;
   if (impl_->timestamps == 0) return times;
   guarded("reading timestamps", [&] {
-    const Offer& offer = impl_->context.offer;
+    const DeviceSetup& setup = impl_->context.setup;
     const uint32_t count = impl_->timestamps;
     const auto [result, ticks] = impl_->queries.getResults<uint64_t>(
         0, count, count * sizeof(uint64_t), sizeof(uint64_t), vk::QueryResultFlagBits::e64);
     check(VkResult(result), "reading timestamps");
-    const uint64_t mask = ~uint64_t{0} >> (64 - offer.timestamp_bits);
+    const uint64_t mask = ~uint64_t{0} >> (64 - setup.timestamp_bits);
     for (const uint64_t tick : ticks) {
-      times.push_back(double((tick - ticks[0]) & mask) * offer.timestamp_nanoseconds / 1000);
+      times.push_back(double((tick - ticks[0]) & mask) * setup.timestamp_nanoseconds / 1000);
     }
   });
   return times;

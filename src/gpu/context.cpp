@@ -10,51 +10,19 @@ namespace {
 // Drivers tear themselves down in exit handlers, and some crash if they are used after that.
 std::atomic<bool> exiting = false;
 
-vk::raii::Device create_device(const vk::raii::PhysicalDevice& physical, const Offer& offer) {
-  const float priority = 1;
-  const vk::DeviceQueueCreateInfo queue{
-      .queueFamilyIndex = offer.queue_family, .queueCount = 1, .pQueuePriorities = &priority};
-  vk::DeviceCreateInfo info{.queueCreateInfoCount = 1,
-                            .pQueueCreateInfos = &queue,
-                            .enabledExtensionCount = uint32_t(offer.extensions.size()),
-                            .ppEnabledExtensionNames = offer.extensions.data()};
-  const Tier tier = offer.capabilities.target.tier;
-  const auto enable = [&](Tier from, auto& features) {
-    if (tier < from) return;
-    features.pNext = const_cast<void*>(info.pNext);
-    info.pNext = &features;
-  };
-
-  vk::PhysicalDeviceSubgroupSizeControlFeatures subgroups{.subgroupSizeControl = true,
-                                                          .computeFullSubgroups = true};
-  vk::PhysicalDevice16BitStorageFeatures storage{.storageBuffer16BitAccess = true};
-  vk::PhysicalDeviceVulkan12Features core{.shaderFloat16 = true,
-                                          .shaderSubgroupExtendedTypes = true,
-                                          .vulkanMemoryModel = true,
-                                          .vulkanMemoryModelDeviceScope = true};
-  vk::PhysicalDeviceMaintenance4Features maintenance{.maintenance4 = true};
-  vk::PhysicalDeviceCooperativeMatrixFeaturesKHR matrices{.cooperativeMatrix = true};
-  enable(Tier::subgroup, subgroups);
-  enable(Tier::matrix, storage);
-  enable(Tier::matrix, core);
-  enable(Tier::matrix, maintenance);
-  enable(Tier::matrix, matrices);
-  return {physical, info};
-}
-
 }  // namespace
 
-Context::Impl::Impl(int index, Limits limits) : offer(survey(index, limits)) {
+Context::Impl::Impl(int index, Limits limits) : setup(survey(index, limits)) {
   const Instance& vulkan = instance(limits);
   const vk::raii::PhysicalDevice& physical = vulkan.devices[index];
-  device = create_device(physical, offer);
-  queue = device.getQueue(offer.queue_family, 0);
+  device = create_device(physical, setup);
+  queue = device.getQueue(setup.queue_family, 0);
 
   const VmaVulkanFunctions functions{
       .vkGetInstanceProcAddr = vulkan.loader.getDispatcher()->vkGetInstanceProcAddr,
       .vkGetDeviceProcAddr = vulkan.handle.getDispatcher()->vkGetDeviceProcAddr};
   const VmaAllocatorCreateInfo info{
-      .flags = offer.memory_budget ? uint32_t{VMA_ALLOCATOR_CREATE_EXT_MEMORY_BUDGET_BIT} : 0,
+      .flags = setup.memory_budget ? uint32_t{VMA_ALLOCATOR_CREATE_EXT_MEMORY_BUDGET_BIT} : 0,
       .physicalDevice = VkPhysicalDevice(*physical),
       .device = VkDevice(*device),
       // A quarter of the default, as the unused part of a block is a large share of a small model.
@@ -97,7 +65,7 @@ Context::~Context() {
   if (impl_->has_orphans || !impl_->may_destroy()) std::ignore = impl_.release();
 }
 
-const Capabilities& Context::capabilities() const { return impl_->offer.capabilities; }
+const Capabilities& Context::capabilities() const { return impl_->setup.capabilities; }
 
 bool Context::failed() const { return impl_->failed; }
 
@@ -112,7 +80,7 @@ int64_t Context::available_bytes() const {
   for (uint32_t heap = 0; heap < memory->memoryHeapCount; ++heap) {
     if ((memory->memoryHeaps[heap].flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) == 0) continue;
     const VmaBudget& budget = budgets[heap];
-    const auto total = impl_->offer.memory_budget ? budget.budget : memory->memoryHeaps[heap].size;
+    const auto total = impl_->setup.memory_budget ? budget.budget : memory->memoryHeaps[heap].size;
     const auto spare = budget.statistics.blockBytes - budget.statistics.allocationBytes;
     available = std::max(available, int64_t(total + spare) - int64_t(budget.usage));
   }

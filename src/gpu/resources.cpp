@@ -68,16 +68,19 @@ vk::raii::Pipeline build(const Context::Impl& context, const PipelineSpec& spec,
   vk::PipelineShaderStageCreateInfo stage{.stage = vk::ShaderStageFlagBits::eCompute,
                                           .pName = "main"};
   const vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo size{
-      .requiredSubgroupSize = uint32_t(context.offer.capabilities.target.subgroup_size)};
-  if (spec.pin_subgroups) {
+      .requiredSubgroupSize = uint32_t(spec.subgroup_size)};
+  if (spec.subgroup_size > 1) {
     stage.flags = vk::PipelineShaderStageCreateFlagBits::eRequireFullSubgroups;
-    if (context.offer.require_subgroup_size) stage.pNext = &size;
+    if (context.setup.can_require_subgroup_size) stage.pNext = &size;
   }
+  vk::PipelineCreateFlags flags;
+  if (context.setup.pipeline_statistics) flags |= vk::PipelineCreateFlagBits::eCaptureStatisticsKHR;
   try {
     const auto module = context.device.createShaderModule(
         {.codeSize = spec.spirv.size_bytes(), .pCode = spec.spirv.data()});
     stage.module = *module;
-    return context.device.createComputePipeline(cache, {.stage = stage, .layout = layout});
+    return context.device.createComputePipeline(cache,
+                                                {.flags = flags, .stage = stage, .layout = layout});
   } catch (const vk::SystemError& error) {
     const auto result = vk::Result(error.code().value());
     if (result == vk::Result::eErrorOutOfHostMemory ||
@@ -162,10 +165,15 @@ Pipeline::Pipeline(const std::shared_ptr<Context>& context, const PipelineSpec& 
     const auto driver_cache =
         device.createPipelineCache({.initialDataSize = cache.size(), .pInitialData = cache.data()});
     impl_->pipeline = build(context->impl(), spec, *impl_->layout, driver_cache);
+    if (context->impl().setup.pipeline_statistics) {
+      impl_->statistics = read_statistics(device, *impl_->pipeline);
+    }
     const std::vector<uint8_t> data = driver_cache.getData();
     const auto bytes = std::as_bytes(std::span(data));
     cache.assign(bytes.begin(), bytes.end());
   });
 }
+
+const PipelineStatistics& Pipeline::statistics() const { return impl_->statistics; }
 
 }  // namespace pumice::gpu

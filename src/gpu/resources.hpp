@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -74,8 +76,18 @@ struct PipelineSpec {
   /// By binding number, in set 0.
   std::vector<DescriptorType> bindings;
   int push_constant_bytes = 0;
-  /// Full subgroups of `Target::subgroup_size`.
-  bool pin_subgroups = false;
+  /// Above 1, the workgroups are made of full subgroups of this size.
+  int subgroup_size = 1;
+};
+
+/// What the driver tells of a compiled shader. Many tell nothing.
+struct PipelineStatistics {
+  /// In the driver's own unit.
+  std::optional<int64_t> registers;
+  /// Values that found no register and go through memory.
+  std::optional<int64_t> spills;
+  /// Every count, by the driver's name for it.
+  std::map<std::string, int64_t> all;
 };
 
 class Pipeline {
@@ -83,6 +95,8 @@ class Pipeline {
   /// `cache` is what the driver left in it for this spec before, or empty. It is updated.
   Pipeline(const std::shared_ptr<Context>& context, const PipelineSpec& spec,
            std::vector<std::byte>& cache);
+
+  const PipelineStatistics& statistics() const;
 
   struct Impl;
   const Impl& impl() const { return *impl_; }

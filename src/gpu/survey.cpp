@@ -1,47 +1,14 @@
+// What a physical device is, and what its limits are.
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <bit>
-#include <set>
 
-#include "gpu/vulkan.hpp"
+#include "gpu/probe.hpp"
 #include "platform/system.hpp"
 
 namespace pumice::gpu {
 namespace {
-
-/// Asks a physical device about what the version in use and its extensions define.
-class Probe {
- public:
-  Probe(const vk::raii::PhysicalDevice& device, uint32_t instance_version)
-      : device(device),
-        core(device.getProperties()),
-        version(std::min(core.apiVersion, instance_version)) {
-    for (const auto& extension : device.enumerateDeviceExtensionProperties(nullptr)) {
-      extensions_.insert(extension.extensionName.data());
-    }
-  }
-
-  bool has(const char* extension) const { return extensions_.contains(extension); }
-
-  template <class Properties>
-  Properties properties() const {
-    return device.getProperties2<vk::PhysicalDeviceProperties2, Properties>()
-        .template get<Properties>();
-  }
-
-  template <class Features>
-  Features features() const {
-    return device.getFeatures2<vk::PhysicalDeviceFeatures2, Features>().template get<Features>();
-  }
-
-  const vk::raii::PhysicalDevice& device;
-  vk::PhysicalDeviceProperties core;
-  uint32_t version;
-
- private:
-  std::set<std::string> extensions_;
-};
 
 DeviceKind kind_of(vk::PhysicalDeviceType type) {
   switch (type) {
@@ -54,6 +21,35 @@ DeviceKind kind_of(vk::PhysicalDeviceType type) {
     default:
       return DeviceKind::other;
   }
+}
+
+Vendor vendor_of(uint32_t pci_id) {
+  switch (pci_id) {
+    case 0x1002:
+      return Vendor::amd;
+    case 0x106b:
+      return Vendor::apple;
+    case 0x13b5:
+      return Vendor::arm;
+    case 0x1010:
+      return Vendor::imagination;
+    case 0x8086:
+      return Vendor::intel;
+    case 0x10de:
+      return Vendor::nvidia;
+    case 0x5143:
+      return Vendor::qualcomm;
+    default:
+      return Vendor::other;
+  }
+}
+
+Vendor vendor_of(const Probe& probe) {
+  // Mesa's driver for Apple's GPUs gives Mesa as their vendor.
+  const bool honeykrisp = probe.version >= vk::ApiVersion12 &&
+                          probe.properties<vk::PhysicalDeviceDriverProperties>().driverID ==
+                              vk::DriverId::eMesaHoneykrisp;
+  return honeykrisp ? Vendor::apple : vendor_of(probe.core.vendorID);
 }
 
 std::string version_text(uint32_t version) {
@@ -109,6 +105,7 @@ int at_most(uint64_t value, uint64_t most) { return int(std::min(value, most)); 
 void read_limits(const Probe& probe, Capabilities& capabilities) {
   const vk::PhysicalDeviceLimits& limits = probe.core.limits;
   Target& target = capabilities.target;
+  target.vendor = vendor_of(probe);
   target.compute_units = std::max(1, compute_units(probe));
   target.max_invocations =
       at_most(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]);
@@ -128,148 +125,60 @@ void read_limits(const Probe& probe, Capabilities& capabilities) {
   target.texture_size = int(std::bit_floor(std::min(limits.maxImageDimension2D, 1U << 15)));
 }
 
-bool offer_subgroups(const Probe& probe, Offer& offer) {
-  using Feature = vk::SubgroupFeatureFlagBits;
-  const auto needed = Feature::eBasic | Feature::eShuffle;
-  const auto subgroup = probe.properties<vk::PhysicalDeviceSubgroupProperties>();
-  if (!(subgroup.supportedStages & vk::ShaderStageFlagBits::eCompute) ||
-      (subgroup.supportedOperations & needed) != needed) {
-    return false;
+void find_extras(const Probe& probe, DeviceSetup& setup) {
+  setup.memory_budget = probe.has(vk::EXTMemoryBudgetExtensionName);
+  if (setup.memory_budget) setup.extensions.push_back(vk::EXTMemoryBudgetExtensionName);
+  setup.pipeline_statistics =
+      probe.has(vk::KHRPipelineExecutablePropertiesExtensionName) &&
+      probe.features<vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR>()
+          .pipelineExecutableInfo;
+  if (setup.pipeline_statistics) {
+    setup.extensions.push_back(vk::KHRPipelineExecutablePropertiesExtensionName);
   }
-  // Without size control, a shader may get another size than reported, or idle lanes.
-  const bool in_core = probe.version >= vk::ApiVersion13;
-  if (!in_core && !probe.has(vk::EXTSubgroupSizeControlExtensionName)) return false;
-  const auto features = probe.features<vk::PhysicalDeviceSubgroupSizeControlFeatures>();
-  const auto sizes = probe.properties<vk::PhysicalDeviceSubgroupSizeControlProperties>();
-  const bool can_require =
-      bool(sizes.requiredSubgroupSizeStages & vk::ShaderStageFlagBits::eCompute);
-  if (!features.subgroupSizeControl || !features.computeFullSubgroups ||
-      (!can_require && sizes.minSubgroupSize != sizes.maxSubgroupSize)) {
-    return false;
-  }
-  const uint32_t size = std::clamp(32U, sizes.minSubgroupSize, sizes.maxSubgroupSize);
-  const uint64_t invocations = uint64_t{size} * sizes.maxComputeWorkgroupSubgroups;
-  if (size < 4 || (can_require && invocations < 128)) return false;
-
-  Target& target = offer.capabilities.target;
-  target.subgroup_size = int(size);
-  if (can_require) target.max_invocations = at_most(invocations, target.max_invocations);
-  offer.require_subgroup_size = can_require;
-  if (!in_core) offer.extensions.push_back(vk::EXTSubgroupSizeControlExtensionName);
-  return true;
 }
 
-template <class Properties>
-bool sums_halves_in_fp32(const Properties& matrix, vk::ScopeKHR scope) {
-  using Type = vk::ComponentTypeKHR;
-  return matrix.scope == scope && matrix.AType == Type::eFloat16 &&
-         matrix.BType == Type::eFloat16 && matrix.CType == Type::eFloat32 &&
-         matrix.ResultType == Type::eFloat32 && !matrix.saturatingAccumulation;
-}
-
-// Users report that Intel's are slower than plain arithmetic before Xe2, which is the first to have
-// no subgroups of 8.
-bool has_slow_matrices(const Probe& probe) {
-  constexpr uint32_t intel = 0x8086;
-  return probe.core.vendorID == intel &&
-         probe.properties<vk::PhysicalDeviceSubgroupSizeControlProperties>().minSubgroupSize < 16;
-}
-
-bool offer_matrices(const Probe& probe, Offer& offer) {
-  if (probe.version < vk::ApiVersion13 || !probe.has(vk::KHRCooperativeMatrixExtensionName) ||
-      has_slow_matrices(probe)) {
-    return false;
-  }
-  const auto core = probe.features<vk::PhysicalDeviceVulkan12Features>();
-  if (!core.shaderFloat16 || !core.vulkanMemoryModel || !core.vulkanMemoryModelDeviceScope ||
-      !core.shaderSubgroupExtendedTypes ||
-      !probe.features<vk::PhysicalDevice16BitStorageFeatures>().storageBuffer16BitAccess ||
-      !probe.features<vk::PhysicalDeviceMaintenance4Features>().maintenance4 ||
-      !probe.features<vk::PhysicalDeviceCooperativeMatrixFeaturesKHR>().cooperativeMatrix) {
-    return false;
-  }
-  auto& shapes = offer.capabilities.target.matrix_shapes;
-  for (const auto& matrix : probe.device.getCooperativeMatrixPropertiesKHR()) {
-    if (sums_halves_in_fp32(matrix, vk::ScopeKHR::eSubgroup)) {
-      shapes.push_back({int(matrix.MSize), int(matrix.NSize), int(matrix.KSize)});
-    }
-  }
-  if (shapes.empty()) return false;
-  offer.extensions.push_back(vk::KHRCooperativeMatrixExtensionName);
-  return true;
-}
-
-// No kernel uses them, so they are only reported and never enabled.
-bool has_matrices2(const Probe& probe) {
-  if (!probe.has(vk::NVCooperativeMatrix2ExtensionName)) return false;
-  const auto features = probe.features<vk::PhysicalDeviceCooperativeMatrix2FeaturesNV>();
-  if (!features.cooperativeMatrixWorkgroupScope || !features.cooperativeMatrixFlexibleDimensions ||
-      !features.cooperativeMatrixReductions || !features.cooperativeMatrixConversions ||
-      !features.cooperativeMatrixPerElementOperations ||
-      !features.cooperativeMatrixTensorAddressing || !features.cooperativeMatrixBlockLoads ||
-      !probe.features<vk::PhysicalDeviceVulkan12Features>().bufferDeviceAddress) {
-    return false;
-  }
-  const auto matrices = probe.device.getCooperativeMatrixFlexibleDimensionsPropertiesNV();
-  for (const uint32_t invocations : {128, 256}) {
-    const auto serves = [&](const auto& matrix) {
-      return sums_halves_in_fp32(matrix, vk::ScopeKHR::eWorkgroup) &&
-             matrix.workgroupInvocations == invocations;
-    };
-    if (std::ranges::none_of(matrices, serves)) return false;
-  }
-  return true;
-}
-
-Tier offer_tiers(const Probe& probe, Offer& offer) {
-  if (!offer_subgroups(probe, offer)) return Tier::baseline;
-  if (!offer_matrices(probe, offer)) return Tier::subgroup;
-  return has_matrices2(probe) ? Tier::matrix2 : Tier::matrix;
-}
-
-void choose_queue(const Probe& probe, Offer& offer) {
+void choose_queue(const Probe& probe, DeviceSetup& setup) {
   const auto families = probe.device.getQueueFamilyProperties();
   const auto family = std::ranges::find_if(
       families, [](const auto& one) { return bool(one.queueFlags & vk::QueueFlagBits::eCompute); });
-  offer.queue_family = uint32_t(family - families.begin());
-  offer.timestamp_bits = family->timestampValidBits;
-  offer.timestamp_nanoseconds = probe.core.limits.timestampPeriod;
+  setup.queue_family = uint32_t(family - families.begin());
+  setup.timestamp_bits = family->timestampValidBits;
+  setup.timestamp_nanoseconds = probe.core.limits.timestampPeriod;
 }
 
 }  // namespace
 
-Offer survey(int index, Limits limits) {
+DeviceSetup survey(int index, Limits limits) {
   const Instance& vulkan = instance(limits);
   if (index < 0 || size_t(index) >= vulkan.devices.size()) {
     fail<InputError>("there is no device {}", index);
   }
   const Probe probe(vulkan.devices[index], vulkan.version);
-  Offer offer;
-  Capabilities& capabilities = offer.capabilities;
+  DeviceSetup setup;
+  Capabilities& capabilities = setup.capabilities;
   capabilities.device = describe(probe, index);
   capabilities.allocation_bytes = allocation_bytes(probe);
   capabilities.target.software = capabilities.device.kind == DeviceKind::software;
-  choose_queue(probe, offer);
+  choose_queue(probe, setup);
   // A device that has this extension may not be used without it.
   constexpr const char* portability = "VK_KHR_portability_subset";
-  if (probe.has(portability)) offer.extensions.push_back(portability);
+  if (probe.has(portability)) setup.extensions.push_back(portability);
 
   if (limits == Limits::device) {
     read_limits(probe, capabilities);
-    capabilities.device.tier = offer_tiers(probe, offer);
-    capabilities.target.tier = std::min(capabilities.device.tier, Tier::matrix);
+    find_features(probe, setup);
+    find_extras(probe, setup);
+    capabilities.device.tier = capabilities.target.tier();
     capabilities.unified =
         capabilities.target.software || capabilities.device.kind == DeviceKind::integrated;
-    offer.memory_budget = probe.has(vk::EXTMemoryBudgetExtensionName);
-    if (offer.memory_budget) offer.extensions.push_back(vk::EXTMemoryBudgetExtensionName);
   }
   // For tests: small tensors then take the paths of those beyond one binding.
   if (platform::environment_flag("PUMICE_TINY_BINDINGS")) capabilities.target.binding_bytes = 4096;
   capabilities.identity =
       fmt::format("{:x} {:x} {:x} {:02x} {} {}", probe.core.vendorID, probe.core.deviceID,
                   probe.core.driverVersion, fmt::join(probe.core.pipelineCacheUUID, ""),
-                  int(capabilities.target.tier), capabilities.target.subgroup_size);
-  return offer;
+                  capabilities.target.features.bits, capabilities.target.subgroup_size);
+  return setup;
 }
 
 std::vector<Device> list_devices() {

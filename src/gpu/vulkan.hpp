@@ -47,19 +47,22 @@ void check(VkResult result, std::string_view doing);
 /// Throws what the validation layer has reported since it was last asked, if anything.
 void throw_validation_messages();
 
-/// What a physical device offers under some limits, and what to enable for it.
-struct Offer {
+/// What a physical device has under some limits, and how to create a logical device on it.
+struct DeviceSetup {
   Capabilities capabilities;
   uint32_t queue_family = 0;
   uint32_t timestamp_bits = 0;
   double timestamp_nanoseconds = 0;
   std::vector<const char*> extensions;
   bool memory_budget = false;
-  /// The subgroup size can be asked for, rather than being the only one.
-  bool require_subgroup_size = false;
+  bool pipeline_statistics = false;
+  /// Otherwise there is only one.
+  bool can_require_subgroup_size = false;
 };
 
-Offer survey(int index, Limits limits);
+DeviceSetup survey(int index, Limits limits);
+vk::raii::Device create_device(const vk::raii::PhysicalDevice& physical, const DeviceSetup& setup);
+PipelineStatistics read_statistics(const vk::raii::Device& device, vk::Pipeline pipeline);
 
 struct Context::Impl {
   Impl(int index, Limits limits);
@@ -69,7 +72,7 @@ struct Context::Impl {
   void abandon(vk::Fence fence);
   bool may_destroy();
 
-  Offer offer;
+  DeviceSetup setup;
   vk::raii::Device device = nullptr;
   vk::raii::Queue queue = nullptr;
   VmaAllocator allocator = nullptr;
@@ -112,6 +115,7 @@ struct Pipeline::Impl {
   vk::raii::DescriptorSetLayout set_layout = nullptr;
   vk::raii::PipelineLayout layout = nullptr;
   vk::raii::Pipeline pipeline = nullptr;
+  PipelineStatistics statistics;
 };
 
 constexpr vk::ImageSubresourceRange whole_image{vk::ImageAspectFlagBits::eColor, 0, 1, 0, 1};

@@ -34,13 +34,13 @@ Expr bytes_bound(const Shader& shader, const Program& program) {
 
 }  // namespace
 
-Builder Context::shader(std::string_view name, Tier tier) const {
-  return {shader::find_template(name), {target, program.tensors, shapes}, tier};
+Builder Context::shader(std::string_view name, Needs needs) const {
+  return {shader::find_template(name), {target, program.tensors, shapes}, needs};
 }
 
-Tier Context::team_tier(int threads) const {
-  const bool fits = threads % target.subgroup_size == 0;
-  return fits ? std::min(target.tier, Tier::subgroup) : Tier::baseline;
+Needs Context::team_needs(int threads) const {
+  const bool fits = target.fits_subgroups(target.subgroup_size, threads);
+  return {.subgroup_size = fits ? target.subgroup_size : 1};
 }
 
 int Context::group_size() const { return target.max_invocations >= 256 ? 256 : 128; }

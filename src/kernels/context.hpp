@@ -26,9 +26,9 @@ struct Context {
   /// The node of the graph that the kernels now being added belong to.
   NodeId current = 0;
 
-  Builder shader(std::string_view name, Tier tier = Tier::baseline) const;
-  /// The subgroup tier where there is one, and a workgroup of `threads` is whole subgroups.
-  Tier team_tier(int threads) const;
+  Builder shader(std::string_view name, Needs needs = {}) const;
+  /// Subgroups of the usual size, if a workgroup of `threads` can be made of them.
+  Needs team_needs(int threads) const;
   /// The size of workgroup to use where nothing speaks for another.
   int group_size() const;
 

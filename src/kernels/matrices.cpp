@@ -4,12 +4,16 @@ namespace pumice::kernels {
 
 std::optional<MatrixShape> best_matrix_shape(const Target& target) {
   std::optional<MatrixShape> best;
-  if (target.tier < Tier::matrix) return best;
   for (const MatrixShape& shape : target.matrix_shapes) {
+    if (shape.operands != DType::float16 || shape.sums != DType::float32) continue;
     if (shape.m % 8 != 0 || shape.n % 8 != 0 || shape.k % 8 != 0) continue;
     if (!best || shape.m * shape.n * shape.k > best->m * best->n * best->k) best = shape;
   }
   return best;
+}
+
+Needs matrix_needs(const Target& target) {
+  return {{Feature::matrices, Feature::fp16_arithmetic}, target.subgroup_size};
 }
 
 void define_matrix_shape(Builder& shader, const MatrixShape& matrix) {

@@ -1,6 +1,4 @@
 // Cooperative matrices of the device's shape: fp16 operands and fp32 sums.
-#extension GL_KHR_cooperative_matrix : require
-#extension GL_KHR_memory_scope_semantics : require
 
 @constant MATRIX_M, MATRIX_N, MATRIX_K
 

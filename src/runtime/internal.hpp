@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -78,6 +79,9 @@ struct KernelProfile {
   int64_t groups = 0;
   int64_t flops = 0;
   int64_t bytes = 0;
+  /// Where the driver tells.
+  std::optional<int64_t> registers;
+  std::optional<int64_t> spills;
   /// GPU time, the median over the runs.
   double microseconds = 0;
 };

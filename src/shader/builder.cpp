@@ -4,6 +4,7 @@
 
 #include "ir/fail.hpp"
 #include "shader/emitter.hpp"
+#include "shader/needs.hpp"
 
 namespace pumice::shader {
 namespace {
@@ -24,8 +25,8 @@ std::string library_for(const std::string& code) {
 
 }  // namespace
 
-Builder::Builder(const Template& source, const Environment& environment, Tier tier)
-    : template_(source), tier_(tier), resources_(environment) {}
+Builder::Builder(const Template& source, const Environment& environment, Needs needs)
+    : template_(source), needs_(needs), resources_(environment) {}
 
 const Declaration& Builder::define(std::string_view name, Kind kind) {
   const auto match = std::ranges::find(template_.declarations, name, &Declaration::name);
@@ -90,19 +91,20 @@ Shader Builder::finish(int group_size) {
     }
   }
   const Target& target = resources_.environment().target;
-  Shader shader{.name = template_.name, .tier = tier_};
+  Shader shader{.name = template_.name, .tier = needs_.tier(), .needs = needs_};
+  const bool native_half = target.has(Feature::matrices) && target.has(Feature::fp16_arithmetic);
+  if (native_half) shader.needs.features.add(Feature::fp16_arithmetic);
   const std::string resources = resources_.finish(shader);
   const std::string settings = fmt::format(
-      "#define GROUP_SIZE {}\n#define SUBGROUP_SIZE {}\n#define TEXTURE_WIDTH {}\n"
+      "#define GROUP_SIZE {}\n#define TEXTURE_WIDTH {}\n"
       "#define NATIVE_HALF {:d}\n#define SOFTWARE {:d}\n",
-      group_size, tier_ == Tier::baseline ? 1 : target.subgroup_size, texture_width,
-      target.tier >= Tier::matrix, target.software);
+      group_size, texture_width, native_half, target.software);
   const std::string code = fmt::format("#line 1 \"generated for {}.glsl\"\n", template_.name) +
                            resources + functions_ + aliases_ + template_.body;
   const Template& prologue = find_template("prologue");
   shader.source = "#version 450\n#extension GL_GOOGLE_cpp_style_line_directive : require\n" +
-                  prologue.extensions + template_.extensions + settings + constants_ +
-                  prologue.body + library_for(constants_ + code) + code;
+                  prologue.extensions + template_.extensions + declare(shader.needs) + settings +
+                  constants_ + prologue.body + library_for(constants_ + code) + code;
   return shader;
 }
 

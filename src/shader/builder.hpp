@@ -16,7 +16,7 @@ inline Expr argument(int place, const Expr& extent) { return Expr::index(place +
 /// template lacks, or one left without a meaning, is an Error that says where.
 class Builder {
  public:
-  Builder(const Template& source, const Environment& environment, Tier tier = Tier::baseline);
+  Builder(const Template& source, const Environment& environment, Needs needs = {});
 
   void constant(std::string_view name, int64_t value);
   /// Four lanes of what `dtype` is computed in.
@@ -37,7 +37,7 @@ class Builder {
   void function(const std::string& type, const Declaration& declaration, const std::string& code);
 
   const Template& template_;
-  Tier tier_;
+  Needs needs_;
   Resources resources_;
   std::set<std::string_view> defined_;
   std::string constants_;

@@ -9,10 +9,12 @@
 
 namespace pumice {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MatrixShape, m, n, k)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Target, tier, subgroup_size, matrix_shapes, compute_units,
-                                   software, max_invocations, shared_bytes, max_groups,
-                                   storage_buffers, storage_images, sampled_images,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MatrixShape, m, n, k, operands, sums)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Features, bits)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Target, features, fast_integer_dot, matrix_shapes, subgroup_size,
+                                   min_subgroup_size, max_subgroup_size, max_subgroups, vendor,
+                                   compute_units, software, max_invocations, shared_bytes,
+                                   max_groups, storage_buffers, storage_images, sampled_images,
                                    push_constant_bytes, uniform_bytes, binding_bytes,
                                    offset_alignment, texture_size)
 
@@ -24,7 +26,7 @@ using Json = nlohmann::json;
 
 constexpr const char* index_name = "shaders.json";
 // Seeds the index's checksum, so an index of another format counts as damaged.
-constexpr std::string_view format = "pumice shaders 1";
+constexpr std::string_view format = "pumice shaders 2";
 
 std::string checksum(std::span<const std::byte> bytes, std::string_view name) {
   return fmt::format("{:016x}", digest(bytes, digest(name))[0]);

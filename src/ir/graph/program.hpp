@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "ir/graph/graph.hpp"
+#include "ir/target.hpp"
 
 namespace pumice {
 
@@ -47,8 +48,10 @@ struct Shader {
   std::string name;
   /// Complete GLSL. Kernels with equal source share a pipeline.
   std::string source;
-  /// Above baseline, the pipeline needs full subgroups of `Target::subgroup_size`.
+  /// The lowest that allows its kernel.
   Tier tier = Tier::baseline;
+  /// Those of the kernel, and what the generator's own code takes where the device has it.
+  Needs needs;
   std::vector<Binding> bindings;
   std::vector<int32_t> push_constants;
   /// Consecutive 32-bit scalars: the low bits of each value.

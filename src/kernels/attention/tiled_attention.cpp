@@ -67,7 +67,7 @@ bool add_matrix_attention(const Attention& attention) {
                       keys % matrix->k == 0;
     if (!fits || (down > 1 && idles_with(attention, 2 * queries))) continue;
 
-    Builder shader = attention.context.shader("matrix_attention", Tier::matrix);
+    Builder shader = attention.context.shader("matrix_attention", matrix_needs(target));
     define_matrix_shape(shader, *matrix);
     shader.constant("TEAM", team);
     shader.constant("TILE_KEYS", keys);
@@ -95,7 +95,7 @@ void add_tiled_attention(const Attention& attention) {
       continue;
     if (queries > 16 && (context.target.software || idles_with(attention, queries))) continue;
 
-    Builder shader = context.shader("tiled_attention", context.team_tier(threads));
+    Builder shader = context.shader("tiled_attention", context.team_needs(threads));
     shader.constant("TEAM", team);
     shader.constant("ROWS", rows);
     shader.constant("DEPTH_QUADS", depth_quads);

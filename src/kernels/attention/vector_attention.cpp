@@ -43,7 +43,7 @@ void add_merge(const Attention& attention, TensorId parts) {
   const Shape shape = context.tensor(parts).shape;
   const int team = context.target.software ? 1 : 16;
   const int value_quads = (attention.width + 3) / 4;
-  Builder shader = context.shader("merge_attention", context.team_tier(context.group_size()));
+  Builder shader = context.shader("merge_attention", context.team_needs(context.group_size()));
   shader.constant("TEAM", team);
   shader.constant("VALUE_QUADS", value_quads);
   shader.param("batch_count", shape[0]);
@@ -72,8 +72,8 @@ void add_vector_attention(const Attention& attention) {
       !target.software && target.max_invocations >= 1024 && target.shared_bytes >= 32768;
   const int threads = roomy && !split ? 512 : context.group_size();
   const int tile_keys = threads / team * 4;
-  const Tier tier = context.team_tier(threads);
-  const int slots = threads / std::max(team, tier == Tier::baseline ? 1 : target.subgroup_size);
+  const Needs needs = context.team_needs(threads);
+  const int slots = threads / std::max(team, needs.subgroup_size);
   const int heads_that_fit =
       (target.shared_bytes - 16 * threads) / (16 * slots * (team * own_quads + 1));
   const int heads = split ? heads_sharing(attention, std::min(most_heads, heads_that_fit)) : 1;
@@ -84,7 +84,7 @@ void add_vector_attention(const Attention& attention) {
   const Expr parts =
       split ? max(min(ceil_div(keys, tile_keys), wanted), ceil_div(keys, most_keys_per_part)) : 1;
 
-  Builder shader = context.shader("vector_attention", tier);
+  Builder shader = context.shader("vector_attention", needs);
   shader.constant("TEAM", team);
   shader.constant("OWN_QUADS", own_quads);
   shader.constant("VALUE_QUADS", value_quads);

@@ -108,7 +108,7 @@ bool add_matrix_product(const Context& context, const Product& product, const Pr
   const bool right_across = runs_across(context, product, product.right, product.columns);
   const auto tile = choose_tile(size, context.target, left_across, right_across);
   if (!tile) return false;
-  Builder shader = context.shader("matrix_product", Tier::matrix);
+  Builder shader = context.shader("matrix_product", matrix_needs(context.target));
   define_matrix_shape(shader, tile->matrix);
   shader.constant("SUBGROUPS_M", tile->tiling.subgroups_m);
   shader.constant("SUBGROUPS_N", tile->tiling.subgroups_n);

@@ -119,7 +119,7 @@ void add_vector_product(const Context& context, const Product& product, const No
   const int bits = bits_per_weight(context, product);
   const int products = gate != nullptr ? 2 : 1;
   const auto [threads, team, steps] = choose_gemv_tiling(context, product, bits, products);
-  Builder shader = context.shader("vector_product", context.team_tier(threads));
+  Builder shader = context.shader("vector_product", context.team_needs(threads));
   shader.constant("TEAM", team);
   shader.constant("BITS", bits);
   shader.constant("STEPS", steps);

@@ -145,14 +145,15 @@ void add_sample(const Context& context, const Choice& choice, const std::string&
 }
 
 Target desktop() {
-  return {.tier = Tier::matrix,
-          .subgroup_size = 32,
-          .matrix_shapes = {{16, 16, 16}},
-          .compute_units = 32,
-          .max_invocations = 1024,
-          .shared_bytes = 49152,
-          .storage_buffers = 32,
-          .binding_bytes = int64_t{1} << 32};
+  return Target{.features = {Feature::fp16_arithmetic, Feature::integer_dot, Feature::matrices},
+                .fast_integer_dot = true,
+                .matrix_shapes = {{16, 16, 16}},
+                .compute_units = 32,
+                .max_invocations = 1024,
+                .shared_bytes = 49152,
+                .storage_buffers = 32,
+                .binding_bytes = int64_t{1} << 32}
+      .with_subgroups(32);
 }
 
 }  // namespace

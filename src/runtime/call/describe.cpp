@@ -79,10 +79,13 @@ Json kernels_json(const Graph& graph, const Plan& plan) {
       for (const auto& [name, op, module] : sources_of(graph, kernel)) {
         sources.push_back({{"name", name}, {"op", op}, {"module", module}});
       }
+      const gpu::PipelineStatistics& compiled = plan.launcher().pipeline(id).statistics();
       kernels.push_back({{"name", kernel.name},
                          {"shader", kernel.shader.name},
                          {"tier", name_of(kernel.shader.tier)},
                          {"level", level},
+                         {"registers", compiled.registers ? Json(*compiled.registers) : Json()},
+                         {"spills", compiled.spills ? Json(*compiled.spills) : Json()},
                          {"sources", sources},
                          {"inputs", tensors_json(graph, plan.program(), kernel, false)},
                          {"outputs", tensors_json(graph, plan.program(), kernel, true)}});
@@ -99,6 +102,7 @@ std::vector<internal::KernelProfile> list_kernels(const Graph& graph, const Plan
   for (size_t level = 0; level < plan.levels().size(); ++level) {
     for (const int id : plan.levels()[level]) {
       const Kernel& kernel = plan.program().kernels[id];
+      const gpu::PipelineStatistics& compiled = plan.launcher().pipeline(id).statistics();
       rows.push_back({.name = kernel.name,
                       .shader = kernel.shader.name,
                       .tier = kernel.shader.tier,
@@ -106,7 +110,9 @@ std::vector<internal::KernelProfile> list_kernels(const Graph& graph, const Plan
                       .level = int(level),
                       .groups = kernel.groups.evaluate(symbols),
                       .flops = kernel.flops.evaluate(symbols),
-                      .bytes = kernel.bytes.evaluate(symbols)});
+                      .bytes = kernel.bytes.evaluate(symbols),
+                      .registers = compiled.registers,
+                      .spills = compiled.spills});
     }
   }
   return rows;

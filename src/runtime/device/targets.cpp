@@ -17,31 +17,34 @@ bool has_limits_of(const Target& device, const Target& wanted) {
                  &Target::texture_size);
 }
 
-bool has_tier_of(const Target& device, const Target& wanted) {
+bool has_features_of(const Target& device, const Target& wanted) {
   const auto offers = [&](const MatrixShape& shape) {
-    return std::ranges::any_of(device.matrix_shapes, [&](const MatrixShape& offered) {
-      return offered.m == shape.m && offered.n == shape.n && offered.k == shape.k;
-    });
+    return std::ranges::count(device.matrix_shapes, shape) > 0;
   };
-  return device.tier >= wanted.tier &&
-         (wanted.tier < Tier::subgroup || device.subgroup_size == wanted.subgroup_size) &&
-         (wanted.tier < Tier::matrix || std::ranges::all_of(wanted.matrix_shapes, offers));
+  return device.features.includes(wanted.features) &&
+         std::ranges::all_of(wanted.matrix_shapes, offers);
+}
+
+bool has_subgroups_of(const Target& device, const Target& wanted) {
+  return !wanted.has_subgroups() || (device.subgroup_size == wanted.subgroup_size &&
+                                     device.min_subgroup_size <= wanted.min_subgroup_size &&
+                                     device.max_subgroup_size >= wanted.max_subgroup_size &&
+                                     device.max_subgroups >= wanted.max_subgroups);
 }
 
 // A software device would cut the longest loops of a GPU's shaders short.
 bool stands_in_for(const Target& device, const Target& wanted) {
-  return device.software == wanted.software && has_tier_of(device, wanted) &&
-         has_limits_of(device, wanted);
+  return device.software == wanted.software && has_features_of(device, wanted) &&
+         has_subgroups_of(device, wanted) && has_limits_of(device, wanted);
 }
 
 }  // namespace
 
 Target planning_target(const Target& device, const Options& options) {
-  Target own = device;
+  Target own = device.capped(options.tier);
   // For tests: a software device then runs the tilings that GPUs get, however slowly it compiles
   // them.
   if (platform::environment_flag("PUMICE_GPU_TILINGS")) own.software = false;
-  if (options.tier != Tier::automatic) own.tier = std::min(own.tier, options.tier);
   if (options.shaders.empty()) return own;
 
   std::vector<Target> targets = shader::Shipped::open(options.shaders).targets();
@@ -53,11 +56,13 @@ std::vector<Target> portable_targets(Tier tier) {
   std::vector<Target> targets = {Target{}, Target{.software = true}};
   if (tier >= Tier::subgroup) {
     for (const int size : {4, 8, 16, 32, 64, 128}) {
-      targets.push_back({.tier = Tier::subgroup, .subgroup_size = size});
+      targets.push_back(Target{}.with_subgroups(size));
     }
   }
   if (tier >= Tier::matrix) {
-    targets.push_back({.tier = Tier::matrix, .subgroup_size = 32, .matrix_shapes = {{16, 16, 16}}});
+    const Target matrices{.features = {Feature::fp16_arithmetic, Feature::matrices},
+                          .matrix_shapes = {{16, 16, 16}}};
+    targets.push_back(matrices.with_subgroups(32));
   }
   return targets;
 }

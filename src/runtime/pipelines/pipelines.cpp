@@ -1,6 +1,9 @@
 #include "runtime/pipelines/pipelines.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <ctime>
 
 #include "ir/fail.hpp"
 #include "platform/interrupt.hpp"
@@ -54,11 +57,30 @@ void check_limits(const Shader& shader, const gpu::PipelineSpec& spec, const Tar
   check("bytes of shared memory", footprint.shared_bytes, target.shared_bytes);
 }
 
+/// For tests of drivers: a line of JSON on standard error, with what the driver tells of it.
+gpu::Pipeline build_and_log(const std::shared_ptr<gpu::Context>& context, const Shader& shader,
+                            const gpu::PipelineSpec& spec, std::vector<std::byte>& binary) {
+  // One at a time, as the clock counts all threads.
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  const std::clock_t start = std::clock();
+  gpu::Pipeline pipeline(context, spec, binary);
+  const double seconds = double(std::clock() - start) / CLOCKS_PER_SEC;
+  const auto& [registers, spills, all] = pipeline.statistics();
+  fmt::print(stderr,
+             R"(pipeline {{"name": "{}", "subgroup_size": {}, "seconds": {}, "registers": {}, )"
+             R"("spills": {}, "statistics": {}}})"
+             "\n",
+             shader::Shipped::name_of(shader), spec.subgroup_size, seconds, registers.value_or(-1),
+             spills.value_or(-1), all);
+  return pipeline;
+}
+
 gpu::Pipeline build(const std::shared_ptr<gpu::Context>& context, const Shader& shader,
                     const shader::Spirv& spirv, shader::Cache& cache) {
   gpu::PipelineSpec spec{.spirv = spirv,
                          .push_constant_bytes = int(4 * shader.push_constants.size()),
-                         .pin_subgroups = shader.tier > Tier::baseline};
+                         .subgroup_size = shader.needs.subgroup_size};
   for (const Binding& binding : shader.bindings) spec.bindings.push_back(type_of(binding));
 
   // A driver cache per pipeline, so that a load reads only what it needs and threads share nothing.
@@ -69,13 +91,16 @@ gpu::Pipeline build(const std::shared_ptr<gpu::Context>& context, const Shader& 
   const size_t cached_bytes = binary.size();
   try {
     check_limits(shader, spec, context->capabilities().target);
-    gpu::Pipeline pipeline(context, spec, binary);
+    gpu::Pipeline pipeline = platform::environment_flag("PUMICE_LOG_PIPELINES")
+                                 ? build_and_log(context, shader, spec, binary)
+                                 : gpu::Pipeline(context, spec, binary);
     if (binary.size() > std::max(cached_bytes, cache_header_bytes)) cache.store(key, binary);
     return pipeline;
   } catch (const gpu::PipelineError& error) {
     const std::string message =
         fmt::format("shader '{}' of tier {}: {}", shader.name, name_of(shader.tier), error.what());
-    if (shader.tier > Tier::baseline) throw TierError(message, shader.tier);
+    if (const Tier tier = shader.needs.tier(); tier > Tier::baseline)
+      throw TierError(message, tier);
     throw DeviceError(message);
   }
 }

@@ -22,6 +22,7 @@ class Launcher {
   Launcher(OpenDevice& device, Program program, const Options& options, const Target& planned);
 
   const Program& program() const { return program_; }
+  const gpu::Pipeline& pipeline(int kernel) const { return *pipelines_[kernel]; }
   int64_t uniform_bytes() const { return uniform_bytes_; }
   /// The kernels that have work to do for the symbols last set.
   int64_t dispatches() const { return dispatches_; }

@@ -1,14 +1,7 @@
-// What every shader starts with. The generator defines GROUP_SIZE, SUBGROUP_SIZE (1 at the baseline
-// tier), TEXTURE_WIDTH, NATIVE_HALF and SOFTWARE (the device is a CPU).
+// What every shader starts with. The generator defines GROUP_SIZE, TEXTURE_WIDTH, NATIVE_HALF,
+// SOFTWARE (the device is a CPU), SUBGROUP_SIZE (1 without subgroups) and a macro for each feature.
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_samplerless_texture_functions : require
-#if NATIVE_HALF
-#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
-#endif
-#if SUBGROUP_SIZE > 1
-#extension GL_KHR_shader_subgroup_basic : require
-#extension GL_KHR_shader_subgroup_shuffle : require
-#endif
 
 layout(local_size_x = GROUP_SIZE) in;
 

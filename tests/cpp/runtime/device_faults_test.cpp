@@ -233,7 +233,7 @@ TEST(DeviceFaults, ABaselineShaderThatFailsToBuildIsNamed) {
 
 TEST(DeviceFaults, AShaderThatFailsToBuildFallsToALowerTier) {
   const auto device = OpenDevice::get(Device::select().index, Limits::device);
-  if (device->capabilities().target.tier == Tier::baseline) GTEST_SKIP();
+  if (device->capabilities().target.tier() == Tier::baseline) GTEST_SKIP();
   // A softmax, whose one kernel uses subgroups where it may.
   const Shape shape{2, 256};
   Graph graph;
@@ -281,7 +281,8 @@ TEST(Limits, TheWeakestDeviceIsCreatedWithNothingOptional) {
   EXPECT_THAT(faulty_vulkan::last_device_options(),
               testing::Each(testing::Eq("VK_KHR_portability_subset")));
   const Target& target = context.capabilities().target;
-  EXPECT_EQ(target.tier, Tier::baseline);
+  EXPECT_EQ(target.tier(), Tier::baseline);
+  EXPECT_TRUE(target.features.empty());
   EXPECT_THAT(
       (std::vector<int64_t>{target.max_invocations, target.shared_bytes, target.max_groups,
                             target.storage_buffers, target.storage_images, target.binding_bytes,
@@ -355,8 +356,8 @@ TEST(Drivers, AnUpdateChangesTheKeyOfCachedPipelines) {
 
 TEST(Drivers, OlderIntelCardsGoWithoutCooperativeMatrices) {
   const Target real = capabilities_as(0, 0).target;
-  if (real.tier != Tier::matrix || real.subgroup_size != 8) GTEST_SKIP();
-  EXPECT_EQ(capabilities_as(0x8086, 0).target.tier, Tier::subgroup);
+  if (real.tier() != Tier::matrix || real.subgroup_size != 8) GTEST_SKIP();
+  EXPECT_EQ(capabilities_as(0x8086, 0).target.tier(), Tier::subgroup);
 }
 
 /// Makes `action` meet an interrupt at the first place that asks.

@@ -150,7 +150,6 @@ bool install() {
   WRAP(vkEnumeratePhysicalDevices, nullptr);
   WRAP(vkEnumerateDeviceExtensionProperties, nullptr);
   WRAP(vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR, nullptr);
-  WRAP(vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV, nullptr);
   WRAP_OBJECT(Instance);
   WRAP_OBJECT(Device);
   WRAP_OBJECT(Buffer);
