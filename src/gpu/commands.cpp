@@ -35,8 +35,8 @@ vk::Buffer handle_of(const Buffer& buffer) { return vk::Buffer(buffer.impl().buf
 // Beyond a limit, drivers may do anything. Under limits=minimum most would just work, and hide what
 // a weaker device would make of it.
 void check_range(const Descriptor& descriptor, vk::DescriptorType type, const Target& target) {
-  const auto& [buffer, offset, bytes, image] = descriptor;
-  if (image != nullptr) return;
+  const auto& [buffer, offset, bytes, image, texels] = descriptor;
+  if (image != nullptr || texels != nullptr) return;
   const int64_t most =
       type == vk::DescriptorType::eUniformBuffer ? target.uniform_bytes : target.binding_bytes;
   if (bytes <= 0 || bytes > most || offset < 0 || offset % target.offset_alignment != 0 ||
@@ -81,9 +81,10 @@ struct Commands::Impl {
 
   void add_descriptor_pool() {
     using Type = vk::DescriptorType;
-    const std::array<vk::DescriptorPoolSize, 4> sizes{
+    const std::array<vk::DescriptorPoolSize, 5> sizes{
         {{Type::eStorageBuffer, descriptors_per_pool},
          {Type::eUniformBuffer, sets_per_pool},
+         {Type::eStorageTexelBuffer, sets_per_pool},
          {Type::eSampledImage, descriptors_per_pool},
          {Type::eStorageImage, descriptors_per_pool}}};
     descriptor_pools.push_back(device.createDescriptorPool(
@@ -117,7 +118,9 @@ struct Commands::Impl {
                                          .dstBinding = i,
                                          .descriptorCount = 1,
                                          .descriptorType = pipeline.types[i]};
-      if (descriptor.image != nullptr) {
+      if (descriptor.texels != nullptr) {
+        writes[i].pTexelBufferView = &*descriptor.texels->impl().view;
+      } else if (descriptor.image != nullptr) {
         image_infos[i] = vk::DescriptorImageInfo{.imageView = *descriptor.image->impl().view,
                                                  .imageLayout = vk::ImageLayout::eGeneral};
         writes[i].pImageInfo = &image_infos[i];
@@ -143,7 +146,7 @@ struct Commands::Impl {
     return result;
   }
 
-  VkResult wait(const Submission& submission, std::chrono::steady_clock::time_point poll_until) {
+  VkResult wait(const Submission& submission) const {
     const auto& vulkan = *device.getDispatcher();
     const auto fence = VkFence(*submission.fence);
     // A software device needs the core that polling would take.
@@ -154,6 +157,14 @@ struct Commands::Impl {
     }
     const std::chrono::nanoseconds timeout = software ? software_timeout : hardware_timeout;
     return vulkan.vkWaitForFences(VkDevice(*device), 1, &fence, VK_TRUE, timeout.count());
+  }
+
+  void finish_oldest() {
+    const VkResult waited = wait(submissions[finished]);
+    for (size_t i = finished++; waited != VK_SUCCESS && i < submitted; ++i) {
+      context.abandon(*submissions[i].fence);
+    }
+    check(waited, "running commands");
   }
 
   Context::Impl& context;
@@ -167,6 +178,12 @@ struct Commands::Impl {
   std::vector<Submission> submissions;
   const Pipeline::Impl* bound = nullptr;
   bool ended = false;
+
+  // How far the current run has got.
+  size_t submitted = 0;
+  size_t finished = 0;
+  VkResult submit_result = VK_SUCCESS;
+  std::chrono::steady_clock::time_point poll_until;
 
   // Kept between calls of `write_set` to spare allocations.
   std::vector<vk::WriteDescriptorSet> writes;
@@ -268,7 +285,7 @@ void Commands::timestamp() {
   impl_->current().writeTimestamp(Stage::eBottomOfPipe, *impl_->queries, impl_->timestamps++);
 }
 
-void Commands::run() {
+void Commands::submit() {
   refuse_after_fork();
   if (impl_->context.failed) fail<DeviceError>("the device failed earlier: load the model again");
   if (!impl_->ended) {
@@ -278,27 +295,23 @@ void Commands::run() {
       impl_->ended = true;
     });
   }
-  const std::vector<Submission>& submissions = impl_->submissions;
-  const auto poll_until = std::chrono::steady_clock::now() + polling_time;
-  size_t submitted = 0;
-  size_t finished = 0;
-  const auto finish_oldest = [&] {
-    const VkResult waited = impl_->wait(submissions[finished], poll_until);
-    for (size_t i = finished++; waited != VK_SUCCESS && i < submitted; ++i) {
-      impl_->context.abandon(*submissions[i].fence);
-    }
-    check(waited, "running commands");
-  };
-  VkResult result = VK_SUCCESS;
-  while (submitted < submissions.size() && !platform::interrupted()) {
-    result = impl_->submit(submissions[submitted]);
-    if (result != VK_SUCCESS) break;
-    if (++submitted - finished == most_in_flight) finish_oldest();
+  Impl& run = *impl_;
+  run.poll_until = std::chrono::steady_clock::now() + polling_time;
+  run.submitted = run.finished = 0;
+  run.submit_result = VK_SUCCESS;
+  while (run.submitted < run.submissions.size() && !platform::interrupted()) {
+    run.submit_result = run.submit(run.submissions[run.submitted]);
+    if (run.submit_result != VK_SUCCESS) break;
+    if (++run.submitted - run.finished == most_in_flight) run.finish_oldest();
   }
+}
+
+void Commands::wait() {
+  Impl& run = *impl_;
   // Even after a failure, what was submitted must end before the caller frees what it uses.
-  while (finished < submitted) finish_oldest();
-  check(result, "submitting commands");
-  if (submitted < submissions.size()) platform::throw_interrupted();
+  while (run.finished < run.submitted) run.finish_oldest();
+  check(run.submit_result, "submitting commands");
+  if (run.submitted < run.submissions.size()) platform::throw_interrupted();
   throw_validation_messages();
 }
 

@@ -8,12 +8,13 @@
 
 namespace pumice::gpu {
 
-/// A range of a buffer, or an image.
+/// A range of a buffer, an image, or a view of texels.
 struct Descriptor {
   const Buffer* buffer = nullptr;
   int64_t offset = 0;
   int64_t bytes = 0;
   const Image* image = nullptr;
+  const TexelView* texels = nullptr;
 };
 
 using Grid = std::array<uint32_t, 3>;
@@ -56,8 +57,15 @@ class Commands {
   /// Notes the time at which all that went before is complete.
   void timestamp();
 
-  /// Ends recording if it has not ended, submits, and returns when the host can see the results.
-  void run();
+  /// Ends recording if it has not ended, and hands the work to the device. Of work that is split,
+  /// only the last few submissions are still running when this returns. `wait` must follow.
+  void submit();
+  /// Returns when the host can see the results, or throws why it cannot.
+  void wait();
+  void run() {
+    submit();
+    wait();
+  }
   /// The timestamps of the last run, in microseconds after the first.
   std::vector<double> times() const;
 

@@ -39,6 +39,8 @@ vk::DescriptorType to_vulkan(DescriptorType type) {
       return vk::DescriptorType::eUniformBuffer;
     case DescriptorType::sampled_image:
       return vk::DescriptorType::eSampledImage;
+    case DescriptorType::storage_texel_buffer:
+      return vk::DescriptorType::eStorageTexelBuffer;
     case DescriptorType::storage_image:
       return vk::DescriptorType::eStorageImage;
     default:
@@ -107,6 +109,7 @@ Buffer::Buffer(const std::shared_ptr<Context>& context, int64_t bytes, Memory me
   if (memory == Memory::upload) {
     info.usage |= VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT | VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT;
   }
+  if (memory == Memory::host) info.usage |= VK_BUFFER_USAGE_STORAGE_TEXEL_BUFFER_BIT;
   const VmaAllocationCreateInfo wanted = allocation_for(memory);
   VmaAllocationInfo got{};
   VkBuffer buffer = VK_NULL_HANDLE;
@@ -126,6 +129,18 @@ void Buffer::flush() const {
 void Buffer::invalidate() const {
   check(vmaInvalidateAllocation(impl_->allocator, impl_->allocation, 0, VK_WHOLE_SIZE),
         "reading from the device");
+}
+
+TexelView::TexelView(const std::shared_ptr<Context>& context, const Buffer& buffer, int64_t offset,
+                     int64_t bytes)
+    : impl_(make_handle<Impl>(context)) {
+  guarded("creating a view of a buffer", [&] {
+    impl_->view =
+        context->impl().device.createBufferView({.buffer = vk::Buffer(buffer.impl().buffer),
+                                                 .format = vk::Format::eR32Uint,
+                                                 .offset = uint64_t(offset),
+                                                 .range = uint64_t(bytes)});
+  });
 }
 
 Image::Image(const std::shared_ptr<Context>& context, int texel_bytes, int64_t width,

@@ -48,6 +48,24 @@ class Buffer {
   std::byte* mapped_ = nullptr;
 };
 
+/// A range of a host buffer, seen as texels of one unsigned word. Binding it takes none of the
+/// storage buffers, of which a device may have as few as four.
+class TexelView {
+ public:
+  /// What every device accepts of an offset.
+  static constexpr int64_t alignment = 256;
+
+  TexelView() = default;
+  TexelView(const std::shared_ptr<Context>& context, const Buffer& buffer, int64_t offset,
+            int64_t bytes);
+
+  struct Impl;
+  const Impl& impl() const { return *impl_; }
+
+ private:
+  Handle<Impl> impl_;
+};
+
 /// A 2D image of unsigned words, for storage and for fetching. `Commands::initialize` must see it
 /// before its first use. Copies share the image.
 class Image {
@@ -63,7 +81,13 @@ class Image {
   Handle<Impl> impl_;
 };
 
-enum class DescriptorType { storage_buffer, uniform_buffer, sampled_image, storage_image };
+enum class DescriptorType {
+  storage_buffer,
+  uniform_buffer,
+  sampled_image,
+  storage_image,
+  storage_texel_buffer
+};
 
 /// The driver could not build a shader, though it may build a simpler one.
 class PipelineError : public DeviceError {

@@ -95,6 +95,12 @@ struct Buffer::Impl {
   VmaAllocation allocation = nullptr;
 };
 
+struct TexelView::Impl {
+  explicit Impl(Context::Impl& /*context*/) {}
+
+  vk::raii::BufferView view = nullptr;
+};
+
 struct Image::Impl {
   explicit Impl(Context::Impl& context) : allocator(context.allocator) {}
   ~Impl() {

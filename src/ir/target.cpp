@@ -40,4 +40,8 @@ Target Target::with_subgroups(int size) const {
   return target;
 }
 
+int64_t Target::piece_bytes() const {
+  return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(binding_bytes)));
+}
+
 }  // namespace pumice

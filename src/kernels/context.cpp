@@ -9,7 +9,7 @@ namespace {
 
 void check_bindings(const std::string& name, const Shader& shader, const Target& target) {
   const auto buffers = std::ranges::count_if(shader.bindings, [](const Binding& binding) {
-    return binding.kind == Binding::Kind::buffer || binding.kind == Binding::Kind::faults;
+    return binding.kind == Binding::Kind::buffer;
   });
   const auto textures =
       std::ranges::count(shader.bindings, Binding::Kind::sampled_image, &Binding::kind);

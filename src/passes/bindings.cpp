@@ -35,7 +35,11 @@ void join_inputs(Graph& graph, NodeId id, NodeId first, NodeId second) {
   const Term tail = put_into(graph.load(second, unflatten(at - start, b.shape)), dtype);
   const Term body =
       guard(less(at, start), guard(less(at, numel(a.shape)), head, Term::constant(0, dtype)), tail);
-  const NodeId joint = add_map(graph, {length}, dtype, body, graph.nodes[id]);
+  // Narrowed tensors make a narrowed joint, which is widened if one of them is.
+  const bool narrowed = dtype == DType::float16 && (a.dtype != dtype || b.dtype != dtype);
+  const NodeId joint =
+      add_map(graph, {length}, narrowed ? DType::float32 : dtype, body, graph.nodes[id]);
+  graph.nodes[joint].layout.dtype = dtype;
   auto redirect = [&](NodeId source, const Node& tensor, const Expr& base) {
     replace_loads(graph.nodes[id], source, [&](const Index& index) {
       return take_out(graph.load(joint, {base + flatten(index, tensor.shape)}), tensor.dtype);

@@ -1,35 +1,12 @@
 #include <algorithm>
-#include <bit>
 #include <unordered_map>
 #include <utility>
 
-#include "ir/hash.hpp"
 #include "passes/passes.hpp"
 #include "passes/prerequisites.hpp"
 
 namespace pumice::passes {
 namespace {
-
-uint64_t fingerprint(const Node& node) {
-  uint64_t hash = 0;
-  auto mix = [&](auto value) { hash = hash_combine(hash, static_cast<uint64_t>(value)); };
-  mix(node.kind);
-  mix(node.dtype);
-  mix(node.combine);
-  mix(node.norm);
-  mix(std::bit_cast<uint64_t>(node.epsilon));
-  mix(node.shape.size());
-  for (const Expr& size : node.shape) mix(size.hash());
-  for (const Expr& size : node.inner) mix(size.hash());
-  for (const Term& term : node.terms()) mix(term.hash());
-  for (int axis : node.axes) mix(axis);
-  mix(node.layout.storage);
-  mix(node.layout.dtype);
-  mix(node.layout.padded);
-  mix(node.layout.narrowed);
-  for (int dim : node.layout.order) mix(dim);
-  return hash;
-}
 
 Term renumber(const Term& term, const std::vector<NodeId>& renamed) {
   return rewrite(term, [&](const Term& part) {
@@ -77,7 +54,7 @@ void compact(Graph& graph) {
     node.transform([&](const Term& term) { return renumber(term, renamed); });
     if (node.overwrites) node.overwrites = renamed[*node.overwrites];
     if (node.kind != Kind::input && node.kind != Kind::weight && !is_output[id]) {
-      const auto [twin, is_new] = computed.emplace(fingerprint(node), graph.nodes.size());
+      const auto [twin, is_new] = computed.emplace(node.fingerprint(), graph.nodes.size());
       renamed[id] = twin->second;
       if (!is_new) continue;
     }

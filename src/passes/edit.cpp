@@ -39,6 +39,19 @@ bool has_loop(const Term& term) {
   return found;
 }
 
+// A bias and a batch norm's scale and shift need only one binding, as `fit_bindings` can join them
+// at load.
+int spared_by_joining(const Graph& graph, const Node& node) {
+  constexpr int most_joined = 3;
+  const auto is_vector = [&](NodeId id) {
+    const Node& input = graph.nodes[id];
+    const auto long_dims = std::ranges::count_if(input.shape, [](const Expr& n) { return n != 1; });
+    return input.constant && is_float(input.dtype) && long_dims <= 1;
+  };
+  const auto vectors = std::ranges::count_if(Node{.body = node.body}.inputs(), is_vector);
+  return node.operands.empty() ? 0 : std::clamp(static_cast<int>(vectors), 1, most_joined) - 1;
+}
+
 }  // namespace
 
 Budget::Budget(const Target& target, const Options& options)
@@ -52,7 +65,7 @@ int Budget::used_by(const Graph& graph, const Node& node) const {
     const int64_t bytes = (numel(tensor.shape).range().min + 8) * int64_t(size_of(tensor.dtype));
     return bytes <= target.binding_bytes ? 1 : static_cast<int>(bytes / target.piece_bytes()) + 1;
   };
-  int count = pieces(node) - 1 + int{has_check(node)};
+  int count = pieces(node) - 1;
   for (NodeId input : node.inputs()) count += pieces(graph.nodes[input]);
   // A kernel in several steps reads its partial results too: a scan beside all else, and the others
   // beside what their body reads.
@@ -77,7 +90,8 @@ bool Budget::admits(const Graph& graph, const Node& node) const {
     });
   }
   return terms <= most_terms && std::ssize(written) <= 2 * most_terms &&
-         heaviest <= most_index_weight && used_by(graph, node) <= inputs;
+         heaviest <= most_index_weight &&
+         used_by(graph, node) - spared_by_joining(graph, node) <= inputs;
 }
 
 std::vector<int> count_readers(const Graph& graph) {

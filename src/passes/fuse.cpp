@@ -46,6 +46,7 @@ bool is_view(const Graph& graph, const Node& node) {
 std::set<int> faults_checked(const Node& node) {
   std::set<int> faults;
   for (const Term& term : node.terms()) {
+    if (!contains(term, Op::check)) continue;
     visit(term, [&](const Term& part) {
       if (part.op() == Op::check) faults.insert(part.slot());
     });
@@ -75,8 +76,7 @@ bool try_inline(const Graph& graph, Node& node, NodeId source, const Budget& bud
   replace_loads(fused, source, [&](const Index& index) { return substitute(map.body, index); });
   if (!budget.admits(graph, fused)) return false;
   // A map may ignore an index that it is read at, as a fill does, and its check would go too.
-  if (has_check(node) && !std::ranges::includes(faults_checked(fused), faults_checked(node)))
-    return false;
+  if (!std::ranges::includes(faults_checked(fused), faults_checked(node))) return false;
   add_sources(fused, map);
   node = std::move(fused);
   return true;
@@ -127,7 +127,6 @@ bool try_epilogue(Graph& graph, NodeId id, NodeId producer, const Budget& budget
   fused.body = replace(substitute(ending, *inverse), marker, fused.body);
   fused.dtype = map.dtype;
   add_sources(fused, map);
-  fold_scale(graph, fused);
   if (!budget.admits(graph, fused)) return false;
   graph.nodes[producer] = std::move(fused);
   graph.nodes[id].body = graph.load(producer, loads[0].exprs());
@@ -156,7 +155,7 @@ bool repeats_work(const Graph& graph, const Node& node, NodeId source) {
 bool belongs_inside(const Graph& graph, const Node& node, NodeId source) {
   const Node& map = graph.nodes[source];
   if (map.kind != Kind::map || (map.constant && !node.constant)) return false;
-  // A product reads each element of its operands many times, at full speed only if plainly.
+  // A matmul reads each element of its operands many times, at full speed only if plainly.
   auto in_operand = [&](const Term& operand) { return reads(operand, source); };
   if (rereads_operands(node) && std::ranges::any_of(node.operands, in_operand)) return false;
   return !repeats_work(graph, node, source);

@@ -16,7 +16,7 @@ constexpr int64_t most_keys_unsearched = 256;
 
 bool is_head_size(const Expr& size) { return size.constant() && size.offset() <= largest_head; }
 
-bool is_plain_product(const Node& node) {
+bool is_plain_matmul(const Node& node) {
   return node.kind == Kind::matmul && node.inner.size() == 1;
 }
 
@@ -38,12 +38,12 @@ std::optional<Term> hidden_in(const Node& row) {
   return body.args()[0];
 }
 
-// What is added to a product to make `score`, looking through at most `depth` nodes.
+// What is added to a matmul to make `score`, looking through at most `depth` nodes.
 std::optional<Term> mask_in(const Graph& graph, const Term& score, int depth) {
   if (score.op() == Op::result) return Term(0.0);
   if (score.op() == Op::load) {
     const Node& node = graph.nodes[score.node()];
-    const bool open = node.kind == Kind::map || is_plain_product(node);
+    const bool open = node.kind == Kind::map || is_plain_matmul(node);
     if (depth == 0 || !open || node.dtype != DType::float32) return std::nullopt;
     return mask_in(graph, substitute(node.body, score.exprs()), depth - 1);
   }
@@ -57,8 +57,8 @@ std::optional<Term> mask_in(const Graph& graph, const Term& score, int depth) {
 }
 
 // The decomposed form finds hidden queries by comparing the scores with minus infinity, which would
-// keep them in memory. Finite products have no say in that, so the mask alone is compared, as when
-// the attention is lowered whole. Returns whether anything changed.
+// keep them in memory. Finite dot products have no say in that, so the mask alone is compared, as
+// when the attention is lowered whole. Returns whether anything changed.
 bool find_hidden_from_masks(Graph& graph) {
   const Term lowest = -std::numeric_limits<double>::infinity();
   const auto on_mask = [&](const Term& part) {
@@ -82,74 +82,76 @@ bool find_hidden_from_masks(Graph& graph) {
   return changed;
 }
 
-// The scores in terms of the index variables of `mix`, if its first operand is their softmax.
-std::optional<Term> scores_under(const Graph& graph, const Node& mix,
+// The scores in terms of the index variables of `weighted_sum`, if its first operand is their
+// softmax.
+std::optional<Term> scores_under(const Graph& graph, const Node& weighted_sum,
                                  const std::vector<int>& readers) {
   // Rounding the weights to the model's dtype is what the kernels do anyway.
-  const Term& weights = without_rounding(mix.operands[Role::lhs]);
+  const Term& weights = without_rounding(weighted_sum.operands[Role::lhs]);
   if (weights.op() != Op::load || readers[weights.node()] != 1) return std::nullopt;
   const Node& row = graph.nodes[weights.node()];
   if (!is_softmax(row) || (without_rounding(row.body).op() != Op::result && !hidden_in(row))) {
     return std::nullopt;
   }
-  const Expr key = Expr::index(static_cast<int>(mix.shape.size()), mix.inner[0]);
+  const Expr key = Expr::index(static_cast<int>(weighted_sum.shape.size()), weighted_sum.inner[0]);
   Index others = weights.exprs();
   others.erase(others.begin() + row.axes[0]);
   auto varies = [&](const Expr& at) { return (at.indices() & key.indices()) != 0; };
-  if (weights.exprs()[row.axes[0]] != key || row.shape[row.axes[0]] != mix.inner[0] ||
+  if (weights.exprs()[row.axes[0]] != key || row.shape[row.axes[0]] != weighted_sum.inner[0] ||
       std::ranges::any_of(others, varies)) {
     return std::nullopt;
   }
   return substitute(row.operands[Role::element], weights.exprs());
 }
 
-std::optional<Node> as_attention(const Graph& graph, const Node& mix,
+std::optional<Node> as_attention(const Graph& graph, const Node& weighted_sum,
                                  const std::vector<int>& readers) {
-  const auto rank = static_cast<int>(mix.shape.size());
-  if (!is_plain_product(mix) || rank < 2 || !is_head_size(mix.shape.back())) return std::nullopt;
-  const auto scores = scores_under(graph, mix, readers);
+  const auto rank = static_cast<int>(weighted_sum.shape.size());
+  if (!is_plain_matmul(weighted_sum) || rank < 2 || !is_head_size(weighted_sum.shape.back()))
+    return std::nullopt;
+  const auto scores = scores_under(graph, weighted_sum, readers);
   if (!scores) return std::nullopt;
   std::vector<Term> loads = loads_of(*scores);
   std::erase_if(loads, [&](const Term& load) {
-    return !is_plain_product(graph.nodes[load.node()]) || readers[load.node()] != 1;
+    return !is_plain_matmul(graph.nodes[load.node()]) || readers[load.node()] != 1;
   });
-  // Under a guard, the product's index need not be in bounds.
+  // Under a guard, the matmul's index need not be in bounds.
   if (loads.size() != 1 || is_guarded(*scores, loads[0])) return std::nullopt;
-  const Node& product = graph.nodes[loads[0].node()];
-  if (!is_head_size(product.inner[0])) return std::nullopt;
+  const Node& scoring = graph.nodes[loads[0].node()];
+  if (!is_head_size(scoring.inner[0])) return std::nullopt;
 
   Index index = loads[0].exprs();
-  index.push_back(Expr::index(rank + 1, product.inner[0]));
-  Term query = substitute(product.operands[Role::lhs], index);
-  Term key = substitute(product.operands[Role::rhs], index);
+  index.push_back(Expr::index(rank + 1, scoring.inner[0]));
+  Term query = substitute(scoring.operands[Role::lhs], index);
+  Term key = substitute(scoring.operands[Role::rhs], index);
   if (depends_on(query, rank)) std::swap(query, key);
-  const Term& value = mix.operands[Role::rhs];
+  const Term& value = weighted_sum.operands[Role::rhs];
   if (depends_on(query, rank) || depends_on(key, rank - 2) || depends_on(value, rank - 2) ||
       depends_on(*scores, rank - 1)) {
     return std::nullopt;
   }
-  Node attention = mix;
+  Node attention = weighted_sum;
   attention.kind = Kind::attention;
-  attention.inner.push_back(product.inner[0]);
+  attention.inner.push_back(scoring.inner[0]);
   attention.operands = {{Role::query, query},
                         {Role::key, key},
                         {Role::value, value},
-                        {Role::score, replace(*scores, loads[0], substitute(product.body, index))}};
-  const Term& weights = without_rounding(mix.operands[Role::lhs]);
+                        {Role::score, replace(*scores, loads[0], substitute(scoring.body, index))}};
+  const Term& weights = without_rounding(weighted_sum.operands[Role::lhs]);
   const Node& row = graph.nodes[weights.node()];
   if (const auto hidden = hidden_in(row)) {
     const Term mixed = Term::result(DType::float32);
     attention.body =
-        replace(mix.body, mixed, select(substitute(*hidden, weights.exprs()), 0.0, mixed));
+        replace(weighted_sum.body, mixed, select(substitute(*hidden, weights.exprs()), 0.0, mixed));
   }
-  add_sources(attention, product);
+  add_sources(attention, scoring);
   add_sources(attention, row);
   return attention;
 }
 
 // The node that says where the keys end that each query may see, and its index. A mask that layers
 // share is searched once. Causal masks, padding and the unfilled part of a cache all end early.
-std::optional<Term> add_reach(Graph& graph, const Node& attention) {
+std::optional<Term> add_key_limit(Graph& graph, const Node& attention) {
   const auto rank = static_cast<int>(attention.shape.size());
   const Expr& keys = attention.inner[0];
   const Term& score = without_rounding(attention.operands[Role::score]);
@@ -161,17 +163,17 @@ std::optional<Term> add_reach(Graph& graph, const Node& attention) {
   if (has_result(visible) || !depends_on(visible, rank)) return std::nullopt;
 
   auto [shape, inside, outside] = restrict_to(visible, attention.shape, sequence(0, rank));
-  Node reach{.kind = Kind::reduce,
-             .shape = shape,
-             .dtype = DType::int32,
-             .inner = {keys},
-             .combine = Op::maximum};
+  Node key_limit{.kind = Kind::reduce,
+                 .shape = shape,
+                 .dtype = DType::int32,
+                 .inner = {keys},
+                 .combine = Op::maximum};
   inside.push_back(Expr::index(static_cast<int>(outside.size()), keys));
-  reach.operands = {
+  key_limit.operands = {
       {Role::element, select(substitute(visible, inside), Term::index(inside.back() + 1), 0)}};
-  reach.body = Term::result(DType::int32);
-  reach.sources = attention.sources;
-  return graph.load(graph.add(std::move(reach)), outside);
+  key_limit.body = Term::result(DType::int32);
+  key_limit.sources = attention.sources;
+  return graph.load(graph.add(std::move(key_limit)), outside);
 }
 
 }  // namespace
@@ -185,9 +187,9 @@ void fuse_attention(Graph& graph, const Budget& budget) {
   for (size_t id = 0; id < readers.size(); ++id) {
     auto attention = as_attention(graph, graph.nodes[id], readers);
     if (!attention || !budget.admits(graph, *attention)) continue;
-    if (const auto reach = add_reach(graph, *attention)) {
+    if (const auto key_limit = add_key_limit(graph, *attention)) {
       Node limited = *attention;
-      limited.operands.set(Role::key_limit, *reach);
+      limited.operands.set(Role::key_limit, *key_limit);
       if (budget.admits(graph, limited)) attention = std::move(limited);
     }
     graph.nodes[id] = std::move(*attention);

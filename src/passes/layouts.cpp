@@ -1,4 +1,4 @@
-// A layout is mostly one choice: the packed dimension. Products and rows want their operands packed
+// A layout is mostly one choice: the packed dimension. Matmuls and rows want their operands packed
 // along what they sum over, and other nodes follow their largest input.
 #include <algorithm>
 
@@ -8,7 +8,7 @@
 namespace pumice::passes {
 namespace {
 
-constexpr int no_wish = -1;
+constexpr int no_preference = -1;
 
 // Padding a shorter dimension would waste more memory than aligned quads save time.
 constexpr int64_t shortest_padded = 16;
@@ -25,7 +25,7 @@ int dim_walked_by(const Term& load, int id) {
       if (steps && (wraps || (atom.kind == Atom::Kind::index && atom.id == id))) return dim;
     }
   }
-  return no_wish;
+  return no_preference;
 }
 
 // The index variable along which the node's kernel reads quads of an operand.
@@ -36,43 +36,46 @@ int quad_variable(const Node& node, Role role) {
       return rank + last_long_dim(node.inner);
     case Kind::row:
     case Kind::scan:
-      return node.axes.size() == 1 ? node.axes[0] : no_wish;
+      return node.axes.size() == 1 ? node.axes[0] : no_preference;
     case Kind::attention:
       if (role == Role::query || role == Role::key) return rank + 1;
       return role == Role::value ? rank - 1 : rank;
     default:
-      return no_wish;
+      return no_preference;
   }
 }
 
-// A texture gives whole quads, so a map that takes several taps of one tensor, as resampling does,
-// wants it packed along a dimension that all the taps share.
-void wish_for_taps(const Graph& graph, const Node& map, std::vector<int>& wishes) {
+// A texture gives whole quads, so a map that reads several neighbours in one tensor, as resampling
+// does, prefers it packed along a dimension that the filter does not move along.
+void prefer_unfiltered_dim(const Graph& graph, const Node& map, std::vector<int>& preferred) {
   const std::vector<Term> loads = loads_of(map.body);
-  if (loads.size() < 2 || map.inputs().size() != 1 || wishes[loads[0].node()] != no_wish) return;
+  if (loads.size() < 2 || map.inputs().size() != 1 || preferred[loads[0].node()] != no_preference)
+    return;
   const Shape& shape = graph.nodes[loads[0].node()].shape;
   for (size_t dim = 0; dim < std::min(shape.size(), map.shape.size()); ++dim) {
     const Expr own = Expr::index(static_cast<int>(dim), map.shape[dim]);
     auto passes_through = [&](const Term& load) { return load.exprs()[dim] == own; };
     if (shape[dim].range().max > 2 && std::ranges::all_of(loads, passes_through)) {
-      wishes[loads[0].node()] = static_cast<int>(dim);
+      preferred[loads[0].node()] = static_cast<int>(dim);
     }
   }
 }
 
-std::vector<int> gather_wishes(const Graph& graph, Storage storage) {
-  std::vector<int> wishes(graph.nodes.size(), no_wish);
+std::vector<int> find_preferences(const Graph& graph, Storage storage) {
+  std::vector<int> preferred(graph.nodes.size(), no_preference);
   for (const Node& node : graph.nodes) {
-    if (node.kind == Kind::map && storage == Storage::texture) wish_for_taps(graph, node, wishes);
+    if (node.kind == Kind::map && storage == Storage::texture)
+      prefer_unfiltered_dim(graph, node, preferred);
     for (const Role role : node.operands.roles()) {
       const int id = quad_variable(node, role);
-      if (id == no_wish) continue;
+      if (id == no_preference) continue;
       for (const Term& load : loads_of(node.operands[role])) {
-        if (wishes[load.node()] == no_wish) wishes[load.node()] = dim_walked_by(load, id);
+        if (preferred[load.node()] == no_preference)
+          preferred[load.node()] = dim_walked_by(load, id);
       }
     }
   }
-  return wishes;
+  return preferred;
 }
 
 // By index variable, how far the largest activation in the term moves.
@@ -95,28 +98,28 @@ int natural_dim(const Graph& graph, const Node& node) {
     }
   }
   const std::vector<double> strides = strides_in(graph, node.terms().front(), rank);
-  int best = no_wish;
+  int best = no_preference;
   auto reach = [&](int dim) {
     return std::pair(node.shape[dim] == 1, strides[dim] == 0 ? 1e30 : strides[dim]);
   };
   for (int dim = rank; dim-- > 0;) {
-    if (can_pack(node, dim) && (best == no_wish || reach(dim) < reach(best))) best = dim;
+    if (can_pack(node, dim) && (best == no_preference || reach(dim) < reach(best))) best = dim;
   }
-  return best == no_wish ? rank - 1 : best;
+  return best == no_preference ? rank - 1 : best;
 }
 
 int forced_dim(const Node& node, Packing packing) {
   const int from_end = packing == Packing::width ? 1 : packing == Packing::height ? 2 : 3;
   const int dim = static_cast<int>(node.shape.size()) - from_end;
-  return packing != Packing::automatic && dim >= 0 && can_pack(node, dim) ? dim : no_wish;
+  return packing != Packing::automatic && dim >= 0 && can_pack(node, dim) ? dim : no_preference;
 }
 
-Layout layout_for(const Graph& graph, const Node& node, int wish, const Options& options) {
+Layout layout_for(const Graph& graph, const Node& node, int preferred, const Options& options) {
   if (node.shape.empty()) return node.layout;
-  if (const int dim = forced_dim(node, options.packing); dim != no_wish)
+  if (const int dim = forced_dim(node, options.packing); dim != no_preference)
     return packed_along(node, dim, true);
-  const bool granted = wish != no_wish && can_pack(node, wish);
-  const int dim = granted ? wish : natural_dim(graph, node);
+  const bool granted = preferred != no_preference && can_pack(node, preferred);
+  const int dim = granted ? preferred : natural_dim(graph, node);
   const bool may_be_dense = node.kind == Kind::map || node.kind == Kind::reduce;
   return packed_along(node, dim,
                       granted || !may_be_dense || node.shape[dim].range().max >= shortest_padded);
@@ -151,7 +154,7 @@ void repack_input(Graph& graph, NodeId id) {
   const bool worthwhile = node.inner.size() > 1 && node.inner.back().range().min > 4;
   if (!worthwhile || loads.size() != 1 || graph.nodes[loads[0].node()].constant) return;
   const int dim = dim_walked_by(loads[0], quad_variable(node, Role::lhs));
-  if (dim == no_wish) return;
+  if (dim == no_preference) return;
   const NodeId source = loads[0].node();
   const DType stored = graph.nodes[source].layout.dtype;
   const DType dtype = node.half_operands && is_float(stored) ? DType::float16 : stored;
@@ -171,10 +174,10 @@ void drop_unit_inner(Node& node) {
 }  // namespace
 
 void choose_layouts(Graph& graph, const Options& options) {
-  const std::vector<int> wishes = gather_wishes(graph, options.storage);
+  const std::vector<int> preferred = find_preferences(graph, options.storage);
   const std::vector<bool> is_output = mark_outputs(graph);
   const bool forced = options.packing != Packing::automatic || options.storage == Storage::texture;
-  for (NodeId id = 0; id < std::ssize(wishes); ++id) {
+  for (NodeId id = 0; id < std::ssize(preferred); ++id) {
     if (graph.nodes[id].kind == Kind::matmul) {
       drop_unit_inner(graph.nodes[id]);
       if (!sum_contiguously(graph, graph.nodes[id]) && !forced) repack_input(graph, id);
@@ -185,7 +188,7 @@ void choose_layouts(Graph& graph, const Options& options) {
       node.layout = packed_along(node, last_long_dim(node.shape), false);
       continue;
     }
-    node.layout = layout_for(graph, node, wishes[id], node.constant ? Options{} : options);
+    node.layout = layout_for(graph, node, preferred[id], node.constant ? Options{} : options);
     if (options.storage == Storage::texture && !node.constant)
       node.layout.storage = Storage::texture;
   }

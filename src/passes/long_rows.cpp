@@ -33,18 +33,18 @@ class RowSplitter {
       const Term centred = x - mean(x);
       return centred * apply(Op::rsqrt, {mean(centred * centred) + row_.epsilon});
     }
-    const Term shifted = x - fold(Op::maximum, x, 1.0);
-    const Term sum = fold(Op::add, apply(Op::exp, {shifted}), 1.0);
+    const Term shifted = x - reduce(Op::maximum, x, 1.0);
+    const Term sum = reduce(Op::add, apply(Op::exp, {shifted}), 1.0);
     if (row_.norm == Norm::softmax) return apply(Op::exp, {shifted}) / sum;
     return shifted - apply(Op::log, {sum});
   }
 
  private:
   Term mean(const Term& term) {
-    return fold(Op::add, term, Term::host_real(Real::of(1.0) / Real::of(numel(inner_))));
+    return reduce(Op::add, term, Term::host_real(Real::of(1.0) / Real::of(numel(inner_))));
   }
 
-  Term fold(Op op, const Term& term, const Term& scale) {
+  Term reduce(Op op, const Term& term, const Term& scale) {
     const NodeId id = graph_.add({.kind = Kind::reduce,
                                   .shape = kept_,
                                   .inner = inner_,

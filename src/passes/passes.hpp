@@ -2,6 +2,7 @@
 
 #include "ir/graph/access.hpp"
 #include "ir/graph/graph.hpp"
+#include "ir/target.hpp"
 
 // The steps of `prepare`. A step may append nodes out of order and leave dead ones: `compact`
 // follows.
@@ -28,15 +29,12 @@ struct Budget {
 void fuse_forward(Graph& graph, const Budget& budget, bool last);
 /// A map with one consumer is computed inside it.
 void fuse_maps(Graph& graph, const Budget& budget);
-/// A product, a softmax of it and a product of that become one attention node.
+/// A matmul, a softmax of it and a matmul of that become one attention node.
 void fuse_attention(Graph& graph, const Budget& budget);
 /// The steps of a spelled-out RMS norm become one row.
 void find_norms(Graph& graph);
-/// Integer weights that are widened to floats are read as bit fields of words.
-void find_fields(Graph& graph);
-/// Moves a constant scale from the body of a product into its weights, and sums up constant shifts.
-/// This is what folds batch norm.
-void fold_scale(Graph& graph, Node& node);
+/// int8 and int4 weights, however the model unpacks them, are read as bit fields of 32-bit words.
+void find_quantized_weights(Graph& graph);
 
 /// Gives each output a copy of its own, so that other steps need no special cases for them.
 void copy_outputs(Graph& graph);
@@ -49,18 +47,22 @@ void copy_caller_ports(Graph& graph);
 void add_commit_flag(Graph& graph);
 /// Makes each state's new value overwrite its old one where that flag holds, and clears the field.
 void update_states(Graph& graph);
+/// Sets `StateTensor::idempotent`.
+void find_idempotent_states(Graph& graph);
 
 /// Splits the rows that are too long for one workgroup into reductions and a map.
 void split_long_rows(Graph& graph, const Target& target);
-/// Makes a scatter report it if one place gets more writes than the device can fold.
+/// Makes a scatter report it if one place gets more writes than the device can combine.
 void check_long_scatters(Graph& graph, const Target& target);
 /// Sets each node's stored dtype and `half_operands`.
 void choose_precision(Graph& graph, Precision precision);
+/// Sets `Layout::narrowed` wherever the passes have chosen fp16.
+void mark_narrowed(Graph& graph);
 /// Sets each node's storage and order.
 void choose_layouts(Graph& graph, const Options& options);
 /// Lays out constant operands, once, in the order and type that their kernels read.
 void pack_weights(Graph& graph);
-/// Makes one step of a constant map and its only copy, so that folded weights are written once.
+/// Makes one step of a constant map and its only copy, so that a computed weight is written once.
 void join_constant_copies(Graph& graph);
 /// Joins inputs into one tensor until each node is within the budget.
 void fit_bindings(Graph& graph, const Budget& budget);

@@ -18,7 +18,7 @@ Graph prepare(Graph graph, const Options& options, const Target& target) {
   }
   if (options.fuse) {
     fuse_forward(graph, budget, false);
-    find_fields(graph);
+    find_quantized_weights(graph);
     fuse_maps(graph, budget);
     fuse_attention(graph, budget);
     // Chains that branch and join again are single maps now, and may be epilogues too.
@@ -42,6 +42,8 @@ Graph prepare(Graph graph, const Options& options, const Target& target) {
   join_constant_copies(graph);
   fit_bindings(graph, budget);
   compact(graph);
+  mark_narrowed(graph);
+  if (stateful) find_idempotent_states(graph);
   return graph;
 }
 

@@ -91,7 +91,49 @@ class StateUpdater {
   Prerequisites prerequisites_{graph_};
 };
 
+// By node: its value may depend on a float that the call computes.
+std::vector<bool> mark_from_floats(const Graph& graph) {
+  std::vector<bool> marks;
+  for (const Node& node : graph.nodes) {
+    const auto marked = [&](NodeId input) { return marks[input]; };
+    const bool computes_floats = is_float(node.dtype) && node.kind != Kind::input;
+    marks.push_back(!node.constant &&
+                    (computes_floats || std::ranges::any_of(node.inputs(), marked)));
+  }
+  return marks;
+}
+
+// Whether the term reads `old` only to keep it, at places that no computed float decides.
+bool only_keeps(const Term& term, NodeId old, const std::vector<bool>& from_floats) {
+  const std::vector<Term> loads = loads_of(term);
+  if (term.op() == Op::load && loads.size() == 1) return true;
+  if (std::ranges::count(loads, old, &Term::node) == 0) return true;
+  if (term.op() != Op::guard && term.op() != Op::select) return false;
+  const Term condition =
+      term.op() == Op::guard ? Term::index(term.exprs()[0], DType::boolean) : term.args()[0];
+  const auto is_unsure = [&](const Term& load) {
+    return load.node() == old || from_floats[load.node()];
+  };
+  const auto keeps = [&](const Term& side) { return only_keeps(side, old, from_floats); };
+  return std::ranges::none_of(loads_of(condition), is_unsure) &&
+         std::ranges::all_of(std::span(term.args()).last(2), keeps);
+}
+
 }  // namespace
+
+void find_idempotent_states(Graph& graph) {
+  const std::vector<bool> from_floats = mark_from_floats(graph);
+  const std::vector<int> readers = count_readers(graph);
+  for (StateTensor& state : graph.states) {
+    state.idempotent = true;
+    for (NodeId id = state.after; id != state.before; id = *graph.nodes[id].overwrites) {
+      const Node& node = graph.nodes[id];
+      const NodeId old = *node.overwrites;
+      const int own_reads = static_cast<int>(std::ranges::count(node.inputs(), old));
+      state.idempotent &= readers[old] == own_reads && only_keeps(node.body, old, from_floats);
+    }
+  }
+}
 
 void update_states(Graph& graph) {
   const NodeId flag = std::exchange(graph.commit_flag, {}).value();

@@ -5,7 +5,7 @@
 namespace pumice::passes {
 namespace {
 
-// The order in which the node's kernel walks its index variables: a product along its depth, and a
+// The order in which the node's kernel walks its index variables: a matmul along K, and a
 // reduction along the quads of its output.
 std::vector<int> reading_order(const Node& node) {
   std::vector<int> order = node.layout.order;

@@ -23,6 +23,14 @@ std::string library_for(const std::string& code) {
   return library;
 }
 
+// A template whose threads run these statements after its `main`, however they leave that.
+std::string followed_by(const std::string& body, const std::string& statements) {
+  if (statements.empty()) return body;
+  return fmt::format(
+      "#define main kernel_main\n{}#undef main\n\nvoid main() {{\n  kernel_main();\n{}}}\n", body,
+      statements);
+}
+
 }  // namespace
 
 Builder::Builder(const Template& source, const Environment& environment, Needs needs)
@@ -94,13 +102,14 @@ Shader Builder::finish(int group_size) {
   Shader shader{.name = template_.name, .tier = needs_.tier(), .needs = needs_};
   const bool native_half = target.has(Feature::matrices) && target.has(Feature::fp16_arithmetic);
   if (native_half) shader.needs.features.add(Feature::fp16_arithmetic);
+  const std::string body = followed_by(template_.body, resources_.final_checks());
   const std::string resources = resources_.finish(shader);
   const std::string settings = fmt::format(
       "#define GROUP_SIZE {}\n#define TEXTURE_WIDTH {}\n"
       "#define NATIVE_HALF {:d}\n#define SOFTWARE {:d}\n",
       group_size, texture_width, native_half, target.software);
   const std::string code = fmt::format("#line 1 \"generated for {}.glsl\"\n", template_.name) +
-                           resources + functions_ + aliases_ + template_.body;
+                           resources + functions_ + aliases_ + body;
   const Template& prologue = find_template("prologue");
   shader.source = "#version 450\n#extension GL_GOOGLE_cpp_style_line_directive : require\n" +
                   prologue.extensions + template_.extensions + declare(shader.needs) + settings +

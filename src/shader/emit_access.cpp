@@ -4,7 +4,9 @@
 #include <algorithm>
 
 #include "ir/fail.hpp"
+#include "ir/graph/access.hpp"
 #include "shader/emitter.hpp"
+#include "shader/half_range.hpp"
 
 namespace pumice::shader {
 namespace {
@@ -106,6 +108,16 @@ std::string Emitter::load(const Term& term, const Expr& mask) {
   return fmt::format("decode_{}({})", coding(stored, term.type()), bits);
 }
 
+std::string Emitter::watched(Report::Kind overflow, const Term& term, const Expr& mask) {
+  std::string result = value(term, mask);
+  // Quantised weights are unpacked in a matmul's inner loop, and the passes have seen their scales.
+  const bool is_vetted = overflow == Report::Kind::operand_overflow && contains(term, Op::field);
+  if (!is_vetted && may_overflow_half(term, resources_.environment().tensors)) {
+    block_.statement(resources_.watch(overflow, result));
+  }
+  return result;
+}
+
 std::string Emitter::halves(const Term& term) {
   const bool masked = term.op() == Op::guard && is_zero(term.args()[1]);
   const Term& source = masked ? term.args()[0] : term;
@@ -120,8 +132,8 @@ std::string Emitter::halves(const Term& term) {
     }
   }
   const Expr lane = Expr::index(0, 4);
-  const std::string low = value(substitute(term, {lane}));
-  const std::string high = value(substitute(term, {lane + 4}));
+  const std::string low = watched(Report::Kind::operand_overflow, substitute(term, {lane}));
+  const std::string high = watched(Report::Kind::operand_overflow, substitute(term, {lane + 4}));
   return fmt::format("uvec4(encode_float16({}), encode_float16({}))", low, high);
 }
 
@@ -130,7 +142,10 @@ void Emitter::store(TensorId tensor, const Expr& offset, const Term& term, const
   const Lanes offsets = lanes_of(offset);
   const Lanes masks = lanes_of(active);
   auto encoded = [&](const Expr& mask) {
-    return fmt::format("encode_{}({})", coding(layout.dtype, term.type()), value(term, mask));
+    const bool narrows = layout.narrowed && layout.dtype == DType::float16;
+    const std::string result =
+        narrows ? watched(Report::Kind::result_overflow, term, mask) : value(term, mask);
+    return fmt::format("encode_{}({})", coding(layout.dtype, term.type()), result);
   };
   if (fills_unit(offset, 4)) {
     block_.open(fmt::format("if ({})", condition(masks[0])));

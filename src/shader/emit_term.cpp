@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ir/fail.hpp"
+#include "ir/graph/access.hpp"
 #include "shader/emitter.hpp"
 
 namespace pumice::shader {
@@ -46,6 +47,19 @@ std::string converted(const std::string& value, const Term& term) {
   return fmt::format("narrow_{}({})", name_of(term.target()), wide);
 }
 
+// Whether the operation gives one of its operands, but for the sign, and so has nothing to regroup.
+bool only_picks(Op op) {
+  return op == Op::select || op == Op::minimum || op == Op::maximum || op == Op::neg ||
+         op == Op::abs || op == Op::bitcast;
+}
+
+// Whether a float comes from no arithmetic of the same formula.
+bool is_given(const Term& term) {
+  if (term.op() == Op::cast) return is_integer(term.args()[0].type());
+  return only_moves(term) || term.op() == Op::result || term.op() == Op::field ||
+         term.op() == Op::host_real;
+}
+
 }  // namespace
 
 Term with_separate_lanes(const Term& term) {
@@ -83,10 +97,18 @@ std::string Emitter::checked(const Term& term, const Expr& mask) {
   const std::string active = conditions(mask);
   const std::string low = integer(term.exprs()[0], mask);
   const std::string high = integer(term.exprs()[1], mask);
-  const std::string fault = resources_.shared(term.slot() + 1);
-  block_.statement(fmt::format("if (any_outside(to_index({}), {}, {}, {})) atomicMax({}, {});",
-                               number, low, high, active, resources_.faults(), fault));
+  block_.statement(fmt::format("if (any_outside(to_index({}), {}, {}, {})) {}", number, low, high,
+                               active, resources_.raise({Report::Kind::bad_index, term.slot()})));
   return number;
+}
+
+// Drivers regroup float arithmetic as if it were exact: (x + c) - c becomes x, and x * float(x > 0)
+// a choice between x and 0, which drops a NaN. `precise` does not stop all of them, and is slow on
+// Metal. So an operand that was computed passes through integer bits that they cannot follow.
+std::string Emitter::operand(const Term& function, const Term& term, const Expr& mask) {
+  std::string result = value(term, mask);
+  if (term.type() != DType::float32 || only_picks(function.op()) || is_given(term)) return result;
+  return block_.let("vec4", fmt::format("opaque({}, {})", result, resources_.hidden_zero()));
 }
 
 std::string Emitter::compute(const Term& term, const Expr& mask) {
@@ -110,7 +132,7 @@ std::string Emitter::compute(const Term& term, const Expr& mask) {
       break;
   }
   std::string args;
-  for (const Term& arg : term.args()) args += (args.empty() ? "" : ", ") + value(arg, mask);
+  for (const Term& arg : term.args()) args += (args.empty() ? "" : ", ") + operand(term, arg, mask);
   if (term.op() == Op::select) return fmt::format("choose({})", args);
   if (term.op() == Op::bitcast) return fmt::format("reinterpret({})", args);
   return fmt::format("op_{}({})", name_of(term.op()), args);

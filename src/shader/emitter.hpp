@@ -42,9 +42,12 @@ class Emitter {
   std::string element(TensorId tensor, const Expr& offset, const Expr& mask);
   std::string load(const Term& term, const Expr& mask);
   std::string guarded(const Term& term, const Expr& mask);
+  /// The value, shown on the way to the check for overflow unless it is sure to fit fp16.
+  std::string watched(Report::Kind overflow, const Term& term, const Expr& mask = 1);
 
   // emit_term.cpp
   std::string compute(const Term& term, const Expr& mask);
+  std::string operand(const Term& function, const Term& term, const Expr& mask);
   std::string checked(const Term& term, const Expr& mask);
 
   static Lanes lanes_of(const Expr& expr);

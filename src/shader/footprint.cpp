@@ -6,7 +6,7 @@ namespace pumice::shader {
 namespace {
 
 // Numbers from the SPIR-V specification, whose header a build without glslang lacks.
-enum class Op : uint16_t {
+enum class Opcode : uint16_t {
   execution_mode = 16,
   type_bool = 20,
   type_int = 21,
@@ -35,37 +35,37 @@ Footprint footprint(std::span<const uint32_t> spirv) {
   // An instruction's first word holds its length above its opcode.
   for (size_t at = header_words; at < spirv.size(); at += spirv[at] >> 16) {
     const auto words = spirv.subspan(at + 1, (spirv[at] >> 16) - 1);
-    switch (Op(spirv[at] & 0xffff)) {
-      case Op::execution_mode:
+    switch (Opcode(spirv[at] & 0xffff)) {
+      case Opcode::execution_mode:
         if (words[1] == local_size) result.invocations = int64_t{words[2]} * words[3] * words[4];
         break;
-      case Op::execution_mode_id:
+      case Opcode::execution_mode_id:
         if (words[1] == local_size_id) size_ids = words.subspan(2);
         break;
-      case Op::constant:
+      case Opcode::constant:
         values[words[1]] = words[2];
         break;
-      case Op::type_bool:
+      case Opcode::type_bool:
         values[words[0]] = 4;
         break;
-      case Op::type_int:
-      case Op::type_float:
+      case Opcode::type_int:
+      case Opcode::type_float:
         values[words[0]] = words[1] / 8;
         break;
-      case Op::type_vector:
-      case Op::type_matrix:
+      case Opcode::type_vector:
+      case Opcode::type_matrix:
         values[words[0]] = values[words[1]] * (words[2] == 3 ? 4 : words[2]);
         break;
-      case Op::type_array:
+      case Opcode::type_array:
         values[words[0]] = values[words[1]] * values[words[2]];
         break;
-      case Op::type_struct:
+      case Opcode::type_struct:
         for (const uint32_t member : words.subspan(1)) values[words[0]] += values[member];
         break;
-      case Op::type_pointer:
+      case Opcode::type_pointer:
         values[words[0]] = values[words[2]];
         break;
-      case Op::variable:
+      case Opcode::variable:
         if (words[2] == workgroup_storage) result.shared_bytes += values[words[0]];
         break;
     }

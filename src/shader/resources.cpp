@@ -24,6 +24,10 @@ int64_t unit_bytes(Unit unit, DType dtype) {
   return unit == Unit::word ? 4 : unit == Unit::octet ? 16 : 4 * int64_t(size_of(dtype));
 }
 
+const char* peak_name(Report::Kind overflow) {
+  return overflow == Report::Kind::result_overflow ? "result_peak" : "operand_peak";
+}
+
 }  // namespace
 
 int pieces_of(const TensorPlan& tensor, const Target& target, ShapeClass& shapes) {
@@ -52,15 +56,24 @@ std::string Resources::shared(const Expr& value) {
   return parameters_[value.hash()] = named(fmt::format("p{}", parameters_.size()), value);
 }
 
+std::string Resources::uniform(const std::string& name, const Expr& value) {
+  uniforms_.push_back(value);
+  uniform_members_ += fmt::format("  int {};\n", name);
+  return "uniforms." + name;
+}
+
+bool Resources::has_push_room() const {
+  return std::ssize(push_constants_) * 4 < environment_.target.push_constant_bytes;
+}
+
+std::string Resources::hidden_zero() {
+  if (hidden_zero_.empty()) hidden_zero_ = has_push_room() ? named("zero", 0) : uniform("zero", 0);
+  return hidden_zero_;
+}
+
 std::string Resources::named(const std::string& name, const Expr& value) {
-  if (!value.constant()) {
-    uniforms_.push_back(value);
-    uniform_members_ += fmt::format("  int {};\n", name);
-    return "uniforms." + name;
-  }
-  if (std::ssize(push_constants_) * 4 >= environment_.target.push_constant_bytes) {
-    return literal(value.offset());
-  }
+  if (!value.constant()) return uniform(name, value);
+  if (!has_push_room()) return literal(value.offset());
   push_constants_.push_back(static_cast<int32_t>(value.offset()));
   push_members_ += fmt::format("  int {};\n", name);
   return "push." + name;
@@ -170,12 +183,31 @@ std::string Resources::writer(TensorId id, Unit unit, Range positions) {
   return accessor(id, unit, true, positions);
 }
 
-std::string Resources::faults() {
-  auto binding = std::ranges::find(bindings_, Binding::Kind::faults, &Binding::kind);
-  if (binding == bindings_.end()) {
-    binding = bindings_.insert(binding, {.kind = Binding::Kind::faults, .written = true});
+std::string Resources::raise(const Report& report) {
+  if (reports_.empty()) {
+    declarations_ += fmt::format(
+        "layout(binding = {}, r32ui) uniform restrict writeonly uimageBuffer reports;\n",
+        bindings_.size());
+    bindings_.push_back({.kind = Binding::Kind::reports, .written = true});
   }
-  return declare_array(static_cast<int>(binding - bindings_.begin()), "int", "") + "[0]";
+  auto flag = std::ranges::find(reports_, report);
+  if (flag == reports_.end()) flag = reports_.insert(flag, report);
+  return fmt::format("imageStore(reports, {}, uvec4(1));", flag - reports_.begin());
+}
+
+// A running maximum, as a branch at each value would keep the kernel's loads from overlapping.
+std::string Resources::watch(Report::Kind overflow, const std::string& value) {
+  const char* peak = peak_name(overflow);
+  if (watched_.insert(overflow).second) declarations_ += fmt::format("uint {} = 0;\n", peak);
+  return fmt::format("{0} = finite_peak({0}, {1});", peak, value);
+}
+
+std::string Resources::final_checks() {
+  std::string code;
+  for (const Report::Kind overflow : watched_) {
+    code += fmt::format("  if (overflows_half({})) {}\n", peak_name(overflow), raise({overflow}));
+  }
+  return code;
 }
 
 std::string Resources::finish(Shader& shader) {
@@ -191,6 +223,7 @@ std::string Resources::finish(Shader& shader) {
   shader.bindings = std::move(bindings_);
   shader.push_constants = std::move(push_constants_);
   shader.uniforms = std::move(uniforms_);
+  shader.reports = std::move(reports_);
   return blocks + declarations_;
 }
 

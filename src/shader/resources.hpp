@@ -46,13 +46,22 @@ class Resources {
   std::string reader(TensorId id, Unit unit, Range positions);
   /// The name of a function that takes a position and the raw bits to put there.
   std::string writer(TensorId id, Unit unit, Range positions);
-  /// GLSL for the int that failed checks raise.
-  std::string faults();
+  /// GLSL for an int that is zero, which the driver's compiler cannot know.
+  std::string hidden_zero();
+
+  /// A GLSL statement that raises the flag of a report.
+  std::string raise(const Report& report);
+  /// A GLSL statement that shows four floats to the check for an overflow of this kind.
+  std::string watch(Report::Kind overflow, const std::string& value);
+  /// The GLSL statements of those checks, which a thread makes once, as its last step.
+  std::string final_checks();
 
   /// Moves the layout into `shader`, and returns the GLSL that declares it.
   std::string finish(Shader& shader);
 
  private:
+  std::string uniform(const std::string& name, const Expr& value);
+  bool has_push_room() const;
   int bind(TensorId id, bool written, int piece);
   /// -1 for a tensor that one binding holds.
   Range pieces_reached(TensorId id, Unit unit, Range positions) const;
@@ -63,11 +72,14 @@ class Resources {
 
   Environment environment_;
   std::vector<Binding> bindings_;
+  std::vector<Report> reports_;
+  std::set<Report::Kind> watched_;
 
   std::set<std::string> declared_;
   std::string declarations_;
 
   std::map<uint64_t, std::string> parameters_;
+  std::string hidden_zero_;
   std::vector<int32_t> push_constants_;
   std::vector<Expr> uniforms_;
   std::string push_members_;

@@ -43,11 +43,6 @@ std::vector<Term> loads_of(const Term& term) {
   return loads;
 }
 
-bool has_check(const Node& node) {
-  return std::ranges::any_of(node.terms(),
-                             [](const Term& term) { return contains(term, Op::check); });
-}
-
 const Term& without_rounding(const Term& term) {
   const bool rounds =
       term.op() == Op::cast && is_float(term.target()) && term.args()[0].type() == DType::float32;

@@ -11,9 +11,6 @@ std::vector<Term> loads_of(const Term& term);
 /// Whether any part of the term, those inside indices too, is this operation.
 inline bool contains(const Term& term, Op op) { return term.operations()[static_cast<size_t>(op)]; }
 
-/// Whether the node checks an index.
-bool has_check(const Node& node);
-
 /// The term without the conversions to float types that it ends in.
 const Term& without_rounding(const Term& term);
 

@@ -1,7 +1,9 @@
 #include "ir/graph/graph.hpp"
 
 #include <algorithm>
+#include <bit>
 
+#include "ir/hash.hpp"
 #include "ir/symbolic/polynomial.hpp"
 
 namespace pumice {
@@ -29,6 +31,26 @@ std::vector<NodeId> Node::inputs() const {
     });
   }
   return ids;
+}
+
+uint64_t Node::fingerprint() const {
+  uint64_t hash = 0;
+  auto mix = [&](auto value) { hash = hash_combine(hash, static_cast<uint64_t>(value)); };
+  mix(kind);
+  mix(dtype);
+  mix(combine);
+  mix(norm);
+  mix(std::bit_cast<uint64_t>(epsilon));
+  mix(shape.size());
+  for (const Expr& size : shape) mix(size.hash());
+  for (const Expr& size : inner) mix(size.hash());
+  for (const Term& term : terms()) mix(term.hash());
+  for (int axis : axes) mix(axis);
+  mix(layout.storage);
+  mix(layout.dtype);
+  mix(layout.padded);
+  for (int dim : layout.order) mix(dim);
+  return hash;
 }
 
 void Node::transform(const std::function<Term(const Term&)>& change) {

@@ -89,6 +89,8 @@ struct Node {
   Shape domain() const;
   /// The distinct nodes that it loads from.
   std::vector<NodeId> inputs() const;
+  /// A hash of what it computes and how that is stored. Weights differ by more than this.
+  uint64_t fingerprint() const;
   /// Replaces each term by `change` of it.
   void transform(const std::function<Term(const Term&)>& change);
 };
@@ -126,6 +128,10 @@ struct StateTensor {
   /// Its value as the call leaves it. After the passes, this `overwrites` the old one.
   NodeId after = 0;
   Bytes initial;
+  /// Set by the passes: a call that runs twice leaves what one run would, even if the floats of the
+  /// first were wrong. That holds for a cache, which is written at a given position before it is
+  /// read.
+  bool idempotent = false;
 };
 
 /// A model as primitives: functional, in dependency order.

@@ -1,7 +1,6 @@
 #include "ir/graph/layout.hpp"
 
 #include <algorithm>
-#include <bit>
 
 namespace pumice {
 
@@ -40,10 +39,6 @@ std::array<int64_t, 2> texture_extent(int64_t texels) {
   const int64_t tiles = std::max<int64_t>((texels + 31) / 32, 1);
   const int64_t across = texture_width / 4;
   return {4 * std::min(tiles, across), 8 * ((tiles + across - 1) / across)};
-}
-
-int64_t Target::piece_bytes() const {
-  return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(binding_bytes)));
 }
 
 }  // namespace pumice

@@ -5,7 +5,7 @@
 
 #include "ir/dtype.hpp"
 #include "ir/symbolic/shape.hpp"
-#include "ir/target.hpp"
+#include "pumice/options.hpp"
 
 namespace pumice {
 

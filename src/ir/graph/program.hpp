@@ -31,15 +31,38 @@ struct Binding {
     storage_image,
     /// This kernel's slice of the model's uniform buffer: `Shader::uniforms`.
     uniforms,
-    /// A storage buffer of ints, zero before the call. A failed `check` raises the first, with
-    /// atomicMax, to 1 + its entry in `Graph::faults`.
-    faults,
+    /// A storage texel buffer of words, zero before the call: a flag for each of `Shader::reports`.
+    reports,
   };
   Kind kind = Kind::buffer;
   TensorId tensor = -1;
   bool written = false;
   /// For a tensor beyond one binding: which `Target::piece_bytes()` of it. Otherwise -1.
   int piece = -1;
+};
+
+/// Something wrong that only the running kernel can find, and for which it raises a flag.
+struct Report {
+  enum class Kind {
+    /// A `check` failed.
+    bad_index,
+    /// A finite result is too large for its tensor, whose layout is `narrowed`.
+    result_overflow,
+    /// A finite value is too large for the fp16 that `Node::half_operands` lets the kernel use.
+    operand_overflow,
+  };
+  Kind kind = Kind::bad_index;
+  /// Of a bad index: its entry in `Graph::faults`.
+  int fault = 0;
+
+  bool operator==(const Report&) const = default;
+};
+
+/// A node that reported an overflow in a run.
+struct Overflow {
+  NodeId node = 0;
+  /// In an operand, and not in its result.
+  bool in_operand = false;
 };
 
 /// What the generator makes of a template.
@@ -56,6 +79,7 @@ struct Shader {
   std::vector<int32_t> push_constants;
   /// Consecutive 32-bit scalars: the low bits of each value.
   std::vector<Expr> uniforms;
+  std::vector<Report> reports;
 };
 
 struct Kernel {

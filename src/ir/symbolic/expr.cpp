@@ -17,7 +17,7 @@ Range range_below(const Expr& extent) { return {0, std::max<int64_t>(extent.rang
 Expr non_negative(const Expr& value) {
   if (never_negative(value)) return 1;
   if (value.range().max < 0 || never_negative(-1 - value)) return 0;
-  // Dividing through makes the four lanes of `4 * i + lane < 64` one condition.
+  // Dividing through makes the four components of `4 * i + component < 64` one condition.
   const int64_t divisor = content(value);
   return make_atom(Kind::non_negative, {value / divisor}, {0, 1});
 }

@@ -58,7 +58,6 @@ class CompanionFinder {
     int bindings = 0;
     for (const NodeId id : ids) {
       for (const NodeId input : graph_.nodes[id].inputs()) tensors.insert(input);
-      bindings += int{has_check(graph_.nodes[id])};
     }
     for (const NodeId id : ids) tensors.erase(id);
     tensors.insert(ids[0]);

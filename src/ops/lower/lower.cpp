@@ -138,6 +138,8 @@ void add_state(Scope& scope, const Scope::Change& change) {
         change.name);
   }
   node.kind = Kind::input;
+  // The runtime knows state by its name, which a file need not keep distinct.
+  while (std::ranges::count(graph.states, node.name, &StateTensor::name) > 0) node.name += '_';
   graph.states.push_back({node.name, change.before, change.after, std::exchange(node.bytes, {})});
 }
 

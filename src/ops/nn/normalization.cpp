@@ -98,7 +98,7 @@ Values group_norm(Call& c) {
   return with_statistics(c, merged, grouped, axes, epsilon);
 }
 
-/// The scale and the shift are nodes of their own, so that they fold into a convolution before.
+/// The scale and the shift are nodes of their own, so that they are computed at load.
 Value normalize_with(Call& c, const Value& x, const Value& centre, const Value& spread) {
   const auto per_channel = [&](const Value& v) { return expand(c, v.as(wide), {x.size(1)}); };
   const Value deviation = sqrt(per_channel(spread) + c.constant("eps"));

@@ -8,7 +8,7 @@
 #include "ops/lower/lower.hpp"
 #include "platform/file.hpp"
 #include "platform/interrupt.hpp"
-#include "runtime/call/engine.hpp"
+#include "runtime/call/method.hpp"
 #include "runtime/device/convert.hpp"
 #include "runtime/device/tensor.hpp"
 #include "runtime/plan/queries.hpp"
@@ -55,7 +55,7 @@ void open_device(const Options& options) {
 }
 
 Tensor resident_for(const Model& model, const Tensor& tensor) {
-  return TensorAccess::upload(tensor, ModelAccess::engine(model).open_device());
+  return TensorAccess::upload(tensor, ModelAccess::method(model).open_device());
 }
 
 std::string to_string(const Extent& size) {
@@ -64,7 +64,7 @@ std::string to_string(const Extent& size) {
 }
 
 std::vector<Tensor> typical_inputs(const Model& model, uint64_t seed) {
-  const Graph& graph = ModelAccess::engine(model).graph();
+  const Graph& graph = ModelAccess::method(model).signature();
   const std::vector<int64_t> symbols = runtime::typical_symbols(graph);
   std::mt19937_64 random(seed);
   std::normal_distribution<double> normal;
@@ -86,7 +86,7 @@ std::vector<Tensor> typical_inputs(const Model& model, uint64_t seed) {
 
 std::vector<KernelProfile> profile(const Model& model, const std::vector<Tensor>& inputs,
                                    int runs) {
-  return ModelAccess::engine(model).profile(inputs, runs);
+  return ModelAccess::method(model).profile(inputs, runs);
 }
 
 }  // namespace pumice::internal

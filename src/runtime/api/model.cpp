@@ -4,7 +4,7 @@
 #include "ops/lower/lower.hpp"
 #include "platform/interrupt.hpp"
 #include "runtime/call/arguments.hpp"
-#include "runtime/call/engine.hpp"
+#include "runtime/call/method.hpp"
 #include "runtime/device/targets.hpp"
 #include "runtime/pipelines/fallback.hpp"
 #include "runtime/warnings.hpp"
@@ -32,7 +32,7 @@ Model Model::load(const std::filesystem::path& path, const Options& options) {
   auto impl = runtime::with_fallback(
       runtime::planning_target(device->capabilities().target, options),
       [&](const Target& target) { return std::make_shared<Impl>(device, graph, options, target); });
-  for (const std::string& warning : impl->graph().warnings) runtime::warn(warning);
+  for (const std::string& warning : impl->signature().warnings) runtime::warn(warning);
   return Model(std::move(impl));
 }
 
@@ -46,7 +46,7 @@ std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs) const {
 
 std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs,
                                const std::map<std::string, Tensor>& named) const {
-  return impl_->run(runtime::order_inputs(impl_->graph(), inputs, named));
+  return impl_->run(runtime::order_inputs(impl_->signature(), inputs, named));
 }
 
 void Model::reset() const { impl_->reset(); }

@@ -33,7 +33,7 @@ Ports::Ports(std::shared_ptr<OpenDevice> device, const Graph& graph, bool poison
   for (const Endpoint& output : graph.outputs) outputs_.push_back({output});
 }
 
-void Ports::route_through_host(Lane& lane, int64_t bytes, int64_t room, int64_t direct_limit,
+void Ports::route_through_host(Buffers& buffers, int64_t bytes, int64_t room, int64_t direct_limit,
                                gpu::Memory direct_memory) {
   const auto at_least = [&](gpu::Buffer& buffer, int64_t size, gpu::Memory memory) {
     if (buffer.size() < size) {
@@ -44,46 +44,47 @@ void Ports::route_through_host(Lane& lane, int64_t bytes, int64_t room, int64_t 
   };
   if (device_->capabilities().unified) direct_limit = room;
   if (bound_size(bytes) <= direct_limit) {
-    lane.route = {at_least(lane.direct, std::min(room, direct_limit), direct_memory)};
+    buffers.route = {at_least(buffers.direct, std::min(room, direct_limit), direct_memory)};
   } else {
-    lane.route = {at_least(lane.staged, room, gpu::Memory::device),
-                  at_least(lane.staging, room, gpu::Memory::host),
-                  std::min(room, align_up(with_headroom(bound_size(bytes)), copy_step))};
+    buffers.route = {at_least(buffers.staged, room, gpu::Memory::device),
+                     at_least(buffers.staging, room, gpu::Memory::host),
+                     std::min(room, align_up(with_headroom(bound_size(bytes)), copy_step))};
   }
 }
 
-void Ports::open_input(Lane& lane, const Tensor& input, const Plan& plan) {
-  lane.route = {};
-  if (!plan.is_read(lane.endpoint.node)) return;
-  lane.route.bound = TensorAccess::buffer_on(input, *device_);
-  if (lane.route.bound != nullptr) return;
+void Ports::open_input(Buffers& buffers, const Tensor& input, const Plan& plan) {
+  buffers.route = {};
+  if (!plan.is_read(buffers.endpoint.node)) return;
+  buffers.route.bound = TensorAccess::buffer_on(input, *device_);
+  if (buffers.route.bound != nullptr) return;
 
   const auto bytes = int64_t(input.bytes());
-  route_through_host(lane, bytes, plan.room(lane.endpoint.node), direct_input_bytes,
+  route_through_host(buffers, bytes, plan.room(buffers.endpoint.node), direct_input_bytes,
                      gpu::Memory::upload);
-  const gpu::Buffer& buffer = host_side(lane.route);
+  const gpu::Buffer& buffer = host_side(buffers.route);
   if (bytes > 0) std::memcpy(buffer.mapped(), input.data(), bytes);
   if (poison_) std::memset(buffer.mapped() + bytes, 0xff, buffer.size() - bytes);
   buffer.flush();
 }
 
-Tensor Ports::open_output(Lane& lane, const Arguments& arguments, const Plan& plan) {
-  const auto& [port, node] = lane.endpoint;
+Tensor Ports::open_output(Buffers& buffers, const Arguments& arguments, const Plan& plan) {
+  const auto& [port, node] = buffers.endpoint;
   std::vector<int64_t> shape = evaluate(port.shape, arguments.symbols);
   const int64_t room = plan.room(node);
   if (!arguments.resident) {
     Tensor output = TensorAccess::allocate(port.dtype, std::move(shape));
     // Kernels should not read across the bus.
-    route_through_host(lane, int64_t(output.bytes()), room,
+    route_through_host(buffers, int64_t(output.bytes()), room,
                        plan.is_read(node) ? 0 : direct_output_bytes, gpu::Memory::host);
     return output;
   }
-  if (!lane.pool) lane.pool = std::make_shared<Pool>(device_->context, idle_outputs, INT64_MAX);
+  if (!buffers.pool)
+    buffers.pool = std::make_shared<Pool>(device_->context, idle_outputs, INT64_MAX);
   const int64_t bytes =
       bound_size(plan.program().tensors[node].bytes().evaluate(arguments.symbols));
   // The caller may keep this buffer for long, so it gets only a little of the room to spare.
-  auto buffer = lane.pool->acquire(bytes, std::min(room, with_headroom(bytes) + (64 << 10)));
-  lane.route = {buffer.get()};
+  auto buffer = buffers.pool->acquire(bytes, std::min(room, with_headroom(bytes) + (64 << 10)));
+  buffers.route = {buffer.get()};
   return TensorAccess::resident(port.dtype, std::move(shape), device_, std::move(buffer));
 }
 
@@ -91,48 +92,48 @@ std::vector<Tensor> Ports::open(const Arguments& arguments, const Plan& plan) {
   for (size_t i = 0; i < inputs_.size(); ++i) open_input(inputs_[i], arguments.inputs[i], plan);
   std::vector<Tensor> outputs;
   outputs.reserve(outputs_.size());
-  for (Lane& lane : outputs_) outputs.push_back(open_output(lane, arguments, plan));
+  for (Buffers& buffers : outputs_) outputs.push_back(open_output(buffers, arguments, plan));
   return outputs;
 }
 
 void Ports::identify(std::vector<uint64_t>& key) const {
   const auto id = [](const gpu::Buffer* buffer) { return buffer != nullptr ? buffer->id() : 0; };
-  for (const auto* lanes : {&inputs_, &outputs_}) {
-    for (const Lane& lane : *lanes) {
-      const Route& route = lane.route;
+  for (const auto* side : {&inputs_, &outputs_}) {
+    for (const Buffers& buffers : *side) {
+      const Route& route = buffers.route;
       key.insert(key.end(), {id(route.bound), id(route.staging), uint64_t(route.copy_bytes)});
     }
   }
 }
 
 void Ports::locate(Locations& locations) const {
-  for (const auto* lanes : {&inputs_, &outputs_}) {
-    for (const Lane& lane : *lanes) {
-      const gpu::Buffer* bound = lane.route.bound;
-      if (bound != nullptr) locations[lane.endpoint.node] = {bound, 0, bound->size()};
+  for (const auto* side : {&inputs_, &outputs_}) {
+    for (const Buffers& buffers : *side) {
+      const gpu::Buffer* bound = buffers.route.bound;
+      if (bound != nullptr) locations[buffers.endpoint.node] = {bound, 0, bound->size()};
     }
   }
 }
 
 void Ports::record_entry(gpu::Commands& commands) const {
   // The caller has poisoned the arena, which needs the barrier too.
-  bool transferred = poison_;
-  for (const Lane& lane : outputs_) {
-    if (poison_) commands.poison(*lane.route.bound);
+  bool copied = poison_;
+  for (const Buffers& buffers : outputs_) {
+    if (poison_) commands.poison(*buffers.route.bound);
   }
-  for (const Lane& lane : inputs_) {
-    const Route& route = lane.route;
+  for (const Buffers& buffers : inputs_) {
+    const Route& route = buffers.route;
     if (route.staging == nullptr) continue;
     commands.copy(*route.staging, 0, *route.bound, 0, route.copy_bytes);
-    transferred = true;
+    copied = true;
   }
-  if (transferred) commands.barrier();
+  if (copied) commands.barrier();
 }
 
 void Ports::record_exit(gpu::Commands& commands) const {
   bool first = true;
-  for (const Lane& lane : outputs_) {
-    const Route& route = lane.route;
+  for (const Buffers& buffers : outputs_) {
+    const Route& route = buffers.route;
     if (route.staging == nullptr) continue;
     if (first) commands.barrier();
     commands.copy(*route.bound, 0, *route.staging, 0, route.copy_bytes);

@@ -33,7 +33,7 @@ class Ports {
 
  private:
   /// One port's buffers, each made when first needed.
-  struct Lane {
+  struct Buffers {
     Endpoint endpoint;
     Route route;
     gpu::Buffer direct;
@@ -43,15 +43,15 @@ class Ports {
     std::shared_ptr<Pool> pool;
   };
 
-  void route_through_host(Lane& lane, int64_t bytes, int64_t room, int64_t direct_limit,
+  void route_through_host(Buffers& buffers, int64_t bytes, int64_t room, int64_t direct_limit,
                           gpu::Memory direct_memory);
-  void open_input(Lane& lane, const Tensor& input, const Plan& plan);
-  Tensor open_output(Lane& lane, const Arguments& arguments, const Plan& plan);
+  void open_input(Buffers& buffers, const Tensor& input, const Plan& plan);
+  Tensor open_output(Buffers& buffers, const Arguments& arguments, const Plan& plan);
 
   std::shared_ptr<OpenDevice> device_;
   bool poison_;
-  std::vector<Lane> inputs_;
-  std::vector<Lane> outputs_;
+  std::vector<Buffers> inputs_;
+  std::vector<Buffers> outputs_;
 };
 
 }  // namespace pumice::runtime

@@ -1,5 +1,6 @@
 #include "runtime/model/constants.hpp"
 
+#include "kernels/select/select.hpp"
 #include "runtime/memory/sizes.hpp"
 #include "runtime/memory/staging.hpp"
 #include "runtime/plan/pacer.hpp"
@@ -24,7 +25,8 @@ std::vector<TensorId> tensors_of(const Kernel& kernel) {
 /// Allocates tensors as kernels come to need them, and runs the kernels a batch at a time.
 class ConstantBuilder::Batch {
  public:
-  Batch(ConstantBuilder& builder, int64_t weight_bytes, bool poison)
+  Batch(ConstantBuilder& builder, const std::vector<int>& kernels, int64_t weight_bytes,
+        bool poison)
       : builder_(builder),
         uploader_(builder.device_.context, weight_bytes),
         buffers_(builder.program().tensors.size()),
@@ -32,8 +34,14 @@ class ConstantBuilder::Batch {
         locations_(buffers_.size()),
         uses_left_(buffers_.size()),
         poison_(poison) {
-    for (const Kernel& kernel : builder.program().kernels) {
-      for (const TensorId tensor : tensors_of(kernel)) ++uses_left_[tensor];
+    for (const int kernel : kernels) {
+      for (const TensorId tensor : tensors_of(builder.program().kernels[kernel])) {
+        ++uses_left_[tensor];
+      }
+    }
+    for (size_t id = 0; id < builder.present_.size(); ++id) {
+      buffers_[id] = builder.present_[id];
+      if (buffers_[id]) locations_[id] = {&buffers_[id], 0, buffers_[id].size()};
     }
   }
 
@@ -107,11 +115,13 @@ class ConstantBuilder::Batch {
   int64_t allocated_ = 0;
 };
 
-ConstantBuilder::ConstantBuilder(OpenDevice& device, const Graph& graph, Program program,
-                                 const Options& options, const Target& target)
+ConstantBuilder::ConstantBuilder(OpenDevice& device, const Graph& graph,
+                                 std::vector<gpu::Buffer> present, const Options& options,
+                                 const Target& target)
     : device_(device),
       graph_(graph),
-      launcher_(device, std::move(program), options, target),
+      present_(std::move(present)),
+      launcher_(device, kernels::select_constants(graph, target), options, target),
       sizes_(graph, launcher_.program(), device.capabilities()),
       kept_(launcher_.program().tensors.size()) {
   const std::vector<int64_t> symbols = typical_symbols(graph);
@@ -129,18 +139,43 @@ int64_t ConstantBuilder::kept_bytes() const {
   return bytes;
 }
 
-std::vector<gpu::Buffer> ConstantBuilder::run(bool poison) {
-  int64_t weight_bytes = 0;
-  for (const Node& node : graph_.nodes) {
-    if (node.kind == Kind::weight) weight_bytes += bound_size(std::ssize(node.bytes.span));
+int64_t ConstantBuilder::new_bytes() const {
+  int64_t bytes = kept_bytes();
+  for (TensorId id = 0; id < std::ssize(present_); ++id) {
+    if (kept_[id] && present_[id]) bytes -= sizes_.room(id);
   }
-  Batch batch(*this, weight_bytes, poison);
-  for (int kernel = 0; kernel < std::ssize(program().kernels); ++kernel) batch.add(kernel);
+  return bytes;
+}
+
+std::vector<bool> ConstantBuilder::missing() const {
+  std::vector<bool> missing = kept_;
+  for (size_t id = graph_.nodes.size(); id-- > 0;) {
+    if (present_[id]) missing[id] = false;
+    if (!missing[id]) continue;
+    for (const NodeId input : graph_.nodes[id].inputs()) missing[input] = true;
+  }
+  return missing;
+}
+
+std::vector<gpu::Buffer> ConstantBuilder::run(bool poison) {
+  const std::vector<bool> wanted = missing();
+  int64_t weight_bytes = 0;
+  for (size_t id = 0; id < graph_.nodes.size(); ++id) {
+    const Node& node = graph_.nodes[id];
+    if (wanted[id] && node.kind == Kind::weight)
+      weight_bytes += bound_size(std::ssize(node.bytes.span));
+  }
+  std::vector<int> kernels;
+  for (int kernel = 0; kernel < std::ssize(program().kernels); ++kernel) {
+    if (wanted[program().kernels[kernel].node]) kernels.push_back(kernel);
+  }
+  Batch batch(*this, kernels, weight_bytes, poison);
+  for (const int kernel : kernels) batch.add(kernel);
   for (TensorId id = 0; id < std::ssize(kept_); ++id) {
     if (kept_[id]) batch.allocate(id);
   }
   std::vector<gpu::Buffer> buffers = batch.finish();
-  launcher_.check_faults(graph_.faults);
+  overflows_ = launcher_.reports().read(graph_.faults);
   return buffers;
 }
 

@@ -23,62 +23,104 @@ Bytes unless_zeros(const Bytes& bytes) {
 
 }  // namespace
 
-State::State(std::shared_ptr<gpu::Context> context, std::vector<Entry> entries)
-    : context_(std::move(context)), entries_(std::move(entries)) {}
-
-State::State(std::shared_ptr<gpu::Context> context, Graph& graph) : context_(std::move(context)) {
-  for (StateTensor& state : graph.states) {
-    const Bytes initial = std::exchange(state.initial, {});
-    entries_.push_back({state.before, bound_size(std::ssize(initial.span)), unless_zeros(initial)});
+void State::add(Graph& graph) {
+  for (StateTensor& tensor : graph.states) {
+    const Bytes initial = std::exchange(tensor.initial, {});
+    if (entries_.contains(tensor.name)) continue;
+    entries_[tensor.name] = {bound_size(std::ssize(initial.span)), unless_zeros(initial)};
   }
 }
 
 int64_t State::bytes() const {
   int64_t bytes = 0;
-  for (const Entry& entry : entries_) bytes += entry.bytes;
+  for (const auto& [name, entry] : entries_) bytes += entry.bytes;
   return bytes;
 }
 
-void State::make_buffers() {
-  for (const Entry& entry : entries_)
-    buffers_.emplace_back(context_, entry.bytes, gpu::Memory::device);
-}
-
 void State::allocate() {
-  make_buffers();
-  reset();
+  std::vector<Entry*> fresh;
+  for (auto& [name, entry] : entries_) {
+    if (entry.buffer) continue;
+    entry.buffer = gpu::Buffer(context_, entry.bytes, gpu::Memory::device);
+    fresh.push_back(&entry);
+  }
+  initialize(fresh);
 }
 
 void State::reset() {
-  if (entries_.empty()) return;
+  std::vector<Entry*> all;
+  for (auto& [name, entry] : entries_) all.push_back(&entry);
+  is_torn = !all.empty();
+  initialize(all);
+  is_torn = false;
+}
+
+void State::initialize(const std::vector<Entry*>& entries) {
+  if (entries.empty()) return;
   int64_t upload_bytes = 0;
-  for (const Entry& entry : entries_) upload_bytes += entry.initial.span.empty() ? 0 : entry.bytes;
+  for (const Entry* entry : entries) upload_bytes += entry->initial.span.empty() ? 0 : entry->bytes;
   Uploader uploader(context_, upload_bytes);
-  for (size_t i = 0; i < entries_.size(); ++i) {
-    if (entries_[i].initial.span.empty()) {
-      uploader.commands().clear(buffers_[i]);
+  for (const Entry* entry : entries) {
+    if (entry->initial.span.empty()) {
+      uploader.commands().clear(entry->buffer);
     } else {
-      uploader.upload(entries_[i].initial, buffers_[i]);
+      uploader.upload(entry->initial, entry->buffer);
     }
   }
   uploader.finish();
 }
 
 State State::copy() const {
-  State twin(context_, entries_);
-  twin.make_buffers();
+  State twin(context_);
   gpu::Commands commands(context_);
-  for (size_t i = 0; i < entries_.size(); ++i) {
-    commands.copy(buffers_[i], 0, twin.buffers_[i], 0, entries_[i].bytes);
+  for (const auto& [name, entry] : entries_) {
+    const gpu::Buffer buffer(context_, entry.bytes, gpu::Memory::device);
+    twin.entries_[name] = {entry.bytes, entry.initial, buffer};
+    commands.copy(entry.buffer, 0, buffer, 0, entry.bytes);
   }
   commands.run();
   return twin;
 }
 
-void State::locate(Locations& locations) const {
-  for (size_t i = 0; i < entries_.size(); ++i) {
-    locations[entries_[i].tensor] = {&buffers_[i], 0, entries_[i].bytes};
+void State::locate(const Graph& graph, Locations& locations) const {
+  for (const StateTensor& tensor : graph.states) {
+    const Entry& entry = entries_.at(tensor.name);
+    locations[tensor.before] = {&entry.buffer, 0, entry.bytes};
   }
+}
+
+bool State::needs_backup(const StateTensor& tensor) const {
+  // A small one costs next to nothing, and then even a call that cannot run again loses nothing.
+  constexpr int64_t small_bytes = 64 << 10;
+  return !tensor.idempotent || entries_.at(tensor.name).bytes <= small_bytes;
+}
+
+void State::record_backup(const Graph& graph, gpu::Commands& commands) {
+  bool copies = false;
+  for (const StateTensor& tensor : graph.states) {
+    if (!needs_backup(tensor)) continue;
+    Entry& entry = entries_.at(tensor.name);
+    if (!entry.backup) entry.backup = gpu::Buffer(context_, entry.bytes, gpu::Memory::device);
+    commands.copy(entry.buffer, 0, entry.backup, 0, entry.bytes);
+    copies = true;
+  }
+  if (copies) commands.barrier();
+}
+
+bool State::restore(const Graph& graph) {
+  if (graph.states.empty()) return true;
+  bool whole = true;
+  gpu::Commands commands(context_);
+  for (const StateTensor& tensor : graph.states) {
+    const Entry& entry = entries_.at(tensor.name);
+    if (needs_backup(tensor)) {
+      commands.copy(entry.backup, 0, entry.buffer, 0, entry.bytes);
+    } else {
+      whole = false;
+    }
+  }
+  commands.run();
+  return whole;
 }
 
 }  // namespace pumice::runtime

@@ -1,37 +1,48 @@
 #pragma once
 
+#include <map>
+
 #include "runtime/plan/launcher.hpp"
 
 namespace pumice::runtime {
 
-/// The tensors that a model keeps on the device from call to call, and changes in place.
+/// The tensors that a model keeps on the device from call to call and changes in place, by name.
 class State {
  public:
-  /// Takes over `Graph::states`.
-  State(std::shared_ptr<gpu::Context> context, Graph& graph);
+  explicit State(std::shared_ptr<gpu::Context> context) : context_(std::move(context)) {}
 
+  /// Takes over the initial contents of `Graph::states`. A name that is here already is shared.
+  void add(Graph& graph);
   int64_t bytes() const;
-  /// Makes the buffers, as the model starts out.
+  /// Makes the buffers that are missing, as the model starts out.
   void allocate();
   void reset();
   /// The same contents in buffers of their own, for runs that must leave no trace.
   State copy() const;
-  void locate(Locations& locations) const;
+  void locate(const Graph& graph, Locations& locations) const;
+
+  /// For a call that may have to run again: copies what a second run would not get right.
+  void record_backup(const Graph& graph, gpu::Commands& commands);
+  /// Puts those copies back. Returns whether that undoes all that the call wrote.
+  bool restore(const Graph& graph);
+
+  /// A call has stopped between two of its writes, and no other may run before `reset`.
+  bool is_torn = false;
 
  private:
   struct Entry {
-    TensorId tensor = 0;
     int64_t bytes = 0;
     /// Empty for zeros, so that a cache takes no host memory.
     Bytes initial;
+    gpu::Buffer buffer;
+    gpu::Buffer backup;
   };
 
-  State(std::shared_ptr<gpu::Context> context, std::vector<Entry> entries);
-  void make_buffers();
+  void initialize(const std::vector<Entry*>& entries);
+  bool needs_backup(const StateTensor& tensor) const;
 
   std::shared_ptr<gpu::Context> context_;
-  std::vector<Entry> entries_;
-  std::vector<gpu::Buffer> buffers_;
+  std::map<std::string, Entry> entries_;
 };
 
 }  // namespace pumice::runtime

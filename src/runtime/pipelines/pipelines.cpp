@@ -27,6 +27,8 @@ DescriptorType type_of(const Binding& binding) {
       return DescriptorType::sampled_image;
     case Binding::Kind::storage_image:
       return DescriptorType::storage_image;
+    case Binding::Kind::reports:
+      return DescriptorType::storage_texel_buffer;
     case Binding::Kind::uniforms:
       return DescriptorType::uniform_buffer;
     default:
@@ -49,7 +51,9 @@ void check_limits(const Shader& shader, const gpu::PipelineSpec& spec, const Tar
   const auto count = [&](DescriptorType type) { return std::ranges::count(spec.bindings, type); };
   const shader::Footprint footprint = shader::footprint(spec.spirv);
   check("storage buffers", count(DescriptorType::storage_buffer), target.storage_buffers);
-  check("storage images", count(DescriptorType::storage_image), target.storage_images);
+  check("storage images",
+        count(DescriptorType::storage_image) + count(DescriptorType::storage_texel_buffer),
+        target.storage_images);
   check("sampled images", count(DescriptorType::sampled_image), target.sampled_images);
   check("bytes of push constants", spec.push_constant_bytes, target.push_constant_bytes);
   check("bytes of uniforms", 4 * std::ssize(shader.uniforms), target.uniform_bytes);

@@ -4,15 +4,12 @@
 #include <cstring>
 #include <map>
 #include <unordered_map>
-#include <utility>
 
 #include "ir/fail.hpp"
 #include "runtime/memory/sizes.hpp"
 
 namespace pumice::runtime {
 namespace {
-
-constexpr int64_t fault_bytes = 16;
 
 int64_t uniform_block_bytes(const Shader& shader) {
   return align_up(4 * std::max<int64_t>(std::ssize(shader.uniforms), 1), 16);
@@ -24,7 +21,7 @@ bool binds(const Shader& shader, Binding::Kind kind) {
 
 }  // namespace
 
-gpu::Grid fold_grid(int64_t groups, int64_t limit) {
+gpu::Grid spread_grid(int64_t groups, int64_t limit) {
   if (groups <= 0) return {0, 1, 1};
   if (groups <= limit) return {uint32_t(groups), 1, 1};
   const auto divide = [](int64_t a, int64_t b) { return (a + b - 1) / b; };
@@ -39,20 +36,11 @@ Launcher::Launcher(OpenDevice& device, Program program, const Options& options,
       piece_bytes_(planned.piece_bytes()),
       program_(std::move(program)),
       pipelines_(device.pipelines.get(program_.kernels, options)),
-      slices_(program_.kernels.size()) {
+      slices_(program_.kernels.size()),
+      reports_(device.context, program_) {
   if (const int64_t bytes = lay_out_parameters(); bytes > 0) {
     parameters_ = gpu::Buffer(device.context, bytes, gpu::Memory::upload);
     draft_.resize(bytes / 4);
-  }
-  int64_t all_fault_bytes = 0;
-  for (size_t k = 0; k < slices_.size(); ++k) {
-    if (!binds(program_.kernels[k].shader, Binding::Kind::faults)) continue;
-    slices_[k].faults = all_fault_bytes;
-    all_fault_bytes += target_.offset_alignment;
-  }
-  if (all_fault_bytes > 0) {
-    faults_ = gpu::Buffer(device.context, all_fault_bytes, gpu::Memory::host);
-    clear_faults();
   }
 }
 
@@ -101,7 +89,7 @@ void Launcher::set_symbols(std::span<const int64_t> symbols) {
     draft_[offset / 4] = uint32_t(values_[formula]);
   }
   for (const auto [offset, formula] : grid_writes_) {
-    const gpu::Grid grid = fold_grid(values_[formula], target_.max_groups);
+    const gpu::Grid grid = spread_grid(values_[formula], target_.max_groups);
     gpu::check_grid(grid, target_);
     std::ranges::copy(grid, &draft_[offset / 4]);
     dispatches_ += values_[formula] > 0 ? 1 : 0;
@@ -112,7 +100,7 @@ void Launcher::set_symbols(std::span<const int64_t> symbols) {
 
 gpu::Descriptor Launcher::descriptor(const Binding& binding, int kernel,
                                      const Locations& locations) const {
-  if (binding.kind == Binding::Kind::faults) return {&faults_, slices_[kernel].faults, fault_bytes};
+  if (binding.kind == Binding::Kind::reports) return reports_.descriptor(kernel);
   if (binding.kind == Binding::Kind::uniforms) {
     return {&parameters_, slices_[kernel].uniforms,
             uniform_block_bytes(program_.kernels[kernel].shader)};
@@ -143,35 +131,10 @@ void Launcher::record(gpu::Commands& commands, int kernel, const Locations& loca
   }
   commands.bind(*pipelines_[kernel], descriptors, shader.push_constants);
   if (fixed) {
-    commands.dispatch(fold_grid(*fixed, target_.max_groups));
+    commands.dispatch(spread_grid(*fixed, target_.max_groups));
   } else {
     commands.dispatch(parameters_, slices_[kernel].grid);
   }
-}
-
-void Launcher::run(gpu::Commands& commands) {
-  // A run that stopped halfway may have left a report that nobody read.
-  if (std::exchange(unchecked_, true)) clear_faults();
-  commands.run();
-}
-
-void Launcher::clear_faults() {
-  if (!faults_) return;
-  std::memset(faults_.mapped(), 0, faults_.size());
-  faults_.flush();
-}
-
-void Launcher::check_faults(std::span<const std::string> faults) {
-  if (!faults_) return;
-  faults_.invalidate();
-  for (int64_t offset = 0; offset < faults_.size(); offset += target_.offset_alignment) {
-    uint32_t code = 0;
-    std::memcpy(&code, faults_.mapped() + offset, sizeof(code));
-    if (code == 0) continue;
-    if (code > faults.size()) fail<DeviceError>("the device reported an unknown fault, {}", code);
-    throw InputError(faults[code - 1]);
-  }
-  unchecked_ = false;
 }
 
 }  // namespace pumice::runtime

@@ -5,6 +5,7 @@
 #include "gpu/commands.hpp"
 #include "ir/graph/program.hpp"
 #include "runtime/device/open_device.hpp"
+#include "runtime/plan/reports.hpp"
 
 namespace pumice::runtime {
 
@@ -12,10 +13,10 @@ namespace pumice::runtime {
 using Locations = std::vector<gpu::Descriptor>;
 
 /// The smallest grid with at least `groups` workgroups and at most `limit` along each axis.
-gpu::Grid fold_grid(int64_t groups, int64_t limit);
+gpu::Grid spread_grid(int64_t groups, int64_t limit);
 
 /// A program's kernels, ready to dispatch: their pipelines, and the buffers through which they get
-/// what depends on the symbols and report faults.
+/// what depends on the symbols and report what they find wrong.
 class Launcher {
  public:
   /// `planned` is the target that the program was selected for, which may be less than the device.
@@ -32,17 +33,14 @@ class Launcher {
 
   void record(gpu::Commands& commands, int kernel, const Locations& locations) const;
 
-  /// Runs commands that hold its kernels, with no fault left over from an earlier run.
-  void run(gpu::Commands& commands);
-  /// After a run: throws InputError if a kernel reported one of these faults.
-  void check_faults(std::span<const std::string> faults);
+  Reports& reports() { return reports_; }
+  const Reports& reports() const { return reports_; }
 
  private:
   /// Byte offsets, or -1 where a kernel has none.
   struct Slices {
     int64_t uniforms = -1;
     int64_t grid = -1;
-    int64_t faults = -1;
   };
   /// Puts one of `formulas_` at an offset in the parameter buffer.
   struct Write {
@@ -51,7 +49,6 @@ class Launcher {
   };
 
   int64_t lay_out_parameters();
-  void clear_faults();
   gpu::Descriptor descriptor(const Binding& binding, int kernel, const Locations& locations) const;
 
   const Target& target_;
@@ -69,10 +66,7 @@ class Launcher {
   /// unless it is written in sequence.
   gpu::Buffer parameters_;
   std::vector<uint32_t> draft_;
-  /// A slice per kernel, so that the kernels of one level share nothing that they write.
-  gpu::Buffer faults_;
-  /// It has not been seen to be clear since the last run.
-  bool unchecked_ = false;
+  Reports reports_;
 
   int64_t uniform_bytes_ = 0;
   int64_t fixed_dispatches_ = 0;

@@ -87,7 +87,7 @@ int64_t TensorSizes::checked_bytes(const Size& size, std::span<const int64_t> sy
   const int64_t bytes = bound_size(empty ? 0 : size.bytes.evaluate(symbols));
   if (bytes > size.limit) {
     fail<UnsupportedError>(
-        "{} of shape [{}] needs {} bytes, but only {} are available in one piece", size.name,
+        "{} of shape [{}] needs {} bytes, but only {} are available for one tensor", size.name,
         fmt::join(evaluate(size.shape, symbols), ", "), bytes, size.limit);
   }
   return bytes;

@@ -34,6 +34,8 @@ bvec4 either(bvec4 a, bvec4 b) { return mix(b, bvec4(true), a); }
 vec4 reinterpret(ivec4 x) { return intBitsToFloat(x); }
 ivec4 reinterpret(vec4 x) { return floatBitsToInt(x); }
 
+vec4 opaque(vec4 x, int zero) { return intBitsToFloat(floatBitsToInt(x) ^ zero); }
+
 // By bits, since drivers that assume finite values fold isnan and isinf away.
 #define INFINITY uintBitsToFloat(0x7f800000u)
 #define NAN uintBitsToFloat(0x7fc00000u)
@@ -81,6 +83,15 @@ vec4 narrow_float16(vec4 x) {
   vec4 rounded = choose(lessThan(size, vec4(1.0 / 16384.0)), subnormal, drop_bits(size, 13));
   return with_sign_of(choose(greaterThan(rounded, vec4(65504.0)), vec4(INFINITY), rounded), x);
 }
+
+// The largest finite magnitude so far, as bits without the sign and with 1 added to the exponent.
+// Infinity and NaN thereby wrap around to the smallest.
+uint finite_peak(uint peak, vec4 x) {
+  uvec4 ranks = floatBitsToUint(x) * 2u + 0x01000000u;
+  return max(max(peak, max(ranks.x, ranks.y)), max(ranks.z, ranks.w));
+}
+// 65520 is the least that rounds to infinity.
+bool overflows_half(uint peak) { return peak >= finite_peak(0u, vec4(65520.0)); }
 
 vec4 decode_float32(uvec4 bits) { return uintBitsToFloat(bits); }
 vec4 decode_float16(uvec2 bits) { return vec4(unpackHalf2x16(bits.x), unpackHalf2x16(bits.y)); }

@@ -86,7 +86,7 @@ void add(Program& program, const std::vector<TensorId>& reads, TensorId write) {
   Kernel& kernel = program.kernels.emplace_back();
   for (const TensorId tensor : reads) kernel.shader.bindings.push_back({.tensor = tensor});
   kernel.shader.bindings.push_back({.tensor = write, .written = true});
-  kernel.shader.bindings.push_back({.kind = Binding::Kind::faults, .written = true});
+  kernel.shader.bindings.push_back({.kind = Binding::Kind::reports, .written = true});
 }
 
 TEST(Schedule, IndependentKernelsShareALevel) {

@@ -8,7 +8,7 @@
 
 #include "formats/builder.hpp"
 #include "ops/lower/lower.hpp"
-#include "runtime/call/engine.hpp"
+#include "runtime/call/method.hpp"
 
 namespace {
 thread_local size_t allocated_bytes = 0;
@@ -47,7 +47,7 @@ size_t work_of_loading(Step step, size_t nodes) {
 
   const auto device = runtime::OpenDevice::get(Device::select().index, Limits::device);
   const size_t before = allocated_bytes;
-  const runtime::Engine engine(device, ops::lower(builder.graph), {},
+  const runtime::Method method(device, ops::lower(builder.graph), {},
                                device->capabilities().target);
   return allocated_bytes - before;
 }

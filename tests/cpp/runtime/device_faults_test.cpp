@@ -9,7 +9,7 @@
 #include <numeric>
 
 #include "faulty_vulkan.hpp"
-#include "runtime/call/engine.hpp"
+#include "runtime/call/method.hpp"
 #include "runtime/device/tensor.hpp"
 #include "runtime/pipelines/fallback.hpp"
 #include "shader/compile.hpp"
@@ -18,7 +18,7 @@ namespace pumice {
 namespace {
 
 using faulty_vulkan::Fault;
-using runtime::Engine;
+using runtime::Method;
 using runtime::OpenDevice;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
@@ -49,23 +49,23 @@ Tensor counting(int64_t rows) {
   return x;
 }
 
-void expect_right_answer(Engine& engine, int64_t rows) {
-  const Tensor y = engine.run({counting(rows)}).at(0);
+void expect_right_answer(Method& method, int64_t rows) {
+  const Tensor y = method.run({counting(rows)}).at(0);
   ASSERT_EQ(y.elements(), 4 * rows);
   for (int64_t i = 0; i < y.elements(); ++i) {
     ASSERT_EQ(static_cast<const float*>(y.data())[i], float(i + 20 * (i % 4 + 1)));
   }
 }
 
-Engine make_engine(const std::shared_ptr<OpenDevice>& device) {
+Method make_method(const std::shared_ptr<OpenDevice>& device) {
   return {device, small_graph(), {.storage = Storage::texture}, device->capabilities().target};
 }
 
 /// On a device of its own, so that nothing at all should be left afterwards.
 void whole_life() {
-  Engine engine = make_engine(std::make_shared<OpenDevice>(Device::select().index, Limits::device));
-  expect_right_answer(engine, 3);
-  engine.profile({counting(3)}, 1);
+  Method method = make_method(std::make_shared<OpenDevice>(Device::select().index, Limits::device));
+  expect_right_answer(method, 3);
+  method.profile({counting(3)}, 1);
 }
 
 /// Counts its calls in each of `size` elements, and returns the last two sums.
@@ -85,18 +85,18 @@ Graph counting_graph(int64_t size) {
   return graph;
 }
 
-float step_by(Engine& engine, float step) {
+float step_by(Method& method, float step) {
   const Tensor input =
-      TensorAccess::upload(Tensor::borrow(DType::float32, {1}, &step), engine.open_device());
-  return *static_cast<const float*>(engine.run({input}).at(0).to_host().data());
+      TensorAccess::upload(Tensor::borrow(DType::float32, {1}, &step), method.open_device());
+  return *static_cast<const float*>(method.run({input}).at(0).to_host().data());
 }
 
 /// The same with state and resident tensors, on a device whose memory the host cannot reach.
 void life_with_state() {
   const auto device = std::make_shared<OpenDevice>(Device::select().index, Limits::minimum);
-  Engine engine(device, counting_graph(8), {}, device->capabilities().target);
-  EXPECT_EQ(step_by(engine, 1), 11);
-  engine.reset();
+  Method method(device, counting_graph(8), {}, device->capabilities().target);
+  EXPECT_EQ(step_by(method, 1), 11);
+  method.reset();
 }
 
 /// Fails `function` at each of its calls in turn.
@@ -179,16 +179,16 @@ TEST(DeviceFaults, OutOfMemoryWhileVulkanStartsIsAnErrorAndLeaksNothing) {
 }
 
 TEST(DeviceFaults, AModelOutlivesAShortageOfMemory) {
-  Engine engine = make_engine(OpenDevice::get(Device::select().index, Limits::device));
+  Method method = make_method(OpenDevice::get(Device::select().index, Limits::device));
   // A whole tile of texels, so that each larger size needs a larger texture.
   int64_t rows = 32;
   for (const char* function : {"vkCreateImage", "vkCreateBuffer", "vkEndCommandBuffer",
                                "vkAllocateDescriptorSets", "vkQueueSubmit"}) {
-    expect_right_answer(engine, rows);
+    expect_right_answer(method, rows);
     faulty_vulkan::arm(function, Fault::out_of_memory);
-    EXPECT_THROW(engine.run({counting(4 * rows)}), DeviceError) << function;
+    EXPECT_THROW(method.run({counting(4 * rows)}), DeviceError) << function;
     faulty_vulkan::disarm();
-    expect_right_answer(engine, rows);
+    expect_right_answer(method, rows);
     rows *= 4;
   }
 }
@@ -196,19 +196,19 @@ TEST(DeviceFaults, AModelOutlivesAShortageOfMemory) {
 TEST(DeviceFaults, AHalfWrittenStateIsRefusedUntilItIsReset) {
   const auto device = OpenDevice::get(Device::select().index, Limits::device);
   // So large that a software device takes it in several submissions.
-  Engine engine(device, counting_graph(8 << 20), {}, device->capabilities().target);
+  Method method(device, counting_graph(8 << 20), {}, device->capabilities().target);
   const auto expect_refusal_until_reset = [&] {
     EXPECT_TRUE(faulty_vulkan::disarm());
-    EXPECT_THAT([&] { step_by(engine, 1); }, ThrowsMessage<DeviceError>(HasSubstr("reset()")));
-    engine.reset();
-    EXPECT_EQ(step_by(engine, 1), 11);
+    EXPECT_THAT([&] { step_by(method, 1); }, ThrowsMessage<DeviceError>(HasSubstr("reset()")));
+    method.reset();
+    EXPECT_EQ(step_by(method, 1), 11);
   };
   faulty_vulkan::arm("vkQueueSubmit", Fault::out_of_memory);
-  EXPECT_THROW(engine.reset(), DeviceError);
+  EXPECT_THROW(method.reset(), DeviceError);
   expect_refusal_until_reset();
   if (!device->capabilities().target.software) return;
   faulty_vulkan::arm("vkQueueSubmit", Fault::out_of_memory, 1);
-  EXPECT_THROW(engine.run({Tensor(DType::float32, {1})}), DeviceError);
+  EXPECT_THROW(method.run({Tensor(DType::float32, {1})}), DeviceError);
   expect_refusal_until_reset();
 }
 
@@ -250,13 +250,13 @@ TEST(DeviceFaults, AShaderThatFailsToBuildFallsToALowerTier) {
     std::string warning;
     internal::set_warning_sink([&](const std::string& text) { warning = text; });
     faulty_vulkan::arm(function, Fault::compiler_failure);
-    Engine engine = runtime::with_fallback(
+    Method method = runtime::with_fallback(
         device->capabilities().target,
-        [&](const Target& target) { return Engine(device, graph, {}, target); });
+        [&](const Target& target) { return Method(device, graph, {}, target); });
     faulty_vulkan::disarm();
     internal::set_warning_sink({});
     EXPECT_THAT(warning, HasSubstr("using tier baseline instead"));
-    const Tensor even = engine.run({Tensor(DType::float32, {2, 256})}).at(0);
+    const Tensor even = method.run({Tensor(DType::float32, {2, 256})}).at(0);
     EXPECT_THAT(std::span(static_cast<const float*>(even.data()), 512),
                 testing::Each(testing::FloatEq(1.0F / 256)));
   }
@@ -271,7 +271,7 @@ TEST(DeviceFaults, AModelThatCannotFitIsRefusedAtLoad) {
   }
   graph.outputs = {{{.shape = {1}}, graph.add({.shape = {1}, .body = 1.0})}};
   const auto device = OpenDevice::get(Device::select().index, Limits::device);
-  EXPECT_THAT([&] { Engine(device, graph, {}, device->capabilities().target); },
+  EXPECT_THAT([&] { Method(device, graph, {}, device->capabilities().target); },
               ThrowsMessage<DeviceError>(HasSubstr("1099511627808 bytes are needed and")));
 }
 
@@ -332,10 +332,10 @@ TEST(Limits, AScatterTooLongForASoftwareDeviceIsRefused) {
                  .body = Term::result(DType::int32)});
   graph.inputs = {{{.name = "count", .dtype = DType::int32}, count}};
   graph.outputs = {{{.name = "sum", .dtype = DType::int32}, sum}};
-  Engine engine(device, graph, {}, device->capabilities().target);
+  Method method(device, graph, {}, device->capabilities().target);
   const auto fold = [&](int32_t writes) {
     return *static_cast<const int32_t*>(
-        engine.run({Tensor::borrow(DType::int32, {}, &writes)}).at(0).data());
+        method.run({Tensor::borrow(DType::int32, {}, &writes)}).at(0).data());
   };
   EXPECT_EQ(fold(7'680'000), 7'680'000);
   EXPECT_THAT([&] { fold(9'000'000); }, ThrowsMessage<InputError>(HasSubstr("too often")));
@@ -370,12 +370,12 @@ void interrupted(const std::function<void()>& action) {
 TEST(Interrupts, EndALoadOrACallAndLeaveNothingBehind) {
   const auto device = std::make_shared<OpenDevice>(Device::select().index, Limits::device);
   const auto before = faulty_vulkan::live_objects();
-  interrupted([&] { make_engine(device); });
+  interrupted([&] { make_method(device); });
   EXPECT_EQ(faulty_vulkan::live_objects(), before);
-  Engine engine = make_engine(device);
-  expect_right_answer(engine, 3);
-  interrupted([&] { engine.run({counting(3)}); });
-  expect_right_answer(engine, 3);
+  Method method = make_method(device);
+  expect_right_answer(method, 3);
+  interrupted([&] { method.run({counting(3)}); });
+  expect_right_answer(method, 3);
 }
 
 TEST(Interrupts, LetACallThatChangesStateFinish) {

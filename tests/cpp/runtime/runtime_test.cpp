@@ -29,10 +29,10 @@ TEST(Options, AreSetFromText) {
 }
 
 TEST(Grid, FoldsWithinTheLimitAndWastesLittle) {
-  EXPECT_EQ(runtime::fold_grid(0, 65535)[0], 0);
+  EXPECT_EQ(runtime::spread_grid(0, 65535)[0], 0);
   for (const int64_t limit : {7, 65535}) {
     for (const int64_t groups : {int64_t{1}, limit, limit + 1, limit * limit, limit * limit + 1}) {
-      const auto [x, y, z] = runtime::fold_grid(groups, limit);
+      const auto [x, y, z] = runtime::spread_grid(groups, limit);
       EXPECT_LE(std::max({x, y, z}), limit);
       EXPECT_GE(int64_t{x} * y * z, groups);
       EXPECT_LT(int64_t{x - 1} * y * z, groups);

@@ -35,8 +35,10 @@ def test_norm_residual_and_activation_join_the_convolution():
     assert_matches(unfused, module, (x,))
     assert kernel_names(fused) == ["conv"]
     assert unfused.stats.dispatches > 3
-    # Only the folded weights and one shift remain.
-    assert fused.stats.weight_bytes < unfused.stats.weight_bytes
+    # Four bindings are enough for it, as its three vectors are joined.
+    weakest = pumice.load(export_file(nn.Sequential(module.conv, module.norm), x), limits="minimum")
+    assert_matches(weakest, lambda x: module.norm(module.conv(x)), (x,))
+    assert kernel_names(weakest) == ["conv"]
 
 
 def test_epilogue_fuses_across_a_reshape():

@@ -18,8 +18,8 @@ from scripts.folders import faults
         ("cli/a.cpp", '#include "runtime/internal.hpp"', None),
         (
             "cli/a.cpp",
-            '#include "runtime/call/engine.hpp"',
-            "cli may not use src/runtime/call/engine.hpp",
+            '#include "runtime/call/method.hpp"',
+            "cli may not use src/runtime/call/method.hpp",
         ),
         (
             "include/pumice/a.hpp",
@@ -36,8 +36,8 @@ from scripts.folders import faults
         ("src/ops/nn/a.cpp", '#include "ops/lower/table.hpp"', None),
         ("src/ops/lower/a.cpp", '#include "ops/nn/window.hpp"', "src/ops/lower may not use"),
         ("src/runtime/plan/a.cpp", '#include "runtime/internal.hpp"', None),
-        ("src/runtime/plan/a.cpp", '#include "runtime/call/engine.hpp"', "may not use"),
-        ("src/runtime/a.cpp", '#include "runtime/call/engine.hpp"', "may not use"),
+        ("src/runtime/plan/a.cpp", '#include "runtime/call/method.hpp"', "may not use"),
+        ("src/runtime/a.cpp", '#include "runtime/call/method.hpp"', "may not use"),
     ],
 )
 def test_a_line(tmp_path, file, line, fault):
@@ -46,7 +46,7 @@ def test_a_line(tmp_path, file, line, fault):
         "ir/symbolic/expr.hpp",
         "gpu/context.hpp",
         "runtime/internal.hpp",
-        "runtime/call/engine.hpp",
+        "runtime/call/method.hpp",
     ]
     headers += ["ops/lower/table.hpp", "ops/nn/window.hpp"]
     for name, text in [*((f"src/{header}", "") for header in headers), (file, line)]:

@@ -178,6 +178,19 @@ class TestWithoutGlslang:
         for y, expected in zip(np.load(tmp_path / "y.npz").values(), net(x), strict=True):
             np.testing.assert_allclose(y, expected.detach(), rtol=1e-4, atol=1e-5)
 
+    def test_an_overflow_is_an_error_that_names_the_node(self, lean, tmp_path):
+        def twice_read(x):
+            y = x * 1000
+            return y.sum(0), y.sum(1)
+
+        path = export_file(twice_read, torch.ones(4, 8))
+        ship(path, tmp_path, "--limits", "minimum", "--precision", "fp16")
+        call = ["run", path, "--precision", "fp16", "--shaders", tmp_path, "-i", tmp_path / "x.npy"]
+        np.save(tmp_path / "x.npy", np.ones((4, 8), np.float32))
+        lean(*call)
+        np.save(tmp_path / "x.npy", np.full((4, 8), 100, np.float32))
+        assert "'mul' (aten.mul.Tensor) is too large for fp16" in lean(*call, status=2)
+
     def test_it_names_a_remedy_that_works(self, lean, path, shipped, tmp_path):
         check = ["check", path, "--precision", "fp16"]
         remedy = "pumice shaders MODEL --precision fp16 --limits minimum --output DIR"

@@ -1,0 +1,180 @@
+#include "runtime/call/segment.hpp"
+
+#include <algorithm>
+
+#include "platform/interrupt.hpp"
+#include "platform/system.hpp"
+#include "runtime/call/overflow.hpp"
+#include "runtime/model/constants.hpp"
+#include "runtime/pipelines/fallback.hpp"
+#include "runtime/plan/queries.hpp"
+
+namespace pumice::runtime {
+namespace {
+
+constexpr size_t kept_recordings = 16;
+
+int64_t port_bytes(const Graph& graph, const Plan& plan) {
+  int64_t bytes = 0;
+  for (const Endpoint& input : graph.inputs) bytes += plan.room(input.node);
+  for (const Endpoint& output : graph.outputs) bytes += plan.room(output.node);
+  return bytes;
+}
+
+}  // namespace
+
+Segment::Segment(LoadedModel& model, Graph graph, const Options& options, Target target)
+    : model_(model),
+      options_(options),
+      target_(std::move(target)),
+      poison_(platform::environment_flag("PUMICE_POISON")),
+      graph_(std::move(graph)),
+      arena_(model.device->context) {
+  platform::stop_if_interrupted();
+  check_element_counts(graph_, typical_symbols(graph_));
+  model_.state.add(graph_);
+  heal(graph_, load(), [&](Graph wider) {
+    graph_ = std::move(wider);
+    return load();
+  });
+  model_.weights.keep(graph_, constants_);
+  model_.state.allocate();
+  // This lets go of the file.
+  for (Node& node : graph_.nodes) node.bytes = {};
+  if (graph_.symbols.empty()) {
+    set_symbols({});
+  } else {
+    plan_->reset();
+  }
+}
+
+std::vector<Overflow> Segment::load() {
+  OpenDevice& device = *model_.device;
+  constants_.clear();
+  plans_.clear();
+  ConstantBuilder builder(device, graph_, model_.weights.find(graph_), options_, target_);
+  plan_ = &plans_.emplace_back(device, graph_, options_, target_, typical_symbols(graph_));
+  note_shaders(builder.program());
+  note_shaders(plan_->program());
+
+  // The typical sizes of a dynamic model only choose its first kernels. Its calls size the memory.
+  const int64_t call_bytes =
+      graph_.symbols.empty() ? plan_->needs().bytes() + port_bytes(graph_, *plan_) : 0;
+  check_available(*device.context, builder.new_bytes() + model_.state.bytes() + call_bytes,
+                  "the model");
+  stats_.weight_bytes = builder.kept_bytes();
+  constants_ = builder.run(poison_);
+  return builder.overflows();
+}
+
+void Segment::note_shaders(const Program& program) {
+  for (const Kernel& kernel : program.kernels) {
+    shaders_.insert(std::hash<std::string>()(kernel.shader.source));
+  }
+}
+
+Plan& Segment::add_plan(std::list<Plan>& plans, const Graph& graph,
+                        const std::vector<int64_t>& symbols) {
+  check_element_counts(graph, symbols);
+  Plan& plan = with_fallback(target_, [&](const Target& target) -> Plan& {
+    return plans.emplace_back(*model_.device, graph, options_, target, symbols);
+  });
+  note_shaders(plan.program());
+  return plan;
+}
+
+Plan& Segment::plan_for(const std::vector<int64_t>& symbols) {
+  if (plan_->serves(symbols)) return *plan_;
+  for (Plan& plan : plans_) {
+    if (&plan != plan_ && plan.serves(symbols)) return plan;
+  }
+  return add_plan(plans_, graph_, symbols);
+}
+
+void Segment::set_symbols(const std::vector<int64_t>& symbols) {
+  if (is_set_for(symbols)) return;
+  symbols_.reset();
+  plan_ = &plan_for(symbols);
+  if (plan_->reserve(symbols)) {
+    std::erase_if(recordings_, [&](const Recording& one) { return one.plan == plan_; });
+  }
+  if (!arena_.holds(plan_->needs())) {
+    recordings_.clear();
+    try {
+      arena_.grow(plan_->needs());
+    } catch (const DeviceError&) {
+      // Smaller sizes may still fit.
+      for (Plan& plan : plans_) plan.reset();
+      throw;
+    }
+  }
+  plan_->launcher().set_symbols(symbols);
+  symbols_ = symbols;
+}
+
+void Segment::replace_graph(Graph graph, const std::vector<int64_t>& symbols) {
+  std::list<Plan> plans;
+  plan_ = &add_plan(plans, graph, symbols);
+  recordings_.clear();
+  symbols_.reset();
+  plans_.swap(plans);
+  graph_ = std::move(graph);
+  set_symbols(symbols);
+}
+
+void Segment::recover() {
+  // A recording may be unfinished, and the room reserved for this call too much to allocate.
+  recordings_.clear();
+  symbols_.reset();
+  plan_->reset();
+}
+
+void Segment::record(gpu::Commands& commands, const Ports& ports, const State& state,
+                     bool timed) const {
+  Locations locations = plan_->locate(arena_);
+  for (size_t id = 0; id < constants_.size(); ++id) {
+    if (constants_[id]) locations[id] = {&constants_[id], 0, constants_[id].size()};
+  }
+  state.locate(graph_, locations);
+  ports.locate(locations);
+
+  if (poison_) arena_.poison(commands);
+  ports.record_entry(commands);
+  plan_->record(commands, locations, timed);
+  ports.record_exit(commands);
+}
+
+gpu::Commands& Segment::recording(const Ports& ports) {
+  key_.clear();
+  ports.identify(key_);
+  const auto found = std::ranges::find_if(
+      recordings_, [&](const Recording& one) { return one.plan == plan_ && one.key == key_; });
+  if (found != recordings_.end()) {
+    recordings_.splice(recordings_.begin(), recordings_, found);
+    return recordings_.front().commands;
+  }
+  gpu::Commands commands(model_.device->context);
+  if (plan_->launcher().reports().can_overflow()) model_.state.record_backup(graph_, commands);
+  record(commands, ports, model_.state, false);
+  recordings_.push_front({plan_, key_, std::move(commands)});
+  if (recordings_.size() > kept_recordings) recordings_.pop_back();
+  ++stats_.recordings;
+  return recordings_.front().commands;
+}
+
+gpu::Commands Segment::record_timed(const Ports& ports, const State& state) const {
+  gpu::Commands commands(model_.device->context, 2 * int(plan_->program().kernels.size()));
+  record(commands, ports, state, true);
+  return commands;
+}
+
+Stats Segment::stats() const {
+  Stats stats = stats_;
+  stats.pipelines = std::ssize(shaders_);
+  for (const Plan& plan : plans_) stats.uniform_bytes += plan.launcher().uniform_bytes();
+  // Before its first call, a dynamic model reports what typical sizes would take.
+  stats.arena_bytes = std::max(arena_.bytes(), plan_->needs().bytes());
+  return stats;
+}
+
+}  // namespace pumice::runtime

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <mutex>
+
+#include "runtime/model/state.hpp"
+#include "runtime/model/weights.hpp"
+
+namespace pumice::runtime {
+
+/// What the methods of one model share, and what outlives their calls.
+class LoadedModel {
+ public:
+  explicit LoadedModel(std::shared_ptr<OpenDevice> device)
+      : device(std::move(device)), state(this->device->context) {}
+
+  /// Calls take turns, as they share the state. An interrupt can end the wait.
+  std::unique_lock<std::timed_mutex> take_turn();
+
+  const std::shared_ptr<OpenDevice> device;
+  Weights weights;
+  State state;
+
+ private:
+  std::timed_mutex mutex_;
+};
+
+}  // namespace pumice::runtime
