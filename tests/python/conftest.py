@@ -20,13 +20,14 @@ def pytest_configure(config):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def default_limits():
-    """PUMICE_TEST_LIMITS holds for each model that a test loads without naming its limits."""
-    limits = os.environ.get("PUMICE_TEST_LIMITS")
+def default_options():
+    """PUMICE_TEST_LIMITS and PUMICE_TEST_TIER hold for each model whose test names no others."""
+    given = {name: os.environ.get(f"PUMICE_TEST_{name.upper()}") for name in ("limits", "tier")}
+    options = {name: value for name, value in given.items() if value}
     pumice = importlib.import_module("pumice")
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("load", "compile") if limits else ():
-            patch.setattr(pumice, name, functools.partial(getattr(pumice, name), limits=limits))
+        for name in ("load", "compile") if options else ():
+            patch.setattr(pumice, name, functools.partial(getattr(pumice, name), **options))
         yield
 
 

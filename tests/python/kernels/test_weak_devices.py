@@ -1,19 +1,12 @@
 """The operators and whole models on the weakest device, and on an old driver."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 import torch
 
 import pumice
 from harness import SYSTEM_LAVAPIPE, export_file, relative_error
+from reruns import run_again, run_operators_again
 from zoo import MODELS
-
-HERE = Path(__file__).parent
-OPERATORS = "elementwise indexing layers layouts lowering movement op_db order reductions resample"
 
 pytestmark = pytest.mark.slow
 
@@ -36,16 +29,6 @@ def test_a_cnn_an_encoder_and_a_decoder(name, limits):
     if name == "distilgpt2":
         with pytest.raises(pumice.InputError, match="outside the table"):
             model(calls[0][0] + 1, calls[0][1])
-
-
-def run_again(*selection, **environment):
-    command = [sys.executable, "-m", "pytest", "-q", *selection]
-    subprocess.run(command, cwd=HERE, env=os.environ | environment, check=True)
-
-
-def run_operators_again(**environment):
-    files = [next(HERE.parent.glob(f"*/test_{family}.py")) for family in OPERATORS.split()]
-    run_again(*files, "-m", "not slow", **environment)
 
 
 def test_operators_under_minimum_limits():
