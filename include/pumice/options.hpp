@@ -9,7 +9,9 @@
 namespace pumice {
 
 /// `model` keeps the model's own dtypes. `fp16` stores floats in 16 bits and accumulates in 32.
-enum class Precision { model, fp16 };
+/// `fast` is `fp16` with narrower arithmetic where that is quicker: short sums in fp16, and int8
+/// activations against quantised weights.
+enum class Precision { model, fp16, fast };
 
 enum class Storage { automatic, buffer, texture };
 

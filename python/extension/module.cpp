@@ -83,6 +83,9 @@ nb::list profile_kernels(const Model& model, const nb::args& inputs) {
     row["groups"] = kernel.groups;
     row["flops"] = kernel.flops;
     row["bytes"] = kernel.bytes;
+    row["problem"] = kernel.problem;
+    row["candidate"] = kernel.candidate;
+    row["candidates"] = kernel.candidates;
     row["microseconds"] = kernel.microseconds;
     kernels.append(row);
   }

@@ -68,6 +68,9 @@ class _KernelProfile(TypedDict):
     groups: int
     flops: int
     bytes: int
+    problem: str
+    candidate: str
+    candidates: list[str]
     microseconds: float
 
 def tensor(x: Any, device: int | str | None = None) -> Tensor: ...

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <map>
+#include <string>
 #include <vector>
 
 #include "pumice/dtype.hpp"
@@ -107,6 +109,12 @@ struct Target {
   int offset_alignment = 256;
   /// The largest side of a 2D image, rounded down to a power of two.
   int texture_size = 4096;
+
+  /// What tuning found: by problem, the name of its fastest candidate. See kernels/candidates.hpp.
+  /// A name that the problem does not have is ignored.
+  std::map<std::string, std::string> choices;
+  /// For tests: names of candidates, whole or up to a '/', that every problem takes if it has them.
+  std::vector<std::string> forced;
 
   bool has(Feature feature) const { return features.has(feature); }
   bool has_subgroups() const { return subgroup_size > 1; }

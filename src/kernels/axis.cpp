@@ -38,7 +38,7 @@ void sort_by_stride(std::vector<int>& dims, const std::vector<double>& strides) 
 
 Quad::Quad(const TensorPlan& tensor, int64_t first, const Expr& count)
     : count(count),
-      offset(4 * (first + shader::argument(0, count)) + shader::lane()),
+      offset(4 * (first + shader::argument(0, count)) + shader::component()),
       index(tensor.shape.size()),
       active(
           Axis::of(tensor.layout.order, tensor.shape, tensor.layout.padded).place(offset, index)) {}

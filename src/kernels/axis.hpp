@@ -28,7 +28,7 @@ void sort_by_stride(std::vector<int>& dims, const std::vector<double>& strides);
 struct Quad {
   Expr count;
   Expr offset;
-  /// The element in each lane, and whether there is one.
+  /// The element in each component, and whether there is one.
   Index index;
   Expr active;
 

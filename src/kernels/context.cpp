@@ -45,6 +45,10 @@ Needs Context::team_needs(int threads) const {
 
 int Context::group_size() const { return target.max_invocations >= 256 ? 256 : 128; }
 
+std::string_view Context::arithmetic_of(const Node& node) const {
+  return node.half_operands ? " fp16" : "";
+}
+
 int64_t Context::class_size(const Expr& extent) const {
   if (extent.constant()) return extent.offset();
   if (shapes.holds(less_equal(extent, 1))) return 1;

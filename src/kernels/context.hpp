@@ -9,7 +9,7 @@ namespace pumice::kernels {
 
 using shader::argument;
 using shader::Builder;
-using shader::lane;
+using shader::component;
 
 /// What `Context::add` throws for a shader with more bindings than the device has.
 class TooManyBindings : public UnsupportedError {
@@ -35,6 +35,9 @@ struct Context {
   TensorPlan tensor(TensorId id) const { return program.tensors[id]; }
   TensorId scratch(const Shape& shape, const Layout& layout) const;
   void add(std::string name, Shader shader, const Expr& groups, const Expr& flops = 0) const;
+
+  /// How a problem names the arithmetic that the node may use: nothing for fp32, else " fp16".
+  std::string_view arithmetic_of(const Node& node) const;
 
   int64_t estimate(const Expr& expr) const { return pumice::estimate(expr, symbols); }
   /// The size to tune for. A dynamic extent falls into one of few classes, so that new sizes seldom
@@ -66,10 +69,10 @@ void add_search(const Context& context, const Node& node, TensorId out);
 Term bits_if_moved(const Context& context, const Term& term, DType stored);
 
 /// Defines `identity()` and `combine(a, b)`.
-void define_fold(Builder& shader, Op fold, DType type);
+void define_combine(Builder& shader, Op combine, DType type);
 
-/// Computes a reduction or product in two steps: partial results over `chunk` of its flattened
-/// inner dimensions each, then their fold.
+/// Computes a reduction or a matmul in two steps: partial results over `chunk` of its flattened
+/// inner dimensions each, and then their reduction. For a matmul, that is split-K.
 void add_in_parts(const Context& context, const Node& node, TensorId out, int64_t chunk);
 
 }  // namespace pumice::kernels

@@ -82,6 +82,10 @@ struct KernelProfile {
   /// Where the driver tells.
   std::optional<int64_t> registers;
   std::optional<int64_t> spills;
+  /// The outermost choice that led to it, if there was one: see `Choice` in ir/graph/program.hpp.
+  std::string problem;
+  std::string candidate;
+  std::vector<std::string> candidates;
   /// GPU time, the median over the runs.
   double microseconds = 0;
 };

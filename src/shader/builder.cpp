@@ -72,7 +72,7 @@ void Builder::function(const std::string& type, const Declaration& declaration,
 void Builder::read(std::string_view name, const Term& value) {
   const Declaration& declaration = define(name, Kind::read);
   Emitter emitter(resources_, declaration);
-  const std::string result = emitter.value(with_separate_lanes(value));
+  const std::string result = emitter.value(with_separate_components(value));
   function(value_type(value.type()), declaration,
            fmt::format("{}  return {};\n", emitter.code(), result));
 }
@@ -88,7 +88,7 @@ void Builder::write(std::string_view name, TensorId tensor, const Expr& offset, 
                     const Expr& active) {
   const Declaration& declaration = define(name, Kind::write);
   Emitter emitter(resources_, declaration);
-  emitter.store(tensor, offset, with_separate_lanes(value), active);
+  emitter.store(tensor, offset, with_separate_components(value), active);
   function("void", declaration, emitter.code());
 }
 

@@ -5,8 +5,8 @@
 
 namespace pumice::shader {
 
-/// The lane of a four-wide function, or of an eight-wide one.
-inline Expr lane(int width = 4) { return Expr::index(0, width); }
+/// The component of a four-wide function, or of an eight-wide one.
+inline Expr component(int width = 4) { return Expr::index(0, width); }
 
 /// The int argument in place `place` (from 0) of a declared function. The template must pass
 /// values below `extent`.
@@ -19,14 +19,15 @@ class Builder {
   Builder(const Template& source, const Environment& environment, Needs needs = {});
 
   void constant(std::string_view name, int64_t value);
-  /// Four lanes of what `dtype` is computed in.
+  /// Four components of what `dtype` is computed in.
   void type(std::string_view name, DType dtype);
   void param(std::string_view name, const Expr& value);
-  /// A term of `lane`, `argument`s and `Term::result`s.
+  /// A term of `component`, `argument`s and `Term::result`s.
   void read(std::string_view name, const Term& value);
-  /// The same for eight lanes, which the function gives as packed halves in a `uvec4`.
+  /// The same for eight components, which the function gives as packed halves in a `uvec4`.
   void read_halves(std::string_view name, const Term& value);
-  /// Stores `value` at element `offset` of the tensor's memory, in the lanes where `active` holds.
+  /// Stores `value` at element `offset` of the tensor's memory, in the components where `active`
+  /// holds.
   void write(std::string_view name, TensorId tensor, const Expr& offset, const Term& value,
              const Expr& active = 1);
 

@@ -1,4 +1,4 @@
-// Loads and stores, each as wide as the indices of its lanes allow.
+// Loads and stores, each as wide as the indices of its components allow.
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -22,17 +22,17 @@ bool is_zero(const Term& term) {
   return term.op() == Op::constant && term == Term::constant(0, term.type());
 }
 
-// Whether the lanes are the elements of one aligned unit of `width`, in order.
+// Whether the components are the elements of one aligned unit of `width`, in order.
 bool fills_unit(const Expr& offset, int width) {
   const Expr first = substitute(offset, {0});
-  for (int lane = 1; lane < width; ++lane) {
-    if (substitute(offset, {lane}) != first + lane) return false;
+  for (int component = 1; component < width; ++component) {
+    if (substitute(offset, {component}) != first + component) return false;
   }
   return first % width == 0;
 }
 
-// A condition becomes part of later masks, which are evaluated in every lane. So the data that it
-// reads must carry its own guard.
+// A condition becomes part of later masks, which are evaluated in every component. So the data that
+// it reads must carry its own guard.
 Expr with_guarded_data(const Expr& condition, const Expr& mask) {
   if (mask == 1 || !has_data(condition)) return condition;
   return replace_leaves(condition, [&](const Atom& leaf) {
@@ -73,15 +73,15 @@ std::string Emitter::load(const Term& term, const Expr& mask) {
   const TensorId tensor = term.node();
   const DType stored = resources_.tensor(tensor).layout.dtype;
   const Expr offset = resources_.tensor(tensor).offset(term.exprs());
-  const Lanes offsets = lanes_of(offset);
-  const Lanes masks = lanes_of(mask);
-  const bool one_mask = same_in_all_lanes(mask);
-  // An access that lanes share is safe as soon as any of them may make it.
-  auto shared_mask = [&](size_t lane, int64_t unit) {
-    Expr any = masks.at(lane);
+  const Components offsets = components_of(offset);
+  const Components masks = components_of(mask);
+  const bool one_mask = same_in_all_components(mask);
+  // An access that components share is safe as soon as any of them may make it.
+  auto shared_mask = [&](size_t component, int64_t unit) {
+    Expr any = masks.at(component);
     if (one_mask) return any;
     for (size_t other = 0; other < 4; ++other) {
-      if (other != lane && offsets.at(other) / unit == offsets.at(lane) / unit) {
+      if (other != component && offsets.at(other) / unit == offsets.at(component) / unit) {
         any = any + masks.at(other);
       }
     }
@@ -93,15 +93,15 @@ std::string Emitter::load(const Term& term, const Expr& mask) {
     bits = fetch(tensor, Unit::quad, offsets[0] / 4, shared_mask(0, 4));
   } else {
     std::array<std::string, 4> parts;
-    for (size_t lane = 0; lane < 4; ++lane) {
-      const Expr& at = offsets.at(lane);
+    for (size_t component = 0; component < 4; ++component) {
+      const Expr& at = offsets.at(component);
       const auto place = (at % 4).constant();
       auto neighbour = [&](const Expr& other) { return other != at && other / 4 == at / 4; };
-      parts.at(lane) =
+      parts.at(component) =
           place && std::ranges::any_of(offsets, neighbour)
               ? fmt::format("pick{}({}, {})", size_of(stored),
-                            fetch(tensor, Unit::quad, at / 4, shared_mask(lane, 4)), *place)
-              : element(tensor, at, shared_mask(lane, 1));
+                            fetch(tensor, Unit::quad, at / 4, shared_mask(component, 4)), *place)
+              : element(tensor, at, shared_mask(component, 1));
     }
     bits = fmt::format("gather{}({})", size_of(stored), fmt::join(parts, ", "));
   }
@@ -123,7 +123,7 @@ std::string Emitter::halves(const Term& term) {
   const Term& source = masked ? term.args()[0] : term;
   const Expr mask = masked ? term.exprs()[0] : 1;
   if (source.op() == Op::load && substitute(mask, {0}) == substitute(mask, {7}) &&
-      same_in_all_lanes(mask)) {
+      same_in_all_components(mask)) {
     const Layout& layout = resources_.tensor(source.node()).layout;
     const Expr offset = resources_.tensor(source.node()).offset(source.exprs());
     if (layout.storage == Storage::buffer && layout.dtype == DType::float16 &&
@@ -131,16 +131,17 @@ std::string Emitter::halves(const Term& term) {
       return fetch(source.node(), Unit::octet, substitute(offset, {0}) / 8, substitute(mask, {0}));
     }
   }
-  const Expr lane = Expr::index(0, 4);
-  const std::string low = watched(Report::Kind::operand_overflow, substitute(term, {lane}));
-  const std::string high = watched(Report::Kind::operand_overflow, substitute(term, {lane + 4}));
+  const Expr component = Expr::index(0, 4);
+  const std::string low = watched(Report::Kind::operand_overflow, substitute(term, {component}));
+  const std::string high =
+      watched(Report::Kind::operand_overflow, substitute(term, {component + 4}));
   return fmt::format("uvec4(encode_float16({}), encode_float16({}))", low, high);
 }
 
 void Emitter::store(TensorId tensor, const Expr& offset, const Term& term, const Expr& active) {
   const Layout& layout = resources_.tensor(tensor).layout;
-  const Lanes offsets = lanes_of(offset);
-  const Lanes masks = lanes_of(active);
+  const Components offsets = components_of(offset);
+  const Components masks = components_of(active);
   auto encoded = [&](const Expr& mask) {
     const bool narrows = layout.narrowed && layout.dtype == DType::float16;
     const std::string result =
@@ -149,7 +150,7 @@ void Emitter::store(TensorId tensor, const Expr& offset, const Term& term, const
   };
   if (fills_unit(offset, 4)) {
     block_.open(fmt::format("if ({})", condition(masks[0])));
-    const std::string bits = encoded(same_in_all_lanes(active) ? 1 : active);
+    const std::string bits = encoded(same_in_all_components(active) ? 1 : active);
     const std::string at = integer(offsets[0] / 4, 1);
     block_.statement(fmt::format(
         "{}({}, {});", resources_.writer(tensor, Unit::quad, (offsets[0] / 4).range()), at, bits));
@@ -157,14 +158,14 @@ void Emitter::store(TensorId tensor, const Expr& offset, const Term& term, const
     return;
   }
   if (layout.storage != Storage::buffer || size_of(layout.dtype) != 4) {
-    fail<Error>("{}: the lanes of {} do not fill a quad", function_.place, offset.to_string());
+    fail<Error>("{}: the components of {} do not fill a quad", function_.place, offset.to_string());
   }
   const std::string bits = block_.let("uvec4", encoded(active));
   const std::string write = resources_.writer(tensor, Unit::word, offset.range());
-  for (size_t lane = 0; lane < 4; ++lane) {
-    const std::string test = condition(masks.at(lane));
-    const std::string at = integer(offsets.at(lane), masks.at(lane));
-    block_.statement(fmt::format("if ({}) {}({}, {}[{}]);", test, write, at, bits, lane));
+  for (size_t component = 0; component < 4; ++component) {
+    const std::string test = condition(masks.at(component));
+    const std::string at = integer(offsets.at(component), masks.at(component));
+    block_.statement(fmt::format("if ({}) {}({}, {}[{}]);", test, write, at, bits, component));
   }
 }
 
@@ -172,21 +173,21 @@ std::string Emitter::guarded(const Term& term, const Expr& mask) {
   const Expr test = with_guarded_data(term.exprs()[0], mask);
   const Term& chosen = term.args()[0];
   const Term& other = term.args()[1];
-  if (!same_in_all_lanes(test)) {
+  if (!same_in_all_components(test)) {
     const std::string tests = conditions(test);
     const std::string first = value(chosen, both(mask, test));
     return fmt::format("choose({}, {}, {})", tests, first, value(other, both(mask, less(test, 1))));
   }
-  const Expr first_lane = substitute(test, {0});
-  if (first_lane.constant()) return value(first_lane == 0 ? other : chosen, mask);
+  const Expr first_component = substitute(test, {0});
+  if (first_component.constant()) return value(first_component == 0 ? other : chosen, mask);
   if (other.op() == Op::constant) {
-    const std::string inside = value(chosen, both(mask, first_lane));
+    const std::string inside = value(chosen, both(mask, first_component));
     if (chosen.op() == Op::load && is_zero(other)) return inside;
-    const std::string tests = conditions(first_lane);
+    const std::string tests = conditions(first_component);
     return fmt::format("choose({}, {}, {})", tests, inside, value(other));
   }
   // A branch, so that a concatenation reads only the one input that it needs.
-  const std::string branch = condition(first_lane);
+  const std::string branch = condition(first_component);
   std::string result = block_.variable(value_type(term.type()), "");
   for (const bool taken : {true, false}) {
     block_.open(taken ? fmt::format("if ({})", branch) : "else");

@@ -33,15 +33,15 @@ constexpr int64_t small_divisor = 16;
 
 }  // namespace
 
-Emitter::Lanes Emitter::lanes_of(const Expr& expr) {
+Emitter::Components Emitter::components_of(const Expr& expr) {
   if ((expr.indices() & 1) == 0) return {expr, expr, expr, expr};
   return {substitute(expr, {0}), substitute(expr, {1}), substitute(expr, {2}),
           substitute(expr, {3})};
 }
 
-bool Emitter::same_in_all_lanes(const Expr& expr) {
-  const Lanes lanes = lanes_of(expr);
-  return std::ranges::count(lanes, lanes[0]) == 4;
+bool Emitter::same_in_all_components(const Expr& expr) {
+  const Components components = components_of(expr);
+  return std::ranges::count(components, components[0]) == 4;
 }
 
 std::string Emitter::quotient(const std::string& dividend, const Expr& divisor) {
@@ -86,7 +86,7 @@ std::string Emitter::integer(const Expr& expr, const Expr& mask) {
   if (expr.on_host()) return resources_.parameter(expr);
   const std::string key = fmt::format("#{} {}", expr.hash(), has_data(expr) ? mask.hash() : 0);
   if (const std::string* known = block_.recall(key)) return *known;
-  // The offset is added last, so that lanes share all the rest.
+  // The offset is added last, so that components share all the rest.
   if (expr.offset() != 0) {
     const std::string rest = integer(expr - expr.offset(), mask);
     const std::string offset = resources_.parameter(expr.offset());
@@ -120,11 +120,11 @@ std::string Emitter::condition(const Expr& expr, const Expr& mask) {
 }
 
 std::string Emitter::conditions(const Expr& expr, const Expr& mask) {
-  const Lanes lanes = lanes_of(expr);
-  const Lanes masks = lanes_of(mask);
+  const Components components = components_of(expr);
+  const Components masks = components_of(mask);
   std::array<std::string, 4> tests;
-  for (size_t lane = 0; lane < 4; ++lane)
-    tests.at(lane) = condition(lanes.at(lane), masks.at(lane));
+  for (size_t component = 0; component < 4; ++component)
+    tests.at(component) = condition(components.at(component), masks.at(component));
   return block_.let("bvec4", fmt::format("bvec4({})", fmt::join(tests, ", ")));
 }
 
@@ -140,10 +140,11 @@ std::string Emitter::index_value(const Term& term, const Expr& mask) {
     const std::string high = resources_.parameter(Expr::host({"high_word", high_word, {}}, {expr}));
     return fmt::format("long4(uvec4({}), ivec4({}))", low, high);
   }
-  const Lanes lanes = lanes_of(expr);
-  const Lanes masks = lanes_of(mask);
+  const Components components = components_of(expr);
+  const Components masks = components_of(mask);
   std::array<std::string, 4> parts;
-  for (size_t lane = 0; lane < 4; ++lane) parts.at(lane) = integer(lanes.at(lane), masks.at(lane));
+  for (size_t component = 0; component < 4; ++component)
+    parts.at(component) = integer(components.at(component), masks.at(component));
   const std::string ints = fmt::format("ivec4({})", fmt::join(parts, ", "));
   return term.type() == DType::int64 ? fmt::format("to_int64({})", ints) : ints;
 }

@@ -10,18 +10,18 @@
 namespace pumice::shader {
 namespace {
 
-// From here on, a result's slot names one lane of an argument.
-constexpr int first_lane_slot = 16;
+// From here on, a result's slot names one component of an argument.
+constexpr int first_component_slot = 16;
 
 std::string argument_value(const Declaration& function, const Term& term) {
-  const int part = term.slot() - first_lane_slot;
+  const int part = term.slot() - first_component_slot;
   const std::string& declared = function.values.at(part < 0 ? term.slot() : part / 4);
   std::string name = declared.substr(declared.rfind(' ') + 1);
   if (part < 0) return name;
-  const std::string lanes(4, "xyzw"[part % 4]);
+  const std::string components(4, "xyzw"[part % 4]);
   if (term.type() == DType::int64)
-    return fmt::format("long4({0}.low.{1}, {0}.high.{1})", name, lanes);
-  return fmt::format("{}.{}", name, lanes);
+    return fmt::format("long4({0}.low.{1}, {0}.high.{1})", name, components);
+  return fmt::format("{}.{}", name, components);
 }
 
 std::string constant(const Term& term) {
@@ -62,18 +62,18 @@ bool is_given(const Term& term) {
 
 }  // namespace
 
-Term with_separate_lanes(const Term& term) {
+Term with_separate_components(const Term& term) {
   bool gathers = false;
   visit(term, [&](const Term& part) { gathers |= std::ranges::any_of(part.exprs(), has_data); });
   if (!gathers) return term;
   return rewrite(term, [](const Term& part) {
     if (part.op() != Op::result) return part;
-    auto lane = [&](int which) {
-      return Term::result(part.type(), first_lane_slot + 4 * part.slot() + which);
+    auto component = [&](int which) {
+      return Term::result(part.type(), first_component_slot + 4 * part.slot() + which);
     };
-    Term chosen = lane(3);
+    Term chosen = component(3);
     for (int which = 2; which >= 0; --which) {
-      chosen = guard(less_equal(Expr::index(0, 4), which), lane(which), chosen);
+      chosen = guard(less_equal(Expr::index(0, 4), which), component(which), chosen);
     }
     return chosen;
   });

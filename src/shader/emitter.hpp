@@ -9,25 +9,26 @@
 
 namespace pumice::shader {
 
-/// Writes the body of one declared function. Terms are computed four lanes at a time, with index
-/// variable 0 as the lane. Indices are simplified lane by lane, which shows where one wide access
-/// serves several lanes. A `mask` is the condition under which a lane may touch memory.
+/// Writes the body of one declared function. Terms are computed four components at a time, with
+/// index variable 0 as the component. Indices are simplified component by component, which shows
+/// where one wide access serves several components. A `mask` is the condition under which a
+/// component may touch memory.
 class Emitter {
  public:
   Emitter(Resources& resources, const Declaration& function)
       : resources_(resources), function_(function) {}
 
   std::string value(const Term& term, const Expr& mask = 1);
-  /// Eight lanes as packed halves.
+  /// Eight components as packed halves.
   std::string halves(const Term& term);
-  /// Lanes must fill one quad, or be whole words of a buffer. In a quad, `active` may only turn
-  /// false after lane 0.
+  /// Components must fill one quad, or be whole words of a buffer. In a quad, `active` may only
+  /// turn false after component 0.
   void store(TensorId tensor, const Expr& offset, const Term& term, const Expr& active);
 
   const std::string& code() const { return block_.code(); }
 
  private:
-  using Lanes = std::array<Expr, 4>;
+  using Components = std::array<Expr, 4>;
 
   // emit_index.cpp
   std::string integer(const Expr& expr, const Expr& mask);
@@ -50,18 +51,18 @@ class Emitter {
   std::string operand(const Term& function, const Term& term, const Expr& mask);
   std::string checked(const Term& term, const Expr& mask);
 
-  static Lanes lanes_of(const Expr& expr);
-  static bool same_in_all_lanes(const Expr& expr);
+  static Components components_of(const Expr& expr);
+  static bool same_in_all_components(const Expr& expr);
 
   Resources& resources_;
   const Declaration& function_;
   Block block_;
 };
 
-/// A term of `Term::result`s, rewritten so that an index made of one can tell its lanes apart.
-Term with_separate_lanes(const Term& term);
+/// A term of `Term::result`s, rewritten so that an index made of one can tell its components apart.
+Term with_separate_components(const Term& term);
 
-/// The GLSL type of four lanes of a compute type.
+/// The GLSL type of four components of a compute type.
 const char* value_type(DType type);
 
 }  // namespace pumice::shader

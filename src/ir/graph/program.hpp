@@ -95,10 +95,24 @@ struct Kernel {
   Expr bytes;
 };
 
+/// A problem for which there were several kernels to choose from.
+struct Choice {
+  /// The key in `Target::choices`.
+  std::string problem;
+  /// By name. The first is the default, and the likelier ones follow.
+  std::vector<std::string> candidates;
+  std::string chosen;
+  /// The kernels that it became. A candidate's own steps may be problems too, within this range.
+  int first_kernel = 0;
+  int end_kernel = 0;
+};
+
 struct Program {
   std::vector<TensorPlan> tensors;
   /// In dependency order. Several may write one tensor.
   std::vector<Kernel> kernels;
+  /// One that lies within another comes before it.
+  std::vector<Choice> choices;
   /// The activations that could not take a forced storage or packing, and why.
   std::vector<std::string> fallbacks;
 };

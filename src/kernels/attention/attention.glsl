@@ -1,12 +1,12 @@
-// What the attention kernels read. On cooperative matrices a piece is eight packed halves, and
-// otherwise a quad.
+// What the attention kernels read. A chunk is a quad of floats, or eight packed halves.
 
 @param key_count
-@read query(batch, row, piece)
-@read key(batch, row, piece)
-@read value(batch, row, piece)
+@read query(batch, row, chunk)
+@read key(batch, row, chunk)
+@read value(batch, row, chunk)
+// What the model does to q k' before the softmax: a scale, a bias, a mask.
 @read score(batch, query, key_quad; vec4 product)
 // After how many keys each of four queries sees no more.
 @read reach(batch, query_quad)
 @include team.glsl
-@include softmax.glsl
+@include online_softmax.glsl

@@ -1,11 +1,11 @@
 #pragma once
 
 #include "kernels/axis.hpp"
-#include "kernels/context.hpp"
+#include "kernels/candidates.hpp"
 
 namespace pumice::kernels {
 
-/// An attention node, with the sizes of its keys and values.
+/// An attention node and its sizes. Heads count as part of the batch.
 struct Attention {
   const Context& context;
   const Node& node;
@@ -14,22 +14,23 @@ struct Attention {
   Axis batch = Axis::of(sequence(0, rank - 2), node.shape);
   Expr queries = node.shape[rank - 2];
   Expr keys = node.inner[0];
-  int depth = static_cast<int>(node.inner[1].offset());
-  int width = static_cast<int>(node.shape.back().offset());
+  /// The head size: of a query and a key, and of a value.
+  int key_size = static_cast<int>(node.inner[1].offset());
+  int value_size = static_cast<int>(node.shape.back().offset());
 
-  /// Defines what attention.glsl declares. Operands are read `lanes` at a time, up to the padded
-  /// sizes.
-  void define_inputs(Builder& shader, int tile_keys, int padded_depth, int padded_width,
-                     int lanes) const;
-  /// Defines `store(batch, query, value_quad; mixed)`.
+  /// Defines what attention.glsl declares. Operands are read in chunks of `width` elements, and
+  /// zeros follow them up to the padded sizes.
+  void define_inputs(Builder& shader, int tile_keys, int padded_key_size, int padded_value_size,
+                     int width) const;
+  /// Defines `store(batch, query, value_quad; result)`.
   void define_store(Builder& shader) const;
-  Expr flops() const { return batch.extent() * queries * keys * (2 * (depth + width)); }
+  Expr flops() const { return batch.extent() * queries * keys * (2 * (key_size + value_size)); }
+  /// For `add_chosen`.
+  std::string problem(std::string_view kind, int64_t typical_queries) const;
 };
 
 /// For a single query.
-void add_vector_attention(const Attention& attention);
-/// False where the device's cooperative matrices do not suit.
-bool add_matrix_attention(const Attention& attention);
-void add_tiled_attention(const Attention& attention);
+void add_decode_attention(const Attention& attention);
+void add_flash_attention(const Attention& attention);
 
 }  // namespace pumice::kernels

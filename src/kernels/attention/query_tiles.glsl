@@ -2,7 +2,7 @@
 
 @constant TILE_QUERIES, VALUE_QUADS
 @param query_count, query_tiles, tile_count
-@write store(batch, query, value_quad; vec4 mixed)
+@write store(batch, query, value_quad; vec4 result)
 @include attention.glsl
 
 // Where the keys end that any query of the tile sees.

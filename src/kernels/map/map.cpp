@@ -1,10 +1,10 @@
-// Maps, and the transfers among them.
+// Maps. A transfer is a map that only loads: a slice, a permutation, a concatenation.
 #include <algorithm>
 #include <bit>
 
 #include "ir/symbolic/polynomial.hpp"
 #include "kernels/axis.hpp"
-#include "kernels/context.hpp"
+#include "kernels/candidates.hpp"
 
 namespace pumice::kernels {
 namespace {
@@ -65,9 +65,9 @@ std::optional<Crossing> find_crossing(const Context& context, const Term& body,
   return storable && worthwhile ? std::optional(crossing) : std::nullopt;
 }
 
-void add_transpose(const Context& context, const Term& body, TensorId out, const Crossing& axes) {
+void add_transpose(const Context& context, const Term& body, TensorId out, const Crossing& axes,
+                   int tile) {
   const TensorPlan tensor = context.tensor(out);
-  const int tile = context.target.shared_bytes >= 32768 && !context.target.software ? 64 : 32;
   const Expr x_extent = axes.x.extent();
   const Expr y_extent = axes.y.extent();
   const Expr tiles = ceil_div(x_extent, tile) * ceil_div(y_extent, tile);
@@ -82,7 +82,8 @@ void add_transpose(const Context& context, const Term& body, TensorId out, const
   auto position = [&](int place, const Expr& extent, bool aligned) {
     const int units = tile / 4;
     const Expr unit = argument(place, ceil_div(extent, tile) * units);
-    return aligned ? 4 * unit + lane() : unit / units * tile + unit % units + units * lane();
+    return aligned ? 4 * unit + component()
+                   : unit / units * tile + unit % units + units * component();
   };
   shader.param("x_extent", x_extent);
   shader.param("y_extent", y_extent);
@@ -143,9 +144,8 @@ Expr block_of(const Expr& group, const Term& body, const TensorPlan& tensor, int
 }
 
 void add_quads(const Context& context, const Term& body, TensorId out, const Quad& quad,
-               bool whole) {
+               int per_thread, bool whole) {
   const TensorPlan tensor = context.tensor(out);
-  const int per_thread = quads_per_thread(context, body, quad);
   Builder shader = context.shader("map");
   shader.constant("QUADS_PER_THREAD", per_thread);
   shader.type("Value", body.type());
@@ -180,7 +180,8 @@ bool add_in_windows(const Context& context, const Node& node, const Term& body, 
   const Expr quads = tensor.layout.quads(tensor.shape);
   const int64_t window = context.target.piece_bytes() / (4 * widest);
   for (int64_t first = 0; first == 0 || context.shapes.holds(less(first, quads)); first += window) {
-    add_quads(context, body, out, Quad(tensor, first, min(quads - first, window)), false);
+    const Quad quad(tensor, first, min(quads - first, window));
+    add_quads(context, body, out, quad, quads_per_thread(context, body, quad), false);
   }
   return true;
 }
@@ -198,6 +199,39 @@ Expr bytes_of_map(const Context& context, const Node& node, TensorId out) {
   return bytes;
 }
 
+void choose_map(const Context& context, const Term& body, TensorId out) {
+  const Target& target = context.target;
+  const TensorPlan tensor = context.tensor(out);
+  const Quad quad(tensor);
+  const bool fits_word = body.type() == DType::float32 || body.type() == DType::int32;
+  const auto crossing = fits_word ? find_crossing(context, body, tensor) : std::nullopt;
+  Candidates candidates;
+  if (crossing) {
+    const int largest = target.shared_bytes >= 32768 ? 64 : 32;
+    for (const int tile : powers_of_two(32, largest)) {
+      candidates.push_back(
+          {.name = fmt::format("transpose/{0}x{0}", tile),
+           .estimate = doublings(tile, target.software ? 32 : largest),
+           .add = [&, tile] { add_transpose(context, body, out, *crossing, tile); }});
+    }
+  }
+  const int usual = quads_per_thread(context, body, quad);
+  const bool fills_device =
+      !quad.count.constant() || quad.count.offset() >= int64_t{target.compute_units} * 512;
+  for (const int per_thread : powers_of_two(1, fills_device ? 4 : 1)) {
+    candidates.push_back(
+        {.name = fmt::format("map/quads{}", per_thread),
+         .estimate = doublings(per_thread, usual),
+         .add = [&, per_thread] { add_quads(context, body, out, quad, per_thread, true); },
+         .by_default = !crossing});
+  }
+  add_chosen(context,
+             fmt::format("{} {} {}*{}>{}", crossing ? "transpose" : "map",
+                         4 * context.estimate(quad.count), loads_of(body).size(),
+                         format_of(context, body), format_of(context, out)),
+             std::move(candidates));
+}
+
 }  // namespace
 
 Term bits_if_moved(const Context& context, const Term& term, DType stored) {
@@ -208,12 +242,7 @@ void add_map(const Context& context, const Node& node, TensorId out) {
   const TensorPlan tensor = context.tensor(out);
   const Term body = bits_if_moved(context, node.body, tensor.layout.dtype);
   if (add_in_windows(context, node, body, out)) return;
-  const bool fits_word = body.type() == DType::float32 || body.type() == DType::int32;
-  if (const auto crossing = fits_word ? find_crossing(context, body, tensor) : std::nullopt) {
-    add_transpose(context, body, out, *crossing);
-  } else {
-    add_quads(context, body, out, Quad(tensor), true);
-  }
+  choose_map(context, body, out);
   context.program.kernels.back().bytes = bytes_of_map(context, node, out);
 }
 

@@ -1,165 +1,172 @@
-// Matrix products and convolutions: which dimensions are which, and which kernel takes them.
+// Matmuls and convolutions: which dimensions are M, N and K, and which algorithms can take them.
 #include "kernels/matmul/matmul.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
 #include "ir/symbolic/polynomial.hpp"
-#include "kernels/matmul/vector_product.hpp"
+#include "kernels/matmul/gemm.hpp"
+#include "kernels/matmul/gemv.hpp"
 
 namespace pumice::kernels {
 namespace {
 
 // lavapipe cuts very long loops short.
-constexpr int64_t most_depth = 65536;
+constexpr int64_t longest_k = 65536;
 
-Term element(const Product& product, const Term& operand, const Axis& side, const Expr& line,
-             const Expr& step) {
-  Index index(product.node.domain().size());
-  product.batch.place(argument(0, product.batch.extent()), index);
+Term element(const Matmul& matmul, const Term& operand, const Axis& side, const Expr& line,
+             const Expr& k) {
+  Index index(matmul.node.domain().size());
+  matmul.batch.place(argument(0, matmul.batch.extent()), index);
   const Expr in_side = side.place(line, index);
-  const Expr in_depth = product.depth.place(step, index);
-  return masked(operand, index, both(in_side, in_depth));
+  const Expr in_k = matmul.k.place(k, index);
+  return masked(operand, index, both(in_side, in_k));
 }
 
 // Returns whether there is such an element.
-Expr place_result(const Product& product, Index& index) {
-  index.resize(product.node.shape.size());
-  product.batch.place(argument(0, product.batch.extent()), index);
-  product.rows.place(argument(1, product.rows.extent()), index);
-  return product.columns.place(4 * argument(2, product.columns.extent() / 4) + lane(), index);
+Expr place_result(const Matmul& matmul, Index& index) {
+  index.resize(matmul.node.shape.size());
+  matmul.batch.place(argument(0, matmul.batch.extent()), index);
+  matmul.m.place(argument(1, matmul.m.extent()), index);
+  return matmul.n.place(4 * argument(2, matmul.n.extent() / 4) + component(), index);
 }
 
-// In a product of halves, unpacked weights are rounded by the kernels that must, and not otherwise.
+// Where operands may be rounded to fp16, it is up to the kernel whether dequantised weights are.
 Term factor(const Node& node, const Term& operand) {
   const bool rounds = operand.op() == Op::cast && operand.target() == DType::float16;
   const bool spared = rounds && node.half_operands && contains(operand, Op::field);
   return spared ? cast(operand.args()[0], DType::float32) : operand;
 }
 
-bool is_convolution(const Node& node) {
-  return node.inner.size() > 1 && node.shape.size() > node.inner.size();
+std::string gemm_problem(const Matmul& matmul, const GemmSize& size) {
+  const Context& context = matmul.context;
+  const auto operand = [&](const Term& term, const Axis& side) {
+    return format_of(context, term) + (matmul.is_transposed(term, side) ? "'" : "");
+  };
+  return fmt::format("{} {}x{}x{}x{} {} {}>{}{}", matmul.kind(), size.batch, size.m, size.n, size.k,
+                     operand(matmul.a, matmul.m), operand(matmul.b, matmul.n),
+                     format_of(context, matmul.out), context.arithmetic_of(matmul.node));
+}
+
+void add_gemm(const Matmul& matmul) {
+  const Context& context = matmul.context;
+  const GemmSize size{context.estimate(matmul.batch.extent()),
+                      context.class_size(matmul.m.extent()), context.class_size(matmul.n.extent()),
+                      context.estimate(matmul.k.extent())};
+  Candidates candidates;
+  offer_tiled_gemm(matmul, size, candidates);
+  const size_t without_matrix_cores = candidates.size();
+  offer_coopmat_gemm(matmul, size, candidates);
+  if (candidates.size() > without_matrix_cores) {
+    for (size_t i = 0; i < without_matrix_cores; ++i) candidates[i].by_default = false;
+  }
+  add_chosen(context, gemm_problem(matmul, size), std::move(candidates));
 }
 
 }  // namespace
 
-double product_time(const TileCost& tile, const ProductSize& size, const Target& target) {
-  constexpr double registers_per_unit = 65536;
-  auto tiles = [](int64_t extent, int length) {
-    return std::ceil(static_cast<double>(extent) / length);
-  };
-  const double groups = static_cast<double>(size.batch) * tiles(size.rows, tile.rows) *
-                        tiles(size.columns, tile.columns);
-  const double per_unit = std::ceil(groups / target.compute_units);
-  const double together = std::max(1.0, std::floor(registers_per_unit / tile.registers));
-  const double steps = tiles(size.depth, tile.depth);
-  return per_unit * (steps * tile.busy_per_step + tile.busy_to_finish) +
-         std::ceil(per_unit / together) * (steps * tile.wait_per_step + tile.wait_to_finish);
-}
-
-std::optional<Product> Product::of(const Context& context, const Node& node, TensorId out) {
+std::optional<Matmul> Matmul::of(const Context& context, const Node& node, TensorId out) {
   const std::vector<int> order = context.tensor(out).layout.order;
-  Term left = factor(node, node.operands[Role::lhs]);
-  Term right = factor(node, node.operands[Role::rhs]);
-  if (order.empty() || (depends_on(left, order.back()) && depends_on(right, order.back())))
-    return {};
-  if (depends_on(left, order.back())) std::swap(left, right);
+  Term a = factor(node, node.operands[Role::lhs]);
+  Term b = factor(node, node.operands[Role::rhs]);
+  if (order.empty() || (depends_on(a, order.back()) && depends_on(b, order.back()))) return {};
+  if (depends_on(a, order.back())) std::swap(a, b);
 
   std::vector<int> batch;
-  std::vector<int> rows;
-  std::vector<int> columns;
+  std::vector<int> m;
+  std::vector<int> n;
   for (int dim : order) {
-    const bool in_right = depends_on(right, dim) || dim == order.back();
-    (!in_right ? rows : depends_on(left, dim) ? batch : columns).push_back(dim);
+    const bool in_b = depends_on(b, dim) || dim == order.back();
+    (!in_b ? m : depends_on(a, dim) ? batch : n).push_back(dim);
   }
   const Shape domain = node.domain();
-  return Product{node,
-                 out,
-                 left,
-                 right,
-                 Axis::of(batch, domain),
-                 Axis::of(rows, domain),
-                 Axis::of(columns, domain, true),
-                 Axis::of(sequence(order.size(), domain.size()), domain, true)};
+  return Matmul{context,
+                node,
+                out,
+                a,
+                b,
+                Axis::of(batch, domain),
+                Axis::of(m, domain),
+                Axis::of(n, domain, true),
+                Axis::of(sequence(order.size(), domain.size()), domain, true)};
 }
 
-bool Product::is_vector(const Context& context) const {
-  return context.shapes.holds(less_equal(rows.extent(), 1)) &&
-         context.shapes.holds(less_equal(depth.extent(), most_depth));
+bool Matmul::is_gemv() const {
+  return context.shapes.holds(less_equal(m.extent(), 1)) &&
+         context.shapes.holds(less_equal(k.extent(), longest_k));
 }
 
-Term Product::along_depth(const Term& operand, const Axis& side, int width, int depth_step) const {
-  const Expr pieces = round_up(max(depth.extent(), 1), depth_step) / width;
+bool Matmul::is_transposed(const Term& operand, const Axis& side) const {
+  if (operand.op() != Op::load || side.dims.empty() || k.dims.size() != 1) return false;
+  const std::vector<double> strides = context.strides(operand, node.domain().size());
+  return strides[side.dims.back()] == 1 && strides[k.dims[0]] != 1;
+}
+
+Term Matmul::along_k(const Term& operand, const Axis& side, int width, int k_step) const {
+  const Expr chunks = round_up(max(k.extent(), 1), k_step) / width;
   return element(*this, operand, side, argument(1, side.extent()),
-                 width * argument(2, pieces) + lane(width));
+                 width * argument(2, chunks) + component(width));
 }
 
-Term Product::across_depth(const Term& operand, const Axis& side, int width, int depth_step,
-                           int side_step) const {
-  const Expr pieces = round_up(side.extent(), side_step) / width;
-  return element(*this, operand, side, width * argument(2, pieces) + lane(width),
-                 argument(1, round_up(max(depth.extent(), 1), depth_step)));
+Term Matmul::along_side(const Term& operand, const Axis& side, int width, int k_step,
+                        int side_step) const {
+  const Expr chunks = round_up(side.extent(), side_step) / width;
+  return element(*this, operand, side, width * argument(2, chunks) + component(width),
+                 argument(1, round_up(max(k.extent(), 1), k_step)));
 }
 
-Term Product::finished(const Term& body) const {
+Term Matmul::at_result(const Term& body) const {
   Index index;
   const Expr active = place_result(*this, index);
   return masked(body, index, active);
 }
 
-void Product::define_result(const Context& context, Builder& shader, const Term& body) const {
+void Matmul::define_epilogue(Builder& shader, const Term& body) const {
   Index index;
   place_result(*this, index);
   shader.type("Result", body.type());
-  shader.read("finish", finished(body));
+  shader.read("epilogue", at_result(body));
   shader.write("store", out, offset_in(context.tensor(out), index), Term::result(body.type()));
 }
 
-Expr Product::define_grid(Builder& shader, int tile_rows, int tile_columns) const {
-  // Columns vary fastest, so that neighbouring groups share rows. Where there are many, a band of
-  // rows goes along together, so that the groups that run at once cover a square, which reads
-  // least.
-  const Expr down = ceil_div(rows.extent(), tile_rows);
-  const Expr across = ceil_div(columns.extent(), tile_columns);
+Expr Matmul::define_grid(Builder& shader, int tile_m, int tile_n) const {
+  // N varies fastest, so that neighbouring workgroups share rows of A. Where N is long, a band of
+  // rows goes along together: the workgroups that run at once then cover a square of the result,
+  // which takes the least of A and B.
+  const Expr down = ceil_div(m.extent(), tile_m);
+  const Expr across = ceil_div(n.extent(), tile_n);
   const int64_t band =
       down.constant() && across.range().min >= 32 ? std::gcd(down.offset(), 16) : 1;
   const Shape grid{batch.extent(), down / band, across, band};
   Index tile = unflatten(argument(0, numel(grid)), grid);
   tile[1] = tile[1] * band + tile[3];
-  shader.param("row_count", rows.extent());
-  shader.param("column_count", columns.extent());
-  shader.param("depth_count", depth.extent());
+  shader.param("size_m", m.extent());
+  shader.param("size_n", n.extent());
+  shader.param("size_k", k.extent());
   shader.param("tile_count", numel(grid));
-  const Expr corner = choose(less(lane(), 2), tile[1] * tile_rows, tile[2] * tile_columns);
-  shader.read("tile_of", Term::index(choose(less(lane(), 1), tile[0], corner)));
+  const Expr corner = choose(less(component(), 2), tile[1] * tile_m, tile[2] * tile_n);
+  shader.read("tile_of", Term::index(choose(less(component(), 1), tile[0], corner)));
   return numel(grid);
 }
 
-void Product::add(const Context& context, Shader shader, const Expr& groups) const {
-  context.add(is_convolution(node) ? "conv" : "matmul", std::move(shader), groups,
-              2 * numel(node.domain()));
+const char* Matmul::kind() const {
+  return node.inner.size() > 1 && node.shape.size() > node.inner.size() ? "conv" : "matmul";
+}
+
+void Matmul::add(Shader shader, const Expr& groups) const {
+  context.add(kind(), std::move(shader), groups, 2 * numel(node.domain()));
 }
 
 void add_matmul(const Context& context, const Node& node, TensorId out) {
-  const auto product = Product::of(context, node, out);
-  if (!product || numel(node.inner) == 0) {
+  const auto matmul = Matmul::of(context, node, out);
+  if (!matmul || numel(node.inner) == 0) {
     add_reduce(context, node, out);
-    return;
-  }
-  if (!context.shapes.holds(less_equal(product->depth.extent(), most_depth))) {
-    add_in_parts(context, node, out, most_depth / 8);
-    return;
-  }
-  if (product->is_vector(context)) {
-    add_vector_product(context, *product, nullptr, nullptr);
-    return;
-  }
-  const ProductSize size{
-      context.estimate(product->batch.extent()), context.class_size(product->rows.extent()),
-      context.class_size(product->columns.extent()), context.estimate(product->depth.extent())};
-  if (!node.half_operands || !add_matrix_product(context, *product, size)) {
-    add_tiled_product(context, *product, size);
+  } else if (!context.shapes.holds(less_equal(matmul->k.extent(), longest_k))) {
+    add_in_parts(context, node, out, longest_k / 8);
+  } else if (matmul->is_gemv()) {
+    add_gemv(*matmul, nullptr, nullptr);
+  } else {
+    add_gemm(*matmul);
   }
 }
 

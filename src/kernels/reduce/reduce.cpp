@@ -2,7 +2,7 @@
 
 #include "ir/fail.hpp"
 #include "kernels/axis.hpp"
-#include "kernels/context.hpp"
+#include "kernels/candidates.hpp"
 
 namespace pumice::kernels {
 namespace {
@@ -13,24 +13,6 @@ constexpr int64_t most_unrolled = 49;
 // A thread's share of a run. It bounds rounding error, and lavapipe cuts much longer loops short.
 constexpr int64_t most_steps = 4096;
 
-struct Shares {
-  int split = 1;
-  bool innermost = false;
-};
-
-// Threads share a quad until the device is full, or a share gets too short to be worth its barrier.
-Shares share_out(const Context& context, int64_t quads, int64_t length, bool contiguous) {
-  const int64_t threads_to_fill = int64_t{context.target.compute_units} * 1024;
-  const int most = contiguous || quads < 8 ? context.group_size() : context.group_size() / 8;
-  Shares shares{.innermost = contiguous};
-  while (shares.split < most && length >= shares.split * 8) {
-    const bool coalesces = contiguous && shares.split < 32 && !context.target.software;
-    if (!coalesces && quads * shares.split >= threads_to_fill) break;
-    shares.split *= 2;
-  }
-  return shares;
-}
-
 const char* kernel_name(const Node& node) {
   if (node.kind == Kind::matmul) return "matmul";
   if (node.operands.has(Role::step_limit)) return "scatter";
@@ -39,85 +21,129 @@ const char* kernel_name(const Node& node) {
   return loads_of(node.operands[Role::element]).size() > 1 ? "depthwise" : "pool";
 }
 
-}  // namespace
-
-void define_fold(Builder& shader, Op fold, DType type) {
-  shader.read("identity", identity_of(fold, type));
-  shader.read("combine", cast(apply(fold, {Term::result(type, 0), Term::result(type, 1)}), type));
+Axis run_of(const Node& node, const std::vector<double>& strides) {
+  std::vector<int> inner = sequence(node.shape.size(), strides.size());
+  sort_by_stride(inner, strides);
+  return Axis::of(inner, node.domain());
 }
 
-void add_reduce(const Context& context, const Node& node, TensorId out) {
-  const Term operand = node.kind == Kind::matmul
-                           ? node.operands[Role::lhs] * node.operands[Role::rhs]
-                           : node.operands[Role::element];
-  const Shape domain = node.domain();
-  const std::vector<double> strides = context.strides(operand, domain.size());
-  std::vector<int> inner = sequence(node.shape.size(), domain.size());
-  sort_by_stride(inner, strides);
-  const Axis run = Axis::of(inner, domain);
-  const TensorPlan tensor = context.tensor(out);
-  const Quad quad(tensor);
+/// A reduction as one run of steps for each quad of its result. `split` threads share a run.
+struct Reduction {
+  const Context& context;
+  const Node& node;
+  TensorId out;
+  Term operand = node.kind == Kind::matmul ? node.operands[Role::lhs] * node.operands[Role::rhs]
+                                           : node.operands[Role::element];
+  std::vector<double> strides = context.strides(operand, node.domain().size());
+  Axis run = run_of(node, strides);
+  Quad quad{context.tensor(out)};
+  Expr length = run.extent();
+  int64_t quads = context.estimate(quad.count);
+  int64_t typical = std::max<int64_t>(context.estimate(length), length.constant() ? 0 : 256);
+  bool unrolled = length.constant() && typical <= most_unrolled && (typical <= 25 || quads >= 4096);
+  /// The node says after how many steps each run may end.
+  bool limited = node.operands.has(Role::step_limit);
 
-  const Expr length = run.extent();
-  const int64_t quads = context.estimate(quad.count);
-  const int64_t typical = std::max<int64_t>(context.estimate(length), length.constant() ? 0 : 256);
-  const bool packed_is_unit = !node.shape.empty() && strides[tensor.layout.order.back()] == 1;
-  const bool contiguous = !inner.empty() && strides[inner.back()] == 1 && !packed_is_unit;
-  const bool unrolled =
-      length.constant() && typical <= most_unrolled && (typical <= 25 || quads >= 4096);
-  const bool limited = node.operands.has(Role::step_limit);
-  Shares shares = unrolled ? Shares{} : share_out(context, quads, typical, contiguous);
-  // Runs with a limit are mostly short, though any one of them may take every step.
-  if (limited && context.target.software) {
-    shares.split = static_cast<int>(
-        context.shapes.bucket(ceil_div(length, 4 * most_steps), 4, context.group_size()));
+  /// Whether memory is contiguous along the run, and not along the result's quads.
+  bool is_contiguous() const {
+    const bool packed_is_unit =
+        !node.shape.empty() && strides[context.tensor(out).layout.order.back()] == 1;
+    return !unrolled && !run.dims.empty() && strides[run.dims.back()] == 1 && !packed_is_unit;
   }
+  int most_split() const;
+  int usual_split() const;
+  void add(int split) const;
+};
 
-  const int64_t groups = (quads * shares.split + context.group_size() - 1) / context.group_size();
-  const bool idles = groups < context.target.compute_units;
-  if (!limited &&
-      !context.shapes.holds(less_equal(length, shares.split * (idles ? 64 : most_steps)))) {
-    add_in_parts(context, node, out, int64_t{shares.split} * (idles ? 8 : 64));
+// A shorter share would not be worth its barrier.
+int Reduction::most_split() const {
+  const int most = is_contiguous() || quads < 8 ? context.group_size() : context.group_size() / 8;
+  int split = 1;
+  while (!unrolled && split < most && typical >= split * 8) split *= 2;
+  return split;
+}
+
+// Threads share a run until their reads coalesce and the device is full.
+int Reduction::usual_split() const {
+  const int64_t threads_to_fill = int64_t{context.target.compute_units} * 1024;
+  const int least = is_contiguous() && !context.target.software ? 32 : 1;
+  const int most = most_split();
+  int split = 1;
+  while (split < most && (split < least || quads * split < threads_to_fill)) split *= 2;
+  return split;
+}
+
+void Reduction::add(int split) const {
+  const int threads = context.group_size();
+  const bool idles = (quads * split + threads - 1) / threads < context.target.compute_units;
+  if (!limited && !context.shapes.holds(less_equal(length, split * (idles ? 64 : most_steps)))) {
+    add_in_parts(context, node, out, int64_t{split} * (idles ? 8 : 64));
     return;
   }
-
-  const DType type = operand.type();
-
   Index index = quad.index;
-  index.resize(domain.size());
+  index.resize(strides.size());
   run.place(argument(1, length), index);
 
   Builder shader = context.shader("reduce");
-  shader.constant("SPLIT", shares.split);
-  shader.constant("SPLIT_INNERMOST", int{shares.innermost});
+  shader.constant("SPLIT", split);
+  shader.constant("SPLIT_INNERMOST", int{is_contiguous()});
   shader.constant("STEPS", unrolled ? typical : 0);
-  shader.type("Value", type);
+  shader.type("Value", operand.type());
   shader.param("quad_count", quad.count);
   shader.param("step_count", length);
   shader.read("element", masked(operand, index, quad.active));
   shader.read("useful_steps", limited
                                   ? masked(node.operands[Role::step_limit], quad.index, quad.active)
                                   : INT32_MAX);
-  define_fold(shader, node.combine, type);
+  define_combine(shader, node.combine, operand.type());
   shader.write("store", out, quad.offset, masked(node.body, quad.index, quad.active));
   const int64_t operations = operand.op() == Op::mul ? 2 : 1;
-  context.add(kernel_name(node), shader.finish(context.group_size()),
-              ceil_div(quad.count * shares.split, context.group_size()),
-              numel(domain) * operations);
+  context.add(kernel_name(node), shader.finish(threads), ceil_div(quad.count * split, threads),
+              numel(node.domain()) * operations);
+}
+
+}  // namespace
+
+void define_combine(Builder& shader, Op combine, DType type) {
+  shader.read("identity", identity_of(combine, type));
+  shader.read("combine",
+              cast(apply(combine, {Term::result(type, 0), Term::result(type, 1)}), type));
+}
+
+void add_reduce(const Context& context, const Node& node, TensorId out) {
+  const Reduction reduction{context, node, out};
+  // Runs with a limit are mostly short, though any one of them may take every step.
+  if (reduction.limited && context.target.software) {
+    const Expr least = ceil_div(reduction.length, 4 * most_steps);
+    return reduction.add(static_cast<int>(context.shapes.bucket(least, 4, context.group_size())));
+  }
+  const int usual = reduction.usual_split();
+  Candidates candidates;
+  for (const int split :
+       powers_of_two(std::max(1, usual / 4), std::min(4 * usual, reduction.most_split()))) {
+    candidates.push_back({.name = fmt::format("reduce/split{}", split),
+                          .estimate = doublings(split, usual),
+                          .add = [&reduction, split] { reduction.add(split); }});
+  }
+  add_chosen(context,
+             fmt::format("{} {}x{} {}>{}{}", kernel_name(node), 4 * reduction.quads,
+                         reduction.typical, format_of(context, reduction.operand),
+                         format_of(context, out), reduction.is_contiguous() ? " contiguous" : ""),
+             std::move(candidates));
 }
 
 void add_in_parts(const Context& context, const Node& node, TensorId out, int64_t chunk) {
   const Shape domain = node.domain();
   const size_t rank = node.shape.size();
-  const bool product = node.kind == Kind::matmul;
+  const bool matmul = node.kind == Kind::matmul;
   std::vector<int> inner = sequence(rank, domain.size());
-  if (!product) sort_by_stride(inner, context.strides(node.operands[Role::element], domain.size()));
-  const Axis run = Axis::of(inner, domain, product);
+  if (!matmul) sort_by_stride(inner, context.strides(node.operands[Role::element], domain.size()));
+  const Axis run = Axis::of(inner, domain, matmul);
   if (!context.shapes.holds(less(run.extent(), (int64_t{1} << 31) - chunk))) {
     fail<UnsupportedError>("a reduction over {} has 2^31 elements or more", to_string(node.inner));
   }
   const Expr parts = ceil_div(run.extent(), chunk);
-  const DType type = node.operands[product ? Role::lhs : Role::element].type();
+  const DType type = node.operands[matmul ? Role::lhs : Role::element].type();
 
   // The part is one more dimension, after the node's own.
   Node first = node;
@@ -137,7 +163,7 @@ void add_in_parts(const Context& context, const Node& node, TensorId out, int64_
   Layout layout = context.tensor(out).layout;
   layout.storage = Storage::buffer;
   layout.dtype = type;
-  const bool few = !product && context.estimate(numel(node.shape)) < 4;
+  const bool few = !matmul && context.estimate(numel(node.shape)) < 4;
   layout.order.insert(few ? layout.order.end() : layout.order.begin(), static_cast<int>(rank));
   const TensorId partial = context.scratch(first.shape, layout);
   add_node(context, first, partial);

@@ -1,4 +1,4 @@
-// Folds a run of elements into each quad of the output: sums and extremes, pooling windows,
+// Reduces a run of elements into each quad of the output: sums and extremes, pooling windows,
 // depthwise convolution. SPLIT threads share a quad, in an order that never varies.
 @variants dtype, storage, packing, parameters
 
@@ -19,7 +19,7 @@ const int QUADS = GROUP_SIZE / SPLIT;
 shared Value partial[GROUP_SIZE];
 #endif
 
-Value fold(int quad, int part) {
+Value reduce_run(int quad, int part) {
   Value total = identity();
 #if STEPS > 0
   UNROLL_ON_GPU for (int step = 0; step < STEPS; ++step) total = combine(total, element(quad, step));
@@ -43,7 +43,7 @@ void main() {
   int part = SPLIT_INNERMOST == 1 ? thread % SPLIT : thread / QUADS;
   int quad = group_index() * QUADS + (SPLIT_INNERMOST == 1 ? thread / SPLIT : thread % QUADS);
   Value total = identity();
-  if (quad < quad_count) total = fold(quad, part);
+  if (quad < quad_count) total = reduce_run(quad, part);
 
 #if SPLIT > 1
   const int neighbour = SPLIT_INNERMOST == 1 ? 1 : QUADS;

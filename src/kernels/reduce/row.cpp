@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "kernels/axis.hpp"
-#include "kernels/context.hpp"
+#include "kernels/candidates.hpp"
 
 namespace pumice::kernels {
 namespace {
@@ -19,20 +19,15 @@ int team_size(const Context& context, int64_t rows, int64_t quads) {
   return team;
 }
 
-}  // namespace
+const char* row_kernel_name(const Node& node) {
+  return node.norm == Norm::softmax || node.norm == Norm::log_softmax ? "softmax" : "norm";
+}
 
-void add_row(const Context& context, const Node& node, TensorId out) {
+// `line` runs along a row.
+void add_rows(const Context& context, const Node& node, TensorId out, const Axis& rows,
+              const Axis& line, int team) {
   const TensorPlan tensor = context.tensor(out);
-  std::vector<int> along;
-  std::vector<int> across;
-  for (int dim : tensor.layout.order)
-    (std::ranges::count(node.axes, dim) > 0 ? along : across).push_back(dim);
-  const Axis line = Axis::of(along, node.shape, true);
-  const Axis rows = Axis::of(across, node.shape);
   const Expr quads = ceil_div(line.extent(), 4);
-
-  const int64_t typical = std::max<int64_t>(context.estimate(quads), quads.constant() ? 1 : 32);
-  int team = team_size(context, context.estimate(rows.extent()), typical);
   // A row far longer than the typical one gets the whole group; lavapipe cuts long loops short.
   if (!context.shapes.holds(less_equal(quads, team * 1024))) team = context.group_size();
   const int64_t per_thread = ceil_div(quads, team).range().max;
@@ -50,18 +45,45 @@ void add_row(const Context& context, const Node& node, TensorId out) {
   Index index(node.shape.size());
   rows.place(argument(0, rows.extent()), index);
   const Expr reach = kept > 0 ? Expr(kept * team) : quads;
-  const Expr present = line.place(4 * argument(1, reach) + lane(), index);
+  const Expr present = line.place(4 * argument(1, reach) + component(), index);
   shader.read("load", masked(node.operands[Role::element], index, present));
-  const Expr active = line.place(4 * argument(1, quads) + lane(), index);
+  const Expr active = line.place(4 * argument(1, quads) + component(), index);
   shader.write("store", out, offset_in(tensor, index), masked(node.body, index, active));
   shader.read("counts",
-              Term::index(line.place(4 * argument(0, reach) + lane(), index), DType::boolean));
+              Term::index(line.place(4 * argument(0, reach) + component(), index), DType::boolean));
   shader.read("reciprocal_length", Term::host_real(Real::of(1.0) / Real::of(numel(line.sizes))));
   shader.read("epsilon", node.epsilon);
 
-  const bool softmax = node.norm == Norm::softmax || node.norm == Norm::log_softmax;
-  context.add(softmax ? "softmax" : "norm", shader.finish(context.group_size()),
+  context.add(row_kernel_name(node), shader.finish(context.group_size()),
               ceil_div(rows.extent() * team, context.group_size()), 5 * numel(node.shape));
+}
+
+}  // namespace
+
+void add_row(const Context& context, const Node& node, TensorId out) {
+  std::vector<int> along;
+  std::vector<int> across;
+  for (int dim : context.tensor(out).layout.order)
+    (std::ranges::count(node.axes, dim) > 0 ? along : across).push_back(dim);
+  const Axis line = Axis::of(along, node.shape, true);
+  const Axis rows = Axis::of(across, node.shape);
+  const Expr quads = ceil_div(line.extent(), 4);
+  const int64_t typical_rows = context.estimate(rows.extent());
+  const int64_t typical = std::max<int64_t>(context.estimate(quads), quads.constant() ? 1 : 32);
+
+  const int usual = team_size(context, typical_rows, typical);
+  Candidates candidates;
+  for (const int team :
+       powers_of_two(std::max(1, usual / 2), std::min(4 * usual, context.group_size()))) {
+    if (team >= 2 * typical) break;
+    candidates.push_back({.name = fmt::format("row/team{}", team),
+                          .estimate = doublings(team, usual),
+                          .add = [&, team] { add_rows(context, node, out, rows, line, team); }});
+  }
+  add_chosen(context,
+             fmt::format("{} {}x{} {}>{}", row_kernel_name(node), typical_rows, 4 * typical,
+                         format_of(context, node.operands[Role::element]), format_of(context, out)),
+             std::move(candidates));
 }
 
 }  // namespace pumice::kernels

@@ -62,7 +62,7 @@ void add_scan(const Context& context, const Node& node, TensorId out) {
     const Term totals = Term::load(add_segment_totals(context, node, per_row), type, index);
     before = guard(less(0, segment), totals, identity);
   }
-  index[axis] = segment * segment_length + 4 * argument(1, quads) + lane();
+  index[axis] = segment * segment_length + 4 * argument(1, quads) + component();
   const Expr active = less(index[axis], length);
 
   int team = 1;
@@ -78,7 +78,7 @@ void add_scan(const Context& context, const Node& node, TensorId out) {
   shader.param("quad_count", quads);
   shader.read("load", masked(node.operands[Role::element], index, active, identity));
   shader.read("total_before", before);
-  define_fold(shader, node.combine, type);
+  define_combine(shader, node.combine, type);
   shader.write("store", out, offset_in(tensor, index), masked(node.body, index, active),
                less(index[axis], round_up(length, 4)));
   context.add("scan", shader.finish(context.group_size()),

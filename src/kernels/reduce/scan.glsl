@@ -12,19 +12,19 @@
 @write store(segment, quad; Value total)
 
 #if IS_INT64
-#define SWIZZLE(x, lanes) long4(x.low.lanes, x.high.lanes)
+#define SWIZZLE(x, components) long4(x.low.components, x.high.components)
 #else
-#define SWIZZLE(x, lanes) x.lanes
+#define SWIZZLE(x, components) x.components
 #endif
 
 shared Value totals[GROUP_SIZE];
 
-Value scan_lanes(Value x) {
+Value scan_components(Value x) {
   x = combine(choose(bvec4(0, 1, 1, 1), SWIZZLE(x, xxyz), identity()), x);
   return combine(choose(bvec4(0, 0, 1, 1), SWIZZLE(x, xxxy), identity()), x);
 }
 
-// Leaves in `totals` each thread's value folded with those of the team's earlier threads.
+// Leaves in `totals` each thread's value combined with those of the team's earlier threads.
 void scan_team(Value total, int member) {
   int thread = thread_index();
   for (int apart = 1;; apart *= 2) {
@@ -43,7 +43,7 @@ void main() {
   Value carried = total_before(segment);
   for (int first = 0; first < quad_count; first += TEAM) {
     int quad = first + member;
-    Value own = scan_lanes(load(segment, min(quad, quad_count - 1)));
+    Value own = scan_components(load(segment, min(quad, quad_count - 1)));
     scan_team(SWIZZLE(own, wwww), member);
     Value before = carried;
     if (member > 0) before = combine(carried, totals[thread - 1]);

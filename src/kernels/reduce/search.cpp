@@ -7,7 +7,7 @@ void add_search(const Context& context, const Node& node, TensorId out) {
   const Quad quad(context.tensor(out));
   Expr step = 0;
   for (int which = 0; which < 4; ++which)
-    step = step + equal(lane(), which) * argument(1 + which, node.inner[0]);
+    step = step + equal(component(), which) * argument(1 + which, node.inner[0]);
   Index index = quad.index;
   index.push_back(step);
 

@@ -1,4 +1,4 @@
-// Binary search, in each lane of a quad, for the first step at which a condition fails.
+// Binary search, in each component of a quad, for the first step at which a condition fails.
 @variants dtype, storage, packing, parameters
 
 @param quad_count, step_count

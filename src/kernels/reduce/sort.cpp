@@ -31,7 +31,7 @@ TensorId add_merge(const Context& context, const Node& node, const Axis& rows,
   shader.param("run_length", run_length);
   shader.read("key", substitute(node.operands[Role::element], index));
   shader.read("is_less", apply(Op::less, {Term::result(type, 0), Term::result(type, 1)}));
-  shader.write("move", merged, row * length + argument(2, length), source, less(lane(), 1));
+  shader.write("move", merged, row * length + argument(2, length), source, less(component(), 1));
   context.add("sort", shader.finish(context.group_size()),
               ceil_div(numel(node.shape), context.group_size()));
   return merged;

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ir/fail.hpp"
-#include "kernels/matmul/vector_product.hpp"
+#include "kernels/matmul/gemv.hpp"
 #include "kernels/select/single_row.hpp"
 
 namespace pumice::kernels {
@@ -15,29 +15,28 @@ Program tensors_of(const Graph& graph) {
   return program;
 }
 
-void add_with_companions(const Context& context, const Graph& graph, const Companions& companions) {
-  const auto product_of = [&](NodeId id) {
-    return Product::of(context, graph.nodes[id], id).value();
+void add_fused_gemv(const Context& context, const Graph& graph, const GemvFusion& fusion) {
+  const auto matmul_of = [&](NodeId id) {
+    return Matmul::of(context, graph.nodes[id], id).value();
   };
-  const auto gate = companions.gate ? std::optional(product_of(*companions.gate)) : std::nullopt;
-  add_vector_product(context, product_of(context.current),
-                     companions.norm ? &graph.nodes[*companions.norm] : nullptr,
-                     gate ? &*gate : nullptr);
+  const auto gate = fusion.gate ? std::optional(matmul_of(*fusion.gate)) : std::nullopt;
+  add_gemv(matmul_of(context.current), fusion.norm ? &graph.nodes[*fusion.norm] : nullptr,
+           gate ? &*gate : nullptr);
 }
 
 void add_activations(const Graph& graph, Context context, bool fuse) {
-  const std::vector<Companions> companions =
-      fuse ? find_companions(context, graph) : std::vector<Companions>(graph.nodes.size());
-  std::vector<bool> is_companion(graph.nodes.size());
-  for (const auto& [norm, gate] : companions) {
-    if (norm) is_companion[*norm] = true;
-    if (gate) is_companion[*gate] = true;
+  const std::vector<GemvFusion> fusions =
+      fuse ? find_gemv_fusions(context, graph) : std::vector<GemvFusion>(graph.nodes.size());
+  std::vector<bool> is_fused(graph.nodes.size());
+  for (const auto& [norm, gate] : fusions) {
+    if (norm) is_fused[*norm] = true;
+    if (gate) is_fused[*gate] = true;
   }
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
-    if (graph.nodes[id].constant || is_companion[id]) continue;
+    if (graph.nodes[id].constant || is_fused[id]) continue;
     context.current = id;
-    if (companions[id].norm || companions[id].gate) {
-      add_with_companions(context, graph, companions[id]);
+    if (fusions[id].norm || fusions[id].gate) {
+      add_fused_gemv(context, graph, fusions[id]);
     } else {
       add_node(context, graph.nodes[id], id);
     }
@@ -118,11 +117,13 @@ void add_kernels(const Context& context, const Node& node, TensorId out) {
 void add_node(const Context& context, const Node& node, TensorId out) {
   if (numel(node.shape) == 0) return;
   const size_t kernels = context.program.kernels.size();
+  const size_t choices = context.program.choices.size();
   const size_t tensors = context.program.tensors.size();
   try {
     add_kernels(context, node, out);
   } catch (const TooManyBindings& error) {
     context.program.kernels.resize(kernels);
+    context.program.choices.resize(choices);
     context.program.tensors.resize(tensors);
     if (!add_with_fewer_bindings(context, node, out)) throw UnsupportedError(error.what());
   }

@@ -8,7 +8,7 @@
 namespace pumice::kernels {
 namespace {
 
-// The symbol that counts the rows of a product with weights, if one does so alone.
+// The symbol that counts the rows of a matmul with weights, if one does so alone.
 std::optional<Expr> row_symbol(const Node& node) {
   if (node.kind != Kind::matmul) return std::nullopt;
   Expr rows = 1;

@@ -12,7 +12,7 @@
 namespace pumice::kernels {
 namespace {
 
-struct Choice {
+struct Settings {
   std::string name;
   DType dtype = DType::float16;
   Storage storage = Storage::buffer;
@@ -21,12 +21,12 @@ struct Choice {
   bool dynamic = false;
 };
 
-std::vector<Choice> vary(const Choice& base, const std::string& over, const std::string& file) {
-  std::vector<Choice> choices;
-  auto add = [&](std::string_view word) -> Choice& {
-    choices.push_back(base);
-    choices.back().name += fmt::format("_{}", word);
-    return choices.back();
+std::vector<Settings> vary(const Settings& base, const std::string& over, const std::string& file) {
+  std::vector<Settings> variations;
+  auto add = [&](std::string_view word) -> Settings& {
+    variations.push_back(base);
+    variations.back().name += fmt::format("_{}", word);
+    return variations.back();
   };
   if (over == "dtype") {
     for (int i = 0; i <= static_cast<int>(DType::boolean); ++i) {
@@ -45,28 +45,29 @@ std::vector<Choice> vary(const Choice& base, const std::string& over, const std:
   } else {
     fail<Error>("{}.glsl: there is no variant '{}'", file, over);
   }
-  return choices;
+  return variations;
 }
 
 /// Builds a node of rank 3 and its tensors.
 class Sample {
  public:
-  Sample(const Context& context, const Choice& choice, Kind kind, Shape inner = {})
-      : context_(context), choice_(choice) {
-    const Expr size = choice.dynamic ? Expr::symbol(0, "size", {0, 4096}) : Expr(1024);
-    node = {.kind = kind, .shape = {64, 64, 64}, .dtype = choice.dtype, .inner = std::move(inner)};
+  Sample(const Context& context, const Settings& settings, Kind kind, Shape inner = {})
+      : context_(context), settings_(settings) {
+    const Expr size = settings.dynamic ? Expr::symbol(0, "size", {0, 4096}) : Expr(1024);
+    node = {
+        .kind = kind, .shape = {64, 64, 64}, .dtype = settings.dtype, .inner = std::move(inner)};
     node.shape[kind == Kind::attention ? 1 : other(1)] = size;
-    node.body = Term::result(choice.dtype);
+    node.body = Term::result(settings.dtype);
   }
 
-  int other(int step) const { return (choice_.packed + step) % 3; }
+  int other(int step) const { return (settings_.packed + step) % 3; }
 
   /// A load from a new tensor over these index variables, packed along the last of them.
   Term input(const std::vector<int>& ids) const {
     const Shape domain = node.domain();
     Index index;
     for (int id : ids) index.push_back(Expr::index(id, domain[id]));
-    return Term::load(tensor(Axis::of(ids, domain).sizes, sequence(0, ids.size())), choice_.dtype,
+    return Term::load(tensor(Axis::of(ids, domain).sizes, sequence(0, ids.size())), settings_.dtype,
                       index);
   }
 
@@ -81,46 +82,45 @@ class Sample {
 
  private:
   TensorId tensor(const Shape& shape, std::vector<int> order) const {
-    return context_.scratch(shape, {choice_.storage, choice_.dtype, std::move(order), true});
+    return context_.scratch(shape, {settings_.storage, settings_.dtype, std::move(order), true});
   }
 
   const Context& context_;
-  const Choice& choice_;
+  const Settings& settings_;
 };
 
-void add_sample(const Context& context, const Choice& choice, const std::string& name) {
-  const bool product = name.ends_with("_product");
+void add_sample(const Context& context, const Settings& settings, const std::string& name) {
+  const bool matmul = name.ends_with("_gemm") || name == "gemv";
   const bool attention = name.ends_with("_attention");
-  if (!is_float(choice.dtype) && (product || attention || name == "row")) return;
+  if (!is_float(settings.dtype) && (matmul || attention || name == "row")) return;
   static const std::map<std::string, Kind> kinds{{"reduce", Kind::reduce},
                                                  {"row", Kind::row},
                                                  {"scan", Kind::scan},
                                                  {"sort", Kind::sort},
                                                  {"search", Kind::search}};
-  const Kind kind = product                ? Kind::matmul
+  const Kind kind = matmul                 ? Kind::matmul
                     : attention            ? Kind::attention
                     : kinds.contains(name) ? kinds.at(name)
                                            : Kind::map;
-  Sample sample(context, choice, kind,
+  Sample sample(context, settings, kind,
                 attention ? Shape{name == "merge_attention" ? 4096 : 256, 64}
-                : product || kind == Kind::reduce || kind == Kind::search ? Shape{1024}
-                                                                          : Shape{});
+                : matmul || kind == Kind::reduce || kind == Kind::search ? Shape{1024}
+                                                                         : Shape{});
   Node& node = sample.node;
   const int a = sample.other(1);
   const int b = sample.other(2);
-  const int packed = choice.packed;
-  if (name == "vector_product") node.shape[b] = 1;
-  if (name == "vector_attention" || name == "merge_attention") {
+  const int packed = settings.packed;
+  if (name == "gemv") node.shape[b] = 1;
+  if (name == "decode_attention" || name == "merge_attention") {
     node.shape[0] = node.shape[1];
     node.shape[1] = 1;
   }
-  node.half_operands = name.starts_with("matrix_");
-  node.combine = product ? Op::add : Op::maximum;
+  node.half_operands = name.starts_with("coopmat_");
+  node.combine = matmul ? Op::add : Op::maximum;
   node.axes = {packed};
-  if (product) {
+  if (matmul) {
     const Term lhs = sample.input({a, b, 3});
-    const Term rhs =
-        name == "vector_product" ? sample.input({a, packed, 3}) : sample.input({packed, 3});
+    const Term rhs = name == "gemv" ? sample.input({a, packed, 3}) : sample.input({packed, 3});
     node.operands = {{Role::lhs, lhs}, {Role::rhs, rhs}};
   } else if (attention) {
     node.operands = {{Role::query, sample.input({0, 1, 4})},
@@ -140,7 +140,7 @@ void add_sample(const Context& context, const Choice& choice, const std::string&
   }
   if (name == "update") node.overwrites = sample.input({0, 1, 2}).node();
   if (kind == Kind::sort || kind == Kind::search)
-    node.body = cast(Term::result(DType::int32), choice.dtype);
+    node.body = cast(Term::result(DType::int32), settings.dtype);
   sample.finish();
 }
 
@@ -164,22 +164,22 @@ std::vector<Variant> all_variants() {
     const shader::Template& source =
         shader::find_template(file.name.substr(0, file.name.rfind('.')));
     if (source.variants.empty()) continue;
-    std::vector<Choice> choices{{source.name}};
+    std::vector<Settings> variations{{source.name}};
     for (const std::string& over : source.variants) {
-      std::vector<Choice> next;
-      for (const Choice& choice : choices)
-        std::ranges::copy(vary(choice, over, source.name), std::back_inserter(next));
-      choices = std::move(next);
+      std::vector<Settings> next;
+      for (const Settings& settings : variations)
+        std::ranges::copy(vary(settings, over, source.name), std::back_inserter(next));
+      variations = std::move(next);
     }
     const Target target = desktop();
     const std::vector<Symbol> symbols{{"size", {0, 4096}, 1024}};
-    for (const Choice& choice : choices) {
+    for (const Settings& settings : variations) {
       Program program;
       ShapeClass shapes({1024});
-      add_sample({target, symbols, shapes, program}, choice, source.name);
+      add_sample({target, symbols, shapes, program}, settings, source.name);
       for (Kernel& kernel : program.kernels) {
         if (kernel.shader.name == source.name)
-          variants.push_back({choice.name, std::move(kernel.shader)});
+          variants.push_back({settings.name, std::move(kernel.shader)});
       }
     }
   }

@@ -11,7 +11,7 @@ struct Variant {
 };
 
 /// Every template, expanded over what its @variants line names, for a capable desktop GPU.
-/// Combinations that a template never meets, such as a product of bools, are left out.
+/// Combinations that a template never meets, such as a matmul of bools, are left out.
 std::vector<Variant> all_variants();
 
 }  // namespace pumice::kernels

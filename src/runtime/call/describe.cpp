@@ -113,6 +113,12 @@ std::vector<internal::KernelProfile> list_kernels(const Graph& graph, const Plan
                       .bytes = kernel.bytes.evaluate(symbols),
                       .registers = compiled.registers,
                       .spills = compiled.spills});
+      for (const Choice& choice : plan.program().choices) {
+        if (id < choice.first_kernel || id >= choice.end_kernel) continue;
+        rows.back().problem = choice.problem;
+        rows.back().candidate = choice.chosen;
+        rows.back().candidates = choice.candidates;
+      }
     }
   }
   return rows;

@@ -1,6 +1,7 @@
 #include "runtime/device/targets.hpp"
 
 #include <algorithm>
+#include <sstream>
 
 #include "platform/system.hpp"
 #include "shader/shipped.hpp"
@@ -38,13 +39,21 @@ bool stands_in_for(const Target& device, const Target& wanted) {
          has_subgroups_of(device, wanted) && has_limits_of(device, wanted);
 }
 
+// For tests: the names of candidates, separated by commas. With the word "gpu", a software device
+// chooses and compiles as a GPU does, however slowly.
+void force_kernels(Target& target) {
+  std::istringstream names(platform::environment("PUMICE_KERNELS").value_or(""));
+  for (std::string name; std::getline(names, name, ',');) {
+    if (name == "gpu") target.software = false;
+    target.forced.push_back(name);
+  }
+}
+
 }  // namespace
 
 Target planning_target(const Target& device, const Options& options) {
   Target own = device.capped(options.tier);
-  // For tests: a software device then runs the tilings that GPUs get, however slowly it compiles
-  // them.
-  if (platform::environment_flag("PUMICE_GPU_TILINGS")) own.software = false;
+  force_kernels(own);
   if (options.shaders.empty()) return own;
 
   std::vector<Target> targets = shader::Shipped::open(options.shaders).targets();

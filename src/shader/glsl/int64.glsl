@@ -12,9 +12,9 @@ struct Raw8 {
   uvec4 zw;
 };
 
-uvec2 pick8(Raw8 bits, int lane) {
-  uvec4 pair = lane < 2 ? bits.xy : bits.zw;
-  return (lane & 1) == 0 ? pair.xy : pair.zw;
+uvec2 pick8(Raw8 bits, int component) {
+  uvec4 pair = component < 2 ? bits.xy : bits.zw;
+  return (component & 1) == 0 ? pair.xy : pair.zw;
 }
 Raw8 gather8(uvec2 x, uvec2 y, uvec2 z, uvec2 w) { return Raw8(uvec4(x, y), uvec4(z, w)); }
 

@@ -1,4 +1,4 @@
-// Quads of every dtype up to 32 bits: between their bits in memory and four lanes of values.
+// Quads of every dtype up to 32 bits: between their bits in memory and four components of values.
 
 // x / d for 0 <= x < 2^31, where the host has made `magic` and `shift` of d.
 int divide(int x, int magic, int shift) {
@@ -14,11 +14,11 @@ ivec2 texel_at(int texel) {
 }
 
 // pickN takes one element of N bytes out of a word or quad, and gatherN makes a quad of four.
-uint pick1(uint bits, int lane) { return (bits >> (8 * lane)) & 0xffu; }
-uint pick2(uint bits, int lane) { return (bits >> (16 * lane)) & 0xffffu; }
-uint pick2(uvec2 bits, int lane) { return pick2(lane < 2 ? bits.x : bits.y, lane & 1); }
-uint pick4(uvec4 bits, int lane) {
-  return mix(mix(bits.x, bits.y, lane == 1), mix(bits.z, bits.w, lane == 3), lane >= 2);
+uint pick1(uint bits, int component) { return (bits >> (8 * component)) & 0xffu; }
+uint pick2(uint bits, int component) { return (bits >> (16 * component)) & 0xffffu; }
+uint pick2(uvec2 bits, int component) { return pick2(component < 2 ? bits.x : bits.y, component & 1); }
+uint pick4(uvec4 bits, int component) {
+  return mix(mix(bits.x, bits.y, component == 1), mix(bits.z, bits.w, component == 3), component >= 2);
 }
 uint gather1(uint x, uint y, uint z, uint w) { return x | y << 8 | z << 16 | w << 24; }
 uvec2 gather2(uint x, uint y, uint z, uint w) { return uvec2(x | y << 16, z | w << 16); }

@@ -33,7 +33,7 @@ Shader build(const std::string& text, const Expr& quads, const Target& target = 
   ShapeClass shapes({100});
   Builder shader(source, {target, tensors, shapes});
   if (!forget_count) shader.param("count", quads);
-  const Expr at = 4 * argument(0, quads) + lane();
+  const Expr at = 4 * argument(0, quads) + component();
   shader.write("copy", 1, at, Term::load(0, DType::float32, {at}));
   return shader.finish(1);
 }

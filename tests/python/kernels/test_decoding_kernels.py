@@ -10,10 +10,10 @@ from harness import check
 from pumice.llm._matrices import stored
 
 TILINGS = [
-    pytest.param({}, "0", id="default"),
-    pytest.param({}, "1", id="gpu-tilings", marks=pytest.mark.slow),
-    pytest.param({"tier": "baseline"}, "1", id="baseline", marks=pytest.mark.slow),
-    pytest.param({"limits": "minimum"}, "0", id="minimum", marks=pytest.mark.slow),
+    pytest.param({}, "", id="default"),
+    pytest.param({}, "gpu", id="gpu-tilings", marks=pytest.mark.slow),
+    pytest.param({"tier": "baseline"}, "gpu", id="baseline", marks=pytest.mark.slow),
+    pytest.param({"limits": "minimum"}, "", id="minimum", marks=pytest.mark.slow),
 ]
 
 
@@ -49,7 +49,7 @@ class GatedMlp(nn.Module):
         )
 
 
-@pytest.mark.parametrize(("options", "gpu_tilings"), TILINGS)
+@pytest.mark.parametrize(("options", "kernels"), TILINGS)
 @pytest.mark.parametrize(
     ("kind", "width", "inner", "centred"),
     [
@@ -60,9 +60,9 @@ class GatedMlp(nn.Module):
     ],
 )
 def test_one_row_takes_its_norm_and_gate_along(
-    monkeypatch, options, gpu_tilings, kind, width, inner, centred
+    monkeypatch, options, kernels, kind, width, inner, centred
 ):
-    monkeypatch.setenv("PUMICE_GPU_TILINGS", gpu_tilings)
+    monkeypatch.setenv("PUMICE_KERNELS", kernels)
     torch.manual_seed(0)
     rows = [(torch.randn(count, width) + 1,) for count in (5, 1)]
     model = check(
@@ -74,7 +74,7 @@ def test_one_row_takes_its_norm_and_gate_along(
         **options,
     )
     if "limits" not in options:
-        assert shaders(model) == ["vector_product"] * 2
+        assert shaders(model) == ["gemv"] * 2
 
 
 def test_a_spelled_out_norm_is_one_kernel():
@@ -91,10 +91,10 @@ def test_what_only_looks_like_a_norm_is_left_alone():
     check(fn, *torch.randn(2, 6, 6))
 
 
-@pytest.mark.parametrize(("options", "gpu_tilings"), TILINGS)
+@pytest.mark.parametrize(("options", "kernels"), TILINGS)
 @pytest.mark.parametrize(("heads", "shared", "size"), [(6, 2, 64), (2, 2, 22)])
-def test_one_query_over_any_number_of_keys(monkeypatch, options, gpu_tilings, heads, shared, size):
-    monkeypatch.setenv("PUMICE_GPU_TILINGS", gpu_tilings)
+def test_one_query_over_any_number_of_keys(monkeypatch, options, kernels, heads, shared, size):
+    monkeypatch.setenv("PUMICE_KERNELS", kernels)
 
     def inputs(keys, visible):
         query, pair = 3 * torch.randn(2, heads, 1, size), torch.randn(2, 2, shared, keys, size)
@@ -113,7 +113,7 @@ def test_one_query_over_any_number_of_keys(monkeypatch, options, gpu_tilings, he
     shapes = (None, {2: keys}, {2: keys}, {3: keys})
     model = check(attend, *inputs(7, [7, 3]), dynamic_shapes=shapes, more=more, **options)
     if "limits" not in options:
-        assert {"vector_attention", "merge_attention"} <= set(shaders(model))
+        assert {"decode_attention", "merge_attention"} <= set(shaders(model))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
@@ -170,4 +170,4 @@ def test_a_gate_keeps_the_models_own_rounding():
     model = check(
         lambda x: linear(x, gate).half().float() * linear(x, up), torch.ones(1, 32), exact=True
     )
-    assert shaders(model) == ["vector_product"]
+    assert shaders(model) == ["gemv"]

@@ -101,8 +101,8 @@ def test_a_decoding_step_is_fused(exported):
     kernels = model.describe()["kernels"]
     shaders = [kernel["shader"] for kernel in kernels]
     # By layer: query, key, value, output, gate with up, and down. The norms are inside those.
-    assert shaders.count("vector_product") == 2 * 6 + 1
-    assert shaders.count("vector_attention") == 2
+    assert shaders.count("gemv") == 2 * 6 + 1
+    assert shaders.count("decode_attention") == 2
     assert shaders.count("row") <= 1
     updates = [kernel for kernel in kernels if kernel["name"] == "update"]
     operators = [{source["op"] for source in kernel["sources"]} for kernel in updates]

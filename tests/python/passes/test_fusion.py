@@ -195,7 +195,7 @@ def test_tensors_in_more_pieces_than_bindings():
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", ["model", "fp16"])
 def test_the_tilings_of_a_gpu(monkeypatch, precision):
-    monkeypatch.setenv("PUMICE_GPU_TILINGS", "1")
+    monkeypatch.setenv("PUMICE_KERNELS", "gpu")
 
     def products(a, b, image):
         return (a @ b).softmax(-1), a @ a.t(), b.t(), image.repeat(1, 4, 1, 1) / 3

@@ -87,7 +87,7 @@ def test_shaders_written_without_a_device_serve_every_size(net, path, shipped):
     [({}, "subgroup"), ({"tier": "baseline"}, "baseline"), ({"limits": "minimum"}, "baseline")],
 )
 def test_a_gpu_takes_the_best_tier_that_it_may(net, path, shipped, monkeypatch, options, tier):
-    monkeypatch.setenv("PUMICE_GPU_TILINGS", "1")
+    monkeypatch.setenv("PUMICE_KERNELS", "gpu")
     model = check_without_compiling(path, net, [torch.randn(1, 1, 8)], shaders=shipped, **options)
     assert max(kernel["tier"] for kernel in model.describe()["kernels"]) == tier
 

@@ -1,15 +1,15 @@
-// Which neighbours the products with one row can compute along the way.
+// Which norms and gates the GEMV kernels can compute along the way.
 #include <algorithm>
 #include <set>
 
-#include "kernels/matmul/vector_product.hpp"
+#include "kernels/matmul/gemv.hpp"
 
 namespace pumice::kernels {
 namespace {
 
-class CompanionFinder {
+class GemvFusionFinder {
  public:
-  CompanionFinder(const Context& context, const Graph& graph)
+  GemvFusionFinder(const Context& context, const Graph& graph)
       : context_(context),
         graph_(graph),
         readers_(graph.nodes.size()),
@@ -28,7 +28,7 @@ class CompanionFinder {
     for (const NodeId result : graph.results()) pinned_[result] = true;
   }
 
-  std::vector<Companions> find() {
+  std::vector<GemvFusion> find() {
     const auto count = static_cast<NodeId>(graph_.nodes.size());
     for (NodeId id = 0; id < count; ++id) {
       if (is_gate(id)) found_[readers_[id][0]].gate = id;
@@ -41,11 +41,11 @@ class CompanionFinder {
   }
 
  private:
-  std::optional<Product> vector_product(NodeId id) const {
+  std::optional<Matmul> gemv_of(NodeId id) const {
     const Node& node = graph_.nodes[id];
     if (node.kind != Kind::matmul || node.constant || numel(node.domain()) == 0) return {};
-    auto product = Product::of(context_, node, id);
-    return product && product->is_vector(context_) ? product : std::nullopt;
+    auto gemv = Matmul::of(context_, node, id);
+    return gemv && gemv->is_gemv() ? gemv : std::nullopt;
   }
 
   bool is_movable(NodeId id) const {
@@ -69,38 +69,37 @@ class CompanionFinder {
   bool is_gate(NodeId id) const {
     if (!is_movable(id) || readers_[id].size() != 1 || found_[id].gate) return false;
     const NodeId reader = readers_[id][0];
-    const auto gate = vector_product(id);
-    const auto product = gate ? vector_product(reader) : std::nullopt;
-    if (!product || found_[reader].gate || gate->node.body.type() != DType::float32) return false;
-    const Node& node = product->node;
+    const auto gate = gemv_of(id);
+    const auto gemv = gate ? gemv_of(reader) : std::nullopt;
+    if (!gemv || found_[reader].gate || gate->node.body.type() != DType::float32) return false;
+    const Node& node = gemv->node;
     const Term own = graph_.load(id, variables(node.shape));
     const auto reads_elsewhere = [&](const Term& term) {
       return std::ranges::any_of(loads_of(term), [&](const Term& load) {
         return load.node() == id && (load != own || term != node.body);
       });
     };
-    return gate->node.domain() == node.domain() && gate->left == product->left &&
-           gate->columns.dims == product->columns.dims && gate->rows.dims == product->rows.dims &&
-           gate->batch.dims == product->batch.dims &&
+    return gate->node.domain() == node.domain() && gate->a == gemv->a &&
+           gate->n.dims == gemv->n.dims && gate->m.dims == gemv->m.dims &&
+           gate->batch.dims == gemv->batch.dims &&
            std::ranges::none_of(node.terms(), reads_elsewhere) &&
-           bits_per_weight(context_, *gate) == bits_per_weight(context_, *product) &&
-           fit_together({reader, id});
+           bits_per_weight(*gate) == bits_per_weight(*gemv) && fit_together({reader, id});
   }
 
-  // Whether the product's row is all of the norm, and nothing else of it reads that.
+  // Whether the GEMV's row is all of the norm, and nothing else of it reads that.
   bool takes_row(NodeId reader, NodeId norm) const {
-    const auto product = vector_product(reader);
+    const auto gemv = gemv_of(reader);
     const Expr length = graph_.nodes[norm].shape.back();
-    if (!product || product->left.op() != Op::load || product->left.node() != norm ||
-        product->depth.sizes != Shape{length} ||
-        product->left.exprs().back() != Expr::index(product->depth.dims[0], length) ||
-        length % (128 / bits_per_weight(context_, *product)) != 0) {
+    if (!gemv || gemv->a.op() != Op::load || gemv->a.node() != norm ||
+        gemv->k.sizes != Shape{length} ||
+        gemv->a.exprs().back() != Expr::index(gemv->k.dims[0], length) ||
+        length % (128 / bits_per_weight(*gemv)) != 0) {
       return false;
     }
     const std::vector<NodeId> others =
-        Node{.operands = {{Role::rhs, product->right}}, .body = product->node.body}.inputs();
-    // Each group repeats the norm, which in a very wide product costs more than a dispatch.
-    const int64_t columns = context_.estimate(product->batch.extent() * product->columns.extent());
+        Node{.operands = {{Role::rhs, gemv->b}}, .body = gemv->node.body}.inputs();
+    // Each group repeats the norm, which in a very wide GEMV costs more than a dispatch.
+    const int64_t columns = context_.estimate(gemv->batch.extent() * gemv->n.extent());
     std::vector<NodeId> together{reader, norm};
     if (found_[reader].gate) together.push_back(*found_[reader].gate);
     return columns <= 32768 && std::ranges::count(others, norm) == 0 && fit_together(together);
@@ -127,13 +126,13 @@ class CompanionFinder {
   std::vector<std::vector<NodeId>> readers_;
   /// Must be computed where it stands: an output, or a reader of state that is then overwritten.
   std::vector<bool> pinned_;
-  std::vector<Companions> found_;
+  std::vector<GemvFusion> found_;
 };
 
 }  // namespace
 
-std::vector<Companions> find_companions(const Context& context, const Graph& graph) {
-  return CompanionFinder(context, graph).find();
+std::vector<GemvFusion> find_gemv_fusions(const Context& context, const Graph& graph) {
+  return GemvFusionFinder(context, graph).find();
 }
 
 }  // namespace pumice::kernels

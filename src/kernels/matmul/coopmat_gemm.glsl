@@ -1,34 +1,35 @@
-// Matmul and convolution on cooperative matrices: fp16 operands, fp32 sums. Tiles pass through
-// shared memory while the next is on its way into registers. SLICES sets of
-// subgroups take different parts of the depth, which keeps the device busy when the result is small.
+// GEMM and convolution on cooperative matrices: fp16 operands, fp32 sums. Tiles of A and B pass
+// through shared memory while the next ones are on their way into registers. With K_SLICES, so many
+// sets of subgroups take different parts of each tile's K (split-K within the workgroup), which
+// keeps the device busy when the result is small.
 @variants storage, packing, parameters
 
 // SUBGROUPS_M by SUBGROUPS_N subgroups each take BLOCK_M by BLOCK_N matrices of the result.
-@constant SUBGROUPS_M, SUBGROUPS_N, SLICES, BLOCK_M, BLOCK_N, TILE_DEPTH
-// An operand is read in lines of eight halves: a line per row or column, or with ACROSS a line per step of
-// depth, for one that is contiguous that way.
-@constant LEFT_ACROSS, RIGHT_ACROSS
-@read left(batch, line, octet)
-@read right(batch, line, octet)
-@include product.glsl
-@include matrices.glsl
+@constant SUBGROUPS_M, SUBGROUPS_N, K_SLICES, BLOCK_M, BLOCK_N, TILE_K
+// An operand is read in octets of halves, along lines: the rows of A and the columns of B, or one
+// line for each k if it is TRANSPOSED, and so contiguous along M or N.
+@constant A_TRANSPOSED, B_TRANSPOSED
+@read load_a(batch, line, octet)
+@read load_b(batch, line, octet)
+@include epilogue.glsl
+@include coopmat.glsl
 
 const uint TILE_M = SUBGROUPS_M * BLOCK_M * MATRIX_M;
 const uint TILE_N = SUBGROUPS_N * BLOCK_N * MATRIX_N;
-const uint LEFT_LINES = LEFT_ACROSS == 1 ? TILE_DEPTH : TILE_M;
-const uint RIGHT_LINES = RIGHT_ACROSS == 1 ? TILE_DEPTH : TILE_N;
-const uint LEFT_OCTETS = TILE_M * TILE_DEPTH / 8 / LEFT_LINES;
-const uint RIGHT_OCTETS = TILE_N * TILE_DEPTH / 8 / RIGHT_LINES;
-const uint LEFT_LOADS = (LEFT_LINES * LEFT_OCTETS + GROUP_SIZE - 1) / GROUP_SIZE;
-const uint RIGHT_LOADS = (RIGHT_LINES * RIGHT_OCTETS + GROUP_SIZE - 1) / GROUP_SIZE;
+const uint A_LINES = A_TRANSPOSED == 1 ? TILE_K : TILE_M;
+const uint B_LINES = B_TRANSPOSED == 1 ? TILE_K : TILE_N;
+const uint A_OCTETS = TILE_M * TILE_K / 8 / A_LINES;
+const uint B_OCTETS = TILE_N * TILE_K / 8 / B_LINES;
+const uint A_LOADS = (A_LINES * A_OCTETS + GROUP_SIZE - 1) / GROUP_SIZE;
+const uint B_LOADS = (B_LINES * B_OCTETS + GROUP_SIZE - 1) / GROUP_SIZE;
 // An odd pitch puts neighbouring lines in different banks.
-const uint LEFT_PITCH = LEFT_OCTETS | 1, RIGHT_PITCH = RIGHT_OCTETS | 1;
-const uint RIGHT_START = LEFT_LINES * LEFT_PITCH;
-const uint OPERANDS = RIGHT_START + RIGHT_LINES * RIGHT_PITCH;
+const uint A_PITCH = A_OCTETS | 1, B_PITCH = B_OCTETS | 1;
+const uint B_START = A_LINES * A_PITCH;
+const uint OPERANDS = B_START + B_LINES * B_PITCH;
 // The result leaves in strips: one row of matrices from each subgroup.
 const uint STRIP_ROWS = SUBGROUPS_M * MATRIX_M;
 const uint STRIP_PITCH = TILE_N / 4 + 1;
-const uint STRIPS = SLICES * STRIP_ROWS * STRIP_PITCH;
+const uint STRIPS = K_SLICES * STRIP_ROWS * STRIP_PITCH;
 const uint LINE_STEP = GROUP_SIZE / (TILE_N / 4);
 const uint AT_ONCE = STRIP_ROWS % (4 * LINE_STEP) == 0 ? 4 : STRIP_ROWS % (2 * LINE_STEP) == 0 ? 2 : 1;
 
@@ -36,8 +37,8 @@ shared uvec4 tiles[OPERANDS > STRIPS ? OPERANDS : STRIPS];
 
 ivec3 tile;
 uint thread, m, n, slice;
-uvec4 next_left[LEFT_LOADS], next_right[RIGHT_LOADS];
-Sums sums[BLOCK_M][BLOCK_N];
+uvec4 next_a[A_LOADS], next_b[B_LOADS];
+Accumulator sums[BLOCK_M][BLOCK_N];
 
 // Runs `action` for each octet `i` of an operand's tile that this thread moves.
 #define FOR_OWN_OCTETS(LOADS, LINES, OCTETS, action)                      \
@@ -47,47 +48,47 @@ Sums sums[BLOCK_M][BLOCK_N];
     if (LINES * OCTETS % GROUP_SIZE == 0 || line < LINES) action;         \
   }
 
-#if LEFT_ACROSS
-#define LEFT_OCTET left(tile.x, depth + int(line), (tile.y >> 3) + int(octet))
-#define LOAD_LEFT(a, row, k) coopMatLoad(a, tiles, k * LEFT_PITCH + row / 8, LEFT_PITCH, BY_COLUMNS)
+#if A_TRANSPOSED
+#define A_OCTET load_a(tile.x, first_k + int(line), (tile.y >> 3) + int(octet))
+#define LOAD_A(a, row, k) coopMatLoad(a, tiles, k * A_PITCH + row / 8, A_PITCH, BY_COLUMNS)
 #else
-#define LEFT_OCTET left(tile.x, min(tile.y + int(line), row_count - 1), (depth >> 3) + int(octet))
-#define LOAD_LEFT(a, row, k) coopMatLoad(a, tiles, row * LEFT_PITCH + k / 8, LEFT_PITCH, BY_ROWS)
+#define A_OCTET load_a(tile.x, min(tile.y + int(line), size_m - 1), (first_k >> 3) + int(octet))
+#define LOAD_A(a, row, k) coopMatLoad(a, tiles, row * A_PITCH + k / 8, A_PITCH, BY_ROWS)
 #endif
-#if RIGHT_ACROSS
-#define RIGHT_OCTET right(tile.x, depth + int(line), (tile.z >> 3) + int(octet))
-#define LOAD_RIGHT(b, column, k) \
-  coopMatLoad(b, tiles, RIGHT_START + k * RIGHT_PITCH + column / 8, RIGHT_PITCH, BY_ROWS)
+#if B_TRANSPOSED
+#define B_OCTET load_b(tile.x, first_k + int(line), (tile.z >> 3) + int(octet))
+#define LOAD_B(b, column, k) \
+  coopMatLoad(b, tiles, B_START + k * B_PITCH + column / 8, B_PITCH, BY_ROWS)
 #else
-#define RIGHT_OCTET \
-  right(tile.x, min(tile.z + int(line), column_count - 1), (depth >> 3) + int(octet))
-#define LOAD_RIGHT(b, column, k) \
-  coopMatLoad(b, tiles, RIGHT_START + column * RIGHT_PITCH + k / 8, RIGHT_PITCH, BY_COLUMNS)
+#define B_OCTET \
+  load_b(tile.x, min(tile.z + int(line), size_n - 1), (first_k >> 3) + int(octet))
+#define LOAD_B(b, column, k) \
+  coopMatLoad(b, tiles, B_START + column * B_PITCH + k / 8, B_PITCH, BY_COLUMNS)
 #endif
 
-void fetch(int depth) {
-  FOR_OWN_OCTETS(LEFT_LOADS, LEFT_LINES, LEFT_OCTETS, next_left[i] = LEFT_OCTET)
-  FOR_OWN_OCTETS(RIGHT_LOADS, RIGHT_LINES, RIGHT_OCTETS, next_right[i] = RIGHT_OCTET)
+void fetch(int first_k) {
+  FOR_OWN_OCTETS(A_LOADS, A_LINES, A_OCTETS, next_a[i] = A_OCTET)
+  FOR_OWN_OCTETS(B_LOADS, B_LINES, B_OCTETS, next_b[i] = B_OCTET)
 }
 
 void share() {
-  FOR_OWN_OCTETS(LEFT_LOADS, LEFT_LINES, LEFT_OCTETS, tiles[line * LEFT_PITCH + octet] = next_left[i])
-  FOR_OWN_OCTETS(RIGHT_LOADS, RIGHT_LINES, RIGHT_OCTETS,
-                 tiles[RIGHT_START + line * RIGHT_PITCH + octet] = next_right[i])
+  FOR_OWN_OCTETS(A_LOADS, A_LINES, A_OCTETS, tiles[line * A_PITCH + octet] = next_a[i])
+  FOR_OWN_OCTETS(B_LOADS, B_LINES, B_OCTETS,
+                 tiles[B_START + line * B_PITCH + octet] = next_b[i])
 }
 
 void accumulate() {
-  UNROLL_ON_GPU for (uint step = 0; step < TILE_DEPTH / MATRIX_K / SLICES; ++step) {
-    uint k = (step * SLICES + slice) * MATRIX_K;
-    Right b[BLOCK_N];
+  UNROLL_ON_GPU for (uint step = 0; step < TILE_K / MATRIX_K / K_SLICES; ++step) {
+    uint k = (step * K_SLICES + slice) * MATRIX_K;
+    MatrixB b[BLOCK_N];
     [[unroll]] for (uint j = 0; j < BLOCK_N; ++j) {
       uint column = (n * BLOCK_N + j) * MATRIX_N;
-      LOAD_RIGHT(b[j], column, k);
+      LOAD_B(b[j], column, k);
     }
     [[unroll]] for (uint i = 0; i < BLOCK_M; ++i) {
-      Left a;
+      MatrixA a;
       uint row = (m * BLOCK_M + i) * MATRIX_M;
-      LOAD_LEFT(a, row, k);
+      LOAD_A(a, row, k);
       [[unroll]] for (uint j = 0; j < BLOCK_N; ++j) sums[i][j] = coopMatMulAdd(a, b[j], sums[i][j]);
     }
   }
@@ -113,11 +114,11 @@ void finish_strip(uint strip) {
     [[unroll]] for (uint i = 0; i < AT_ONCE; ++i) {
       uint line = first + i * LINE_STEP;
       vec4 sum = uintBitsToFloat(tiles[line * STRIP_PITCH + quad]);
-      [[unroll]] for (uint other = 1; other < SLICES; ++other) {
+      [[unroll]] for (uint other = 1; other < K_SLICES; ++other) {
         sum += uintBitsToFloat(tiles[(other * STRIP_ROWS + line) * STRIP_PITCH + quad]);
       }
       rows[i] = tile.y + int((line / MATRIX_M * BLOCK_M + strip) * MATRIX_M + line % MATRIX_M);
-      values[i] = finish_near(tile.x, rows[i], column_quad, sum);
+      values[i] = epilogue_near(tile.x, rows[i], column_quad, sum);
     }
     [[unroll]] for (uint i = 0; i < AT_ONCE; ++i) store_inside(tile.x, rows[i], column_quad, values[i]);
   }
@@ -126,13 +127,13 @@ void finish_strip(uint strip) {
 void multiply() {
   fetch(0);
   [[unroll]] for (uint i = 0; i < BLOCK_M; ++i) {
-    [[unroll]] for (uint j = 0; j < BLOCK_N; ++j) sums[i][j] = Sums(0.0);
+    [[unroll]] for (uint j = 0; j < BLOCK_N; ++j) sums[i][j] = Accumulator(0.0);
   }
-  [[dont_unroll]] for (int depth = 0; depth < depth_count; depth += TILE_DEPTH) {
+  [[dont_unroll]] for (int first_k = 0; first_k < size_k; first_k += TILE_K) {
     barrier();
     share();
     barrier();
-    if (depth + TILE_DEPTH < depth_count) fetch(depth + TILE_DEPTH);
+    if (first_k + TILE_K < size_k) fetch(first_k + TILE_K);
     accumulate();
   }
   [[dont_unroll]] for (uint strip = 0; strip < BLOCK_M; ++strip) finish_strip(strip);

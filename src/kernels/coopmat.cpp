@@ -1,4 +1,4 @@
-#include "kernels/matrices.hpp"
+#include "kernels/coopmat.hpp"
 
 namespace pumice::kernels {
 

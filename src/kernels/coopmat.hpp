@@ -8,7 +8,7 @@ namespace pumice::kernels {
 /// The largest of the device's cooperative matrix shapes that the kernels can use.
 std::optional<MatrixShape> best_matrix_shape(const Target& target);
 Needs matrix_needs(const Target& target);
-/// Defines what matrices.glsl declares.
+/// Defines what coopmat.glsl declares.
 void define_matrix_shape(Builder& shader, const MatrixShape& matrix);
 
 }  // namespace pumice::kernels

@@ -3,23 +3,23 @@
 // each query. Subgroups form a grid: down the queries, and across the keys and then the values.
 @variants storage, packing, parameters
 
-// DEPTH and WIDTH are the sizes of a key and a value, rounded up to whole matrices.
-@constant TEAM, TILE_KEYS, DEPTH, WIDTH
-@include matrices.glsl
+// KEY_SIZE and VALUE_SIZE are the sizes of a key and a value, rounded up to whole matrices.
+@constant TEAM, TILE_KEYS, KEY_SIZE, VALUE_SIZE
+@include coopmat.glsl
 @include query_tiles.glsl
 
 const uint ACROSS = GROUP_SIZE / SUBGROUP_SIZE / (TILE_QUERIES / MATRIX_M);
 const uint KEY_BLOCKS = TILE_KEYS / MATRIX_N / ACROSS;
-const uint VALUE_BLOCKS = (WIDTH / MATRIX_N + ACROSS - 1) / ACROSS;
+const uint VALUE_BLOCKS = (VALUE_SIZE / MATRIX_N + ACROSS - 1) / ACROSS;
 const uint OWN_OCTETS = TILE_KEYS / 8 / TEAM;
-const uint KEY_LOADS = (TILE_KEYS * DEPTH / 8 + GROUP_SIZE - 1) / GROUP_SIZE;
-const uint VALUE_LOADS = (TILE_KEYS * WIDTH / 8 + GROUP_SIZE - 1) / GROUP_SIZE;
+const uint KEY_LOADS = (TILE_KEYS * KEY_SIZE / 8 + GROUP_SIZE - 1) / GROUP_SIZE;
+const uint VALUE_LOADS = (TILE_KEYS * VALUE_SIZE / 8 + GROUP_SIZE - 1) / GROUP_SIZE;
 
 // Shared memory, in units of 16 bytes. Weights take the place of the keys that they came from; the
 // queries at the start and the result at the end take that of everything.
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
-const uint KEY_PITCH = DEPTH / 8 | 1, VALUE_PITCH = WIDTH / 8 | 1, WEIGHT_PITCH = TILE_KEYS / 8 | 1;
-const uint SCORE_PITCH = TILE_KEYS / 4 | 1, SHRINK_PITCH = MATRIX_N / 4, RESULT_PITCH = WIDTH / 4 | 1;
+const uint KEY_PITCH = KEY_SIZE / 8 | 1, VALUE_PITCH = VALUE_SIZE / 8 | 1, WEIGHT_PITCH = TILE_KEYS / 8 | 1;
+const uint SCORE_PITCH = TILE_KEYS / 4 | 1, SHRINK_PITCH = MATRIX_N / 4, RESULT_PITCH = VALUE_SIZE / 4 | 1;
 const uint VALUES = LARGER(TILE_KEYS * KEY_PITCH, TILE_QUERIES * WEIGHT_PITCH);
 const uint SCORES = VALUES + TILE_KEYS * VALUE_PITCH;
 const uint SHRINKS = SCORES + TILE_QUERIES * SCORE_PITCH;
@@ -31,23 +31,23 @@ uvec4 next_keys[KEY_LOADS], next_values[VALUE_LOADS];
 
 void fetch(int batch, int first_key) {
   [[unroll]] for (uint i = 0; i < KEY_LOADS; ++i) {
-    uint at = min(i * GROUP_SIZE + thread, TILE_KEYS * DEPTH / 8 - 1);
-    next_keys[i] = key(batch, first_key + int(at / (DEPTH / 8)), int(at % (DEPTH / 8)));
+    uint at = min(i * GROUP_SIZE + thread, TILE_KEYS * KEY_SIZE / 8 - 1);
+    next_keys[i] = key(batch, first_key + int(at / (KEY_SIZE / 8)), int(at % (KEY_SIZE / 8)));
   }
   [[unroll]] for (uint i = 0; i < VALUE_LOADS; ++i) {
-    uint at = min(i * GROUP_SIZE + thread, TILE_KEYS * WIDTH / 8 - 1);
-    next_values[i] = value(batch, first_key + int(at / (WIDTH / 8)), int(at % (WIDTH / 8)));
+    uint at = min(i * GROUP_SIZE + thread, TILE_KEYS * VALUE_SIZE / 8 - 1);
+    next_values[i] = value(batch, first_key + int(at / (VALUE_SIZE / 8)), int(at % (VALUE_SIZE / 8)));
   }
 }
 
 void share() {
   [[unroll]] for (uint i = 0; i < KEY_LOADS; ++i) {
-    uint at = i * GROUP_SIZE + thread, line = at / (DEPTH / 8);
-    if (line < TILE_KEYS) tiles[line * KEY_PITCH + at % (DEPTH / 8)] = next_keys[i];
+    uint at = i * GROUP_SIZE + thread, line = at / (KEY_SIZE / 8);
+    if (line < TILE_KEYS) tiles[line * KEY_PITCH + at % (KEY_SIZE / 8)] = next_keys[i];
   }
   [[unroll]] for (uint i = 0; i < VALUE_LOADS; ++i) {
-    uint at = i * GROUP_SIZE + thread, line = at / (WIDTH / 8);
-    if (line < TILE_KEYS) tiles[VALUES + line * VALUE_PITCH + at % (WIDTH / 8)] = next_values[i];
+    uint at = i * GROUP_SIZE + thread, line = at / (VALUE_SIZE / 8);
+    if (line < TILE_KEYS) tiles[VALUES + line * VALUE_PITCH + at % (VALUE_SIZE / 8)] = next_values[i];
   }
 }
 
@@ -85,18 +85,18 @@ void attend(int batch, int first_query) {
 
   fetch(batch, 0);
   int end = keys_reached(batch, first_query);
-  UNROLL_ON_GPU for (uint i = 0; i < (DEPTH / 8 + TEAM - 1) / TEAM; ++i) {
+  UNROLL_ON_GPU for (uint i = 0; i < (KEY_SIZE / 8 + TEAM - 1) / TEAM; ++i) {
     uint octet = i * TEAM + thread % TEAM;
-    if (octet >= DEPTH / 8) continue;
+    if (octet >= KEY_SIZE / 8) continue;
     tiles[thread / TEAM * KEY_PITCH + octet] = query(batch, min(row, query_count - 1), int(octet));
   }
   barrier();
-  Left queries[DEPTH / MATRIX_K];
-  [[unroll]] for (uint k = 0; k < DEPTH / MATRIX_K; ++k) {
+  MatrixA queries[KEY_SIZE / MATRIX_K];
+  [[unroll]] for (uint k = 0; k < KEY_SIZE / MATRIX_K; ++k) {
     coopMatLoad(queries[k], tiles, top * KEY_PITCH + k * (MATRIX_K / 8), KEY_PITCH, BY_ROWS);
   }
-  Sums mixed[VALUE_BLOCKS];
-  [[unroll]] for (uint j = 0; j < VALUE_BLOCKS; ++j) mixed[j] = Sums(0.0);
+  Accumulator result[VALUE_BLOCKS];
+  [[unroll]] for (uint j = 0; j < VALUE_BLOCKS; ++j) result[j] = Accumulator(0.0);
 
   for (int first_key = 0; first_key < end; first_key += TILE_KEYS) {
     barrier();
@@ -105,9 +105,9 @@ void attend(int batch, int first_query) {
     barrier();
     UNROLL_ON_GPU for (uint j = 0; j < KEY_BLOCKS; ++j) {
       uint first = (j * ACROSS + across) * MATRIX_N;
-      Sums products = Sums(0.0);
-      [[unroll]] for (uint k = 0; k < DEPTH / MATRIX_K; ++k) {
-        Right keys;
+      Accumulator products = Accumulator(0.0);
+      [[unroll]] for (uint k = 0; k < KEY_SIZE / MATRIX_K; ++k) {
+        MatrixB keys;
         coopMatLoad(keys, tiles, first * KEY_PITCH + k * (MATRIX_K / 8), KEY_PITCH, BY_COLUMNS);
         products = coopMatMulAdd(queries[k], keys, products);
       }
@@ -117,17 +117,17 @@ void attend(int batch, int first_query) {
     weigh(batch, min(row, query_count - 1), first_key);
     barrier();
 
-    Sums shrink;
+    Accumulator shrink;
     coopMatLoad(shrink, tiles, SHRINKS + top * SHRINK_PITCH, SHRINK_PITCH, BY_ROWS);
-    [[unroll]] for (uint j = 0; j < VALUE_BLOCKS; ++j) mixed[j] = mixed[j] * shrink;
+    [[unroll]] for (uint j = 0; j < VALUE_BLOCKS; ++j) result[j] = result[j] * shrink;
     UNROLL_ON_GPU for (uint k = 0; k < TILE_KEYS; k += MATRIX_K) {
-      Left weights;
+      MatrixA weights;
       coopMatLoad(weights, tiles, top * WEIGHT_PITCH + k / 8, WEIGHT_PITCH, BY_ROWS);
       [[unroll]] for (uint j = 0; j < VALUE_BLOCKS; ++j) {
-        uint first = min((j * ACROSS + across) * MATRIX_N, WIDTH - MATRIX_N);
-        Right values;
+        uint first = min((j * ACROSS + across) * MATRIX_N, VALUE_SIZE - MATRIX_N);
+        MatrixB values;
         coopMatLoad(values, tiles, VALUES + k * VALUE_PITCH + first / 8, VALUE_PITCH, BY_ROWS);
-        mixed[j] = coopMatMulAdd(weights, values, mixed[j]);
+        result[j] = coopMatMulAdd(weights, values, result[j]);
       }
     }
   }
@@ -135,10 +135,10 @@ void attend(int batch, int first_query) {
   barrier();
   [[unroll]] for (uint j = 0; j < VALUE_BLOCKS; ++j) {
     uint first = (j * ACROSS + across) * MATRIX_N;
-    if (first < WIDTH) coopMatStore(mixed[j], tiles, top * RESULT_PITCH + first / 4, RESULT_PITCH, BY_ROWS);
+    if (first < VALUE_SIZE) coopMatStore(result[j], tiles, top * RESULT_PITCH + first / 4, RESULT_PITCH, BY_ROWS);
   }
   barrier();
-  float scale = 1.0 / team_fold(vec4(total), false).x;
+  float scale = 1.0 / team_reduce(vec4(total), false).x;
   if (key_count == 0) scale = 0.0;
   UNROLL_ON_GPU for (uint i = 0; i < (VALUE_QUADS + TEAM - 1) / TEAM; ++i) {
     uint quad = i * TEAM + thread % TEAM;

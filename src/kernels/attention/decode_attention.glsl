@@ -6,7 +6,7 @@
 // HEADS consecutive batches share their keys and values. A thread has OWN_QUADS of each of those.
 @constant TEAM, OWN_QUADS, VALUE_QUADS, HEADS, SPLIT
 @param part_count, group_count
-@write store(batch, part, value_quad; vec4 mixed)
+@write store(batch, part, value_quad; vec4 result)
 #if SUBGROUP_SIZE > TEAM
 #define SLOT_THREADS SUBGROUP_SIZE
 #else
@@ -25,7 +25,7 @@ shared vec4 slot_sums[HEADS][SLOTS][TEAM * OWN_QUADS];
 shared vec2 slot_weights[HEADS][SLOTS];
 
 int member;
-vec4 queries[HEADS][OWN_QUADS], mixed[HEADS][OWN_QUADS];
+vec4 queries[HEADS][OWN_QUADS], result[HEADS][OWN_QUADS];
 float highest[HEADS], total[HEADS];
 
 void take_keys(int batch, int first_key) {
@@ -41,21 +41,21 @@ void take_keys(int batch, int first_key) {
   FOR_HEADS {
     vec4 products = vec4(zero_after(loaded, key_count));
     FOR_OWN_QUADS products += queries[h][j] * keys[j];
-    vec4 scores = score(batch + h, 0, first_key / 4, team_fold(products, false));
+    vec4 scores = score(batch + h, 0, first_key / 4, team_reduce(products, false));
     float raised = max(highest[h], highest_of(scores));
     float centre = centre_of(raised), shrink = exp(highest[h] - centre);
     vec4 weights = op_exp(scores - centre);
     highest[h] = raised;
     total[h] = total[h] * shrink + dot(weights, vec4(1.0));
-    FOR_OWN_QUADS mixed[h][j] = mixed[h][j] * shrink + values[j] * weights;
+    FOR_OWN_QUADS result[h][j] = result[h][j] * shrink + values[j] * weights;
   }
 }
 
 void fill_slot(int h, float own_highest, float own_total, vec4 sums[OWN_QUADS]) {
-  float slot_highest = fold_threads(vec4(own_highest), true, TEAM, SLOT_THREADS).x;
+  float slot_highest = reduce_threads(vec4(own_highest), true, TEAM, SLOT_THREADS).x;
   float shrink = exp(own_highest - centre_of(slot_highest));
-  float slot_total = fold_threads(vec4(own_total * shrink), false, TEAM, SLOT_THREADS).x;
-  FOR_OWN_QUADS sums[j] = fold_threads(sums[j] * shrink, false, TEAM, SLOT_THREADS);
+  float slot_total = reduce_threads(vec4(own_total * shrink), false, TEAM, SLOT_THREADS).x;
+  FOR_OWN_QUADS sums[j] = reduce_threads(sums[j] * shrink, false, TEAM, SLOT_THREADS);
   int slot = thread_index() / SLOT_THREADS, place = thread_index() % SLOT_THREADS;
   if (place == 0) slot_weights[h][slot] = vec2(slot_highest, slot_total);
   FOR_OWN_QUADS if (place < TEAM) slot_sums[h][slot][quad] = sums[j];
@@ -86,7 +86,7 @@ void attend(int batch, int part) {
     total[h] = 0.0;
     FOR_OWN_QUADS {
       queries[h][j] = query(batch + h, 0, quad);
-      mixed[h][j] = vec4(0.0);
+      result[h][j] = vec4(0.0);
     }
   }
   // The first block does not wait to learn where the visible keys end.
@@ -96,7 +96,7 @@ void attend(int batch, int part) {
     first += part_count * TILE_KEYS;
   } while (first < end);
 
-  FOR_HEADS fill_slot(h, highest[h], total[h], mixed[h]);
+  FOR_HEADS fill_slot(h, highest[h], total[h], result[h]);
   barrier();
   const int QUADS = VALUE_QUADS + SPLIT;
   [[dont_unroll]] for (int at = thread_index(); at < HEADS * QUADS; at += GROUP_SIZE) {

@@ -1,4 +1,5 @@
-// Attention for one query, as in decoding, where the time goes into reading the keys and values.
+// Attention for one query, as in decoding, where the time goes into reading the keys and values. A
+// long cache is split among workgroups, whose results a second kernel merges (flash decoding).
 #include <algorithm>
 #include <bit>
 
@@ -35,14 +36,15 @@ int heads_sharing(const Attention& attention, int most) {
 
 // The element of the parts' tensor that a function of batch, part and quad reaches.
 Index part_index(const Shape& shape) {
-  return {argument(0, shape[0]), argument(1, shape[1]), 4 * argument(2, shape[2] / 4) + lane()};
+  return {argument(0, shape[0]), argument(1, shape[1]),
+          4 * argument(2, shape[2] / 4) + component()};
 }
 
 void add_merge(const Attention& attention, TensorId parts) {
   const Context& context = attention.context;
   const Shape shape = context.tensor(parts).shape;
   const int team = context.target.software ? 1 : 16;
-  const int value_quads = (attention.width + 3) / 4;
+  const int value_quads = (attention.value_size + 3) / 4;
   Builder shader = context.shader("merge_attention", context.team_needs(context.group_size()));
   shader.constant("TEAM", team);
   shader.constant("VALUE_QUADS", value_quads);
@@ -54,23 +56,26 @@ void add_merge(const Attention& attention, TensorId parts) {
               attention.queries * ceil_div(shape[0] * value_quads * team, context.group_size()));
 }
 
-}  // namespace
+/// Each thread of a team has `own_quads` of a key and of a value.
+struct KeyTeam {
+  int threads;
+  int own_quads;
+};
 
-void add_vector_attention(const Attention& attention) {
+KeyTeam key_team(const Attention& attention) {
+  const int quads = (std::max(attention.key_size, attention.value_size) + 3) / 4;
+  const int own_quads = quads > 1 ? 2 : 1;
+  return {static_cast<int>(std::bit_ceil(unsigned(quads + own_quads - 1) / own_quads)), own_quads};
+}
+
+// `groups_per_unit` is 0 where the keys are not split.
+void add_decode_kernels(const Attention& attention, int threads, int groups_per_unit) {
   const Context& context = attention.context;
   const Target& target = context.target;
   const Expr& keys = attention.keys;
-  const int depth_quads = (attention.depth + 3) / 4;
-  const int value_quads = (attention.width + 3) / 4;
-  const int quads = std::max(depth_quads, value_quads);
-  const int own_quads = quads > 1 ? 2 : 1;
-  const int team = static_cast<int>(std::bit_ceil(unsigned(quads + own_quads - 1) / own_quads));
-  const bool split =
-      !context.shapes.holds(less_equal(keys, most_unsplit / (attention.depth + attention.width)));
-
-  const bool roomy =
-      !target.software && target.max_invocations >= 1024 && target.shared_bytes >= 32768;
-  const int threads = roomy && !split ? 512 : context.group_size();
+  const int value_quads = (attention.value_size + 3) / 4;
+  const auto [team, own_quads] = key_team(attention);
+  const bool split = groups_per_unit > 0;
   const int tile_keys = threads / team * 4;
   const Needs needs = context.team_needs(threads);
   const int slots = threads / std::max(team, needs.subgroup_size);
@@ -79,12 +84,12 @@ void add_vector_attention(const Attention& attention) {
   const int heads = split ? heads_sharing(attention, std::min(most_heads, heads_that_fit)) : 1;
 
   const Expr bundles = attention.batch.extent() / heads;
-  const int64_t wanted =
-      std::max<int64_t>(1, 4 * target.compute_units / context.estimate(max(bundles, 1)));
+  const int64_t wanted = std::max<int64_t>(
+      1, groups_per_unit * target.compute_units / context.estimate(max(bundles, 1)));
   const Expr parts =
       split ? max(min(ceil_div(keys, tile_keys), wanted), ceil_div(keys, most_keys_per_part)) : 1;
 
-  Builder shader = context.shader("vector_attention", needs);
+  Builder shader = context.shader("decode_attention", needs);
   shader.constant("TEAM", team);
   shader.constant("OWN_QUADS", own_quads);
   shader.constant("VALUE_QUADS", value_quads);
@@ -105,6 +110,35 @@ void add_vector_attention(const Attention& attention) {
   shader.write("store", sums, flatten(part_index(shape), shape), Term::result(DType::float32));
   context.add("attention", shader.finish(threads), groups, attention.flops());
   add_merge(attention, sums);
+}
+
+}  // namespace
+
+void add_decode_attention(const Attention& attention) {
+  const Context& context = attention.context;
+  const Target& target = context.target;
+  const bool split = !context.shapes.holds(
+      less_equal(attention.keys, most_unsplit / (attention.key_size + attention.value_size)));
+  const bool roomy = target.max_invocations >= 1024 && target.shared_bytes >= 32768;
+  const int most_threads = roomy && !split ? 512 : context.group_size();
+  const int usual_threads = target.software ? context.group_size() : most_threads;
+  constexpr int usual_groups = 4;
+
+  Candidates candidates;
+  const int least_threads = std::clamp(key_team(attention).threads, 128, usual_threads);
+  for (const int threads : powers_of_two(least_threads, most_threads)) {
+    for (const int groups : split ? powers_of_two(2, 8) : std::vector{0}) {
+      candidates.push_back(
+          {.name = fmt::format("decode_attention/threads{}/split{}", threads, groups),
+           .estimate =
+               doublings(threads, usual_threads) + (split ? doublings(groups, usual_groups) : 0),
+           .add = [&attention, threads, groups] {
+             add_decode_kernels(attention, threads, groups);
+           }});
+    }
+  }
+  add_chosen(context, attention.problem(split ? "long-decode" : "decode", 1),
+             std::move(candidates));
 }
 
 }  // namespace pumice::kernels
