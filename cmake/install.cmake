@@ -35,13 +35,16 @@ endforeach()
 # install_binary(TARGET FOLDER [ARG...]): installs it so that it finds the libraries that it needs.
 function(install_binary target folder)
   install(TARGETS ${target} ${ARGN} DESTINATION ${folder})
+  # CMake would otherwise make room for the installed run path by padding the built one with empty
+  # entries, and to the loader those mean the current folder.
+  set_target_properties(${target} PROPERTIES BUILD_WITH_INSTALL_RPATH ON
+                                             INSTALL_RPATH_USE_LINK_PATH ON)
   if(NOT bundled)
-    set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
     return()
   endif()
   file(RELATIVE_PATH relative /${folder} /lib/pumice)
   set_target_properties(${target} PROPERTIES INSTALL_RPATH "$ORIGIN/${relative}")
-  # conda's compiler adds its own folder to the run path, which CMake would leave there.
+  # The installed copy loses the rest: the libraries' folders, and that of conda's compiler.
   set(file "\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${folder}/$<TARGET_FILE_NAME:${target}>")
   install(CODE "file(RPATH_SET FILE \"${file}\" NEW_RPATH \"\$ORIGIN/${relative}\")")
 endfunction()

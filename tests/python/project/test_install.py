@@ -5,11 +5,13 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
+import pumice
 from builds import ROOT, dynamic, needs_environment, outside, run, with_loader
 from harness import export_file
 from manual import example
@@ -66,6 +68,14 @@ def test_nothing_refers_to_the_checkout(home):
     for file in prefix.glob("lib/cmake/pumice/*"):
         assert str(ROOT) not in file.read_text()
     run(prefix / "bin/pumice", "--version", env=outside())
+
+
+def test_no_built_binary_looks_for_libraries_in_the_current_folder():
+    build = Path(shutil.which("pumice")).parents[1]
+    binaries = [*build.glob("bin/*"), build / "lib/libpumice.so", Path(pumice._core.__file__)]
+    for binary in binaries:
+        for paths in dynamic(binary, "RPATH") + dynamic(binary, "RUNPATH"):
+            assert all(path.startswith(("/", "$ORIGIN")) for path in paths.split(":")), binary
 
 
 def test_only_the_public_api_is_exported(home):
