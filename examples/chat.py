@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 import pumice
 import pumice.llm
@@ -33,6 +33,17 @@ def open_generator(arguments: argparse.Namespace) -> pumice.llm.Generator:
         model = AutoModelForCausalLM.from_pretrained(arguments.model)
         pumice.llm.export(model, path, weights=arguments.weights)
     return pumice.llm.Generator(path)
+
+
+def stop_ids_of(name: str, tokenizer: Any) -> list[int]:
+    """Many models end their turn with another token than the tokenizer's end of text."""
+    try:
+        settings = GenerationConfig.from_pretrained(name)
+    except OSError:
+        settings = GenerationConfig.from_model_config(AutoConfig.from_pretrained(name))
+    ids = settings.eos_token_id
+    ids = [*(ids if isinstance(ids, list) else [ids]), tokenizer.eos_token_id]
+    return [token for token in ids if token is not None]
 
 
 def prompt_of(tokenizer: Any, messages: list[dict[str, str]], room: int) -> list[int]:
@@ -67,6 +78,7 @@ def stream(tokenizer: Any, tokens: Iterator[int]) -> str:
 def chat(arguments: argparse.Namespace) -> None:
     tokenizer = AutoTokenizer.from_pretrained(arguments.model)
     generator = open_generator(arguments)
+    stop_ids = stop_ids_of(arguments.model, tokenizer)
     messages: list[dict[str, str]] = []
     while True:
         question = input("> ").strip()
@@ -79,7 +91,7 @@ def chat(arguments: argparse.Namespace) -> None:
                 max_new_tokens=arguments.max_new_tokens,
                 temperature=arguments.temperature,
                 top_p=0.9,
-                stop_ids=tokenizer.eos_token_id,
+                stop_ids=stop_ids,
             )
         except pumice.InputError as error:
             print(error, file=sys.stderr)
