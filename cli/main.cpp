@@ -39,6 +39,7 @@ CLI::Option* add_model(CLI::App& parser, Request& request) {
   add("limits", "device|minimum", "minimum acts as the weakest Vulkan 1.1 device");
   add("method", "forward|NAME", "Which method of a .pte file to run");
   add("shaders", "DIR", "Take the shaders from a folder that `pumice shaders` wrote");
+  add("guards", "warn|strict", "What a size that fails a guard of unknown origin leads to");
   parser.add_flag("--fuse,!--no-fuse", request.options.fuse, "Merge operators into one kernel")
       ->group("Model options (the first value is the default)");
   return parser.add_option("MODEL", request.model, "A .pt2 or .pte file")->type_name("");
@@ -68,7 +69,10 @@ void add_commands(CLI::App& app, Request& request) {
                                  "model.pt2 --input x.npy --output out.npz");
   add_model(runner, request)->required();
   add_inputs(runner, request);
-  runner.add_option("-o,--output", request.output, "Write the outputs here")->type_name("FILE.npz");
+  runner
+      .add_option("-o,--output", request.output,
+                  "Write the outputs here; an .npy file takes only one")
+      ->type_name("FILE.npz|FILE.npy");
 
   CLI::App& timer = add_command(app, request, bench, "bench",
                                 "Measure load time and latency, on random inputs unless given",

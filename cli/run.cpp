@@ -5,6 +5,7 @@
 #include "commands.hpp"
 #include "inputs.hpp"
 #include "ir/dtype.hpp"
+#include "ir/fail.hpp"
 #include "report.hpp"
 #include "runtime/device/convert.hpp"
 #include "runtime/internal.hpp"
@@ -35,11 +36,21 @@ std::string first_values(const Tensor& tensor) {
 
 void run(const Request& request) {
   const Model model = Model::load(request.model, request.options);
+  const bool to_npy = request.output.ends_with(".npy");
+  if (to_npy && model.outputs().size() != 1) {
+    fail<InputError>(
+        "the model has {} outputs, but an .npy file holds one array; name an .npz file",
+        model.outputs().size());
+  }
   std::vector<internal::NamedTensor> outputs;
   for (const Tensor& tensor : model.run(gather_inputs(model, request.inputs, Missing::refuse))) {
     outputs.push_back({model.outputs()[outputs.size()].name, tensor});
   }
-  if (!request.output.empty()) internal::write_tensors(request.output, outputs);
+  if (to_npy) {
+    internal::write_tensor(request.output, outputs.front().tensor);
+  } else if (!request.output.empty()) {
+    internal::write_tensors(request.output, outputs);
+  }
 
   Json list = Json::array();
   std::vector<Row> rows;

@@ -25,6 +25,10 @@ enum class Tier { automatic, baseline, subgroup, matrix, matrix2 };
 /// `minimum` acts as the weakest Vulkan 1.1 device.
 enum class Limits { device, minimum };
 
+/// What a call does when it fails a guard of unknown origin: a condition on sizes that a plain
+/// `torch.export` recorded, for a branch of the model or for no reason of the model's.
+enum class Guards { warn, strict };
+
 struct PUMICE_API Options {
   /// An index or part of a name. Empty picks the best: discrete, then integrated, then software.
   std::string device;
@@ -39,6 +43,7 @@ struct PUMICE_API Options {
   /// A folder that `pumice shaders MODEL --output DIR` wrote, to take the model's shaders from.
   /// It is only read. Empty compiles them at load.
   std::filesystem::path shaders;
+  Guards guards = Guards::warn;
 
   /// Sets an option from text, as in `set("storage", "auto")` or `set("fuse", "off")`.
   /// Throws InputError for an unknown name or value.
@@ -50,5 +55,6 @@ PUMICE_API std::string_view name_of(Storage storage);
 PUMICE_API std::string_view name_of(Packing packing);
 PUMICE_API std::string_view name_of(Tier tier);
 PUMICE_API std::string_view name_of(Limits limits);
+PUMICE_API std::string_view name_of(Guards guards);
 
 }  // namespace pumice

@@ -2,6 +2,7 @@
 
 #include "gil.hpp"
 #include "ir/fail.hpp"
+#include "text.hpp"
 
 namespace pumice::python {
 namespace {
@@ -28,7 +29,7 @@ Tensor on_host(const Tensor& tensor) {
 Arguments::Arguments(const Model& model, const nb::args& args, const nb::kwargs& kwargs)
     : model_(model) {
   for (nb::handle value : args) add(value);
-  for (auto [name, value] : kwargs) add(nb::str(name).c_str(), value);
+  for (auto [name, value] : kwargs) add(text_of(name), value);
 }
 
 void Arguments::add(nb::handle value) {
@@ -54,7 +55,7 @@ void Arguments::add(const std::string& name, nb::handle value) {
     for (nb::handle item : value) add(fmt::format("{}_{}", name, index++), item);
   } else if (PyDict_Check(value.ptr())) {
     for (auto [key, item] : nb::borrow<nb::dict>(value)) {
-      add(fmt::format("{}_{}", name, nb::str(key).c_str()), item);
+      add(fmt::format("{}_{}", name, text_of(key)), item);
     }
   } else if (!named_.emplace(name, borrower_.borrow(value, name)).second) {
     fail<InputError>("input '{}' is given twice", name);

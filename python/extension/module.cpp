@@ -10,6 +10,7 @@
 #include "gil.hpp"
 #include "ir/fail.hpp"
 #include "runtime/internal.hpp"
+#include "text.hpp"
 
 namespace pumice::python {
 namespace {
@@ -21,7 +22,7 @@ thread_local std::vector<std::string> pending_warnings;
 
 void raise_pending_warnings() {
   for (const std::string& text : std::exchange(pending_warnings, {})) {
-    if (PyErr_WarnEx(PyExc_UserWarning, text.c_str(), 2) < 0) throw nb::python_error();
+    if (PyErr_WarnEx(PyExc_UserWarning, readable(text).c_str(), 2) < 0) throw nb::python_error();
   }
 }
 
@@ -30,8 +31,7 @@ Options parse_options(const nb::kwargs& given) {
   for (auto [name, value] : given) {
     if (value.is_none()) continue;
     const char* on_or_off = value.is(Py_True) ? "on" : "off";
-    options.set(nb::str(name).c_str(),
-                PyBool_Check(value.ptr()) ? on_or_off : nb::str(value).c_str());
+    options.set(text_of(name), PyBool_Check(value.ptr()) ? on_or_off : text_of(value));
   }
   return options;
 }
@@ -47,12 +47,21 @@ void load_model(Model* self, const std::filesystem::path& path, const nb::kwargs
 Tensor make_resident(nb::handle array, nb::handle device) {
   Borrower borrower;
   const Tensor tensor = borrower.borrow(array, "x");
-  const std::string which = device.is_none() ? "" : nb::str(device).c_str();
+  const std::string which = device.is_none() ? "" : text_of(device);
   return without_gil([&] { return tensor.to(Device::select(which)); });
 }
 
 nb::object download(const Tensor& tensor) {
   return to_python(without_gil([&] { return tensor.to_host(); }), Kind::numpy);
+}
+
+// NumPy's `__array__` protocol.
+nb::object as_array(const Tensor& tensor, nb::handle dtype, nb::handle copy) {
+  if (!copy.is_none() && !nb::bool_(copy)) {
+    throw nb::value_error("a pumice.Tensor is on the GPU, so it is no array without a copy");
+  }
+  const nb::object array = download(tensor);
+  return dtype.is_none() ? array : array.attr("astype")(dtype, "copy"_a = false);
 }
 
 nb::tuple shape_of(const Tensor& tensor) { return nb::tuple(nb::cast(tensor.shape())); }
@@ -99,13 +108,32 @@ Binding publish(Binding binding) {
   return binding;
 }
 
+// nanobind's own translation fails on a message that is not UTF-8.
+template <class Thrown>
+nb::handle bind_error(nb::module_& m, const char* name, nb::handle base) {
+  const std::string full_name = fmt::format("pumice.{}", name);
+  PyObject* type = PyErr_NewException(full_name.c_str(), base.ptr(), nullptr);
+  if (type == nullptr) throw nb::python_error();
+  m.attr(name) = nb::handle(type);
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* payload) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const Thrown& error) {
+          PyErr_SetObject(static_cast<PyObject*>(payload), readable(error.what()).ptr());
+        }
+      },
+      type);
+  return type;
+}
+
 void bind_errors(nb::module_& m) {
   // Translators are tried last to first, so the base comes first.
-  const auto base = publish(nb::exception<Error>(m, "Error"));
-  publish(nb::exception<FormatError>(m, "FormatError", base));
-  publish(nb::exception<UnsupportedError>(m, "UnsupportedError", base));
-  publish(nb::exception<InputError>(m, "InputError", base));
-  publish(nb::exception<DeviceError>(m, "DeviceError", base));
+  const nb::handle base = bind_error<Error>(m, "Error", PyExc_Exception);
+  bind_error<FormatError>(m, "FormatError", base);
+  bind_error<UnsupportedError>(m, "UnsupportedError", base);
+  bind_error<InputError>(m, "InputError", base);
+  bind_error<DeviceError>(m, "DeviceError", base);
 }
 
 void bind_descriptions(nb::module_& m) {
@@ -145,6 +173,7 @@ void bind_tensor(nb::module_& m) {
       .def_prop_ro("dtype", [](const Tensor& tensor) { return name_of(tensor.dtype()); })
       .def_prop_ro("shape", [](const Tensor& tensor) { return shape_of(tensor); })
       .def("numpy", &download, "A copy on the host. bfloat16 is widened to float32.")
+      .def("__array__", &as_array, "dtype"_a = nb::none(), "copy"_a = nb::none())
       .def("__repr__", [](const Tensor& tensor) {
         return fmt::format("pumice.Tensor(dtype='{}', shape={})", name_of(tensor.dtype()),
                            nb::repr(shape_of(tensor)).c_str());
@@ -199,4 +228,8 @@ NB_MODULE(_core, m) {
   m.def("supports", &internal::supports);
   m.def("operator_names", &internal::operator_names);
   m.def("profile", &python::profile_kernels);
+  m.def("state_names", &internal::state_names);
+  m.def("copy_state", [](const Model& from, const Model& to) {
+    python::without_gil([&] { internal::copy_state(from, to); });
+  });
 }

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pumice._core import (
@@ -22,8 +22,6 @@ from pumice._core import (
 from pumice._core import version as _version
 
 if TYPE_CHECKING:
-    import torch
-
     from pumice._compare import Comparison
 
 __all__ = [
@@ -54,6 +52,7 @@ def load(path: str | os.PathLike[str], **options: Any) -> Model:
         tier: "auto", "baseline", "subgroup", "matrix", "matrix2"
         limits: "device", "minimum"
         fuse: True, False
+        guards: "warn", "strict": what a failed guard of unknown origin does
         method: "forward" or the only one; else which method of a .pte to load
         shaders: none; else a folder that `pumice shaders` wrote, to take the shaders from
     """
@@ -61,7 +60,7 @@ def load(path: str | os.PathLike[str], **options: Any) -> Model:
 
 
 def export(
-    module: torch.nn.Module,
+    module: Callable[..., Any],
     args: Sequence[Any],
     path: str | os.PathLike[str],
     dynamic_shapes: Any = None,
@@ -70,31 +69,34 @@ def export(
 ) -> None:
     """Saves `module` as a .pt2 file, decomposing only the operators that Pumice lacks.
 
-    `args`, `kwargs` and `dynamic_shapes` are those of `torch.export.export`.
+    `module` may be a function too. `args`, `kwargs` and `dynamic_shapes` are those of
+    `torch.export.export`.
     """
-    from pumice._export import export_program, save
+    from pumice._export import export_program
+    from pumice._save import save
 
     save(export_program(module, args, kwargs, dynamic_shapes), path)
 
 
 def compile(
-    module: torch.nn.Module,
+    module: Callable[..., Any],
     args: Sequence[Any],
     dynamic_shapes: Any = None,
     *,
     kwargs: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Model:
-    """Exports and loads `module`. The result takes and returns values nested as the module does."""
-    from pumice._compile import CompiledModel
-    from pumice._export import export_program
+    """Exports and loads a module or function. The result takes and returns values nested alike.
 
-    program = export_program(module, args, kwargs, dynamic_shapes)
-    return CompiledModel(program, module, options)
+    If the code branches on a dynamic size, a call that takes another branch exports it again.
+    """
+    from pumice._variants import compile_model
+
+    return compile_model(module, args, kwargs, dynamic_shapes, options)
 
 
 def compare(
-    module: torch.nn.Module,
+    module: Callable[..., Any],
     args: Sequence[Any],
     *,
     kwargs: Mapping[str, Any] | None = None,

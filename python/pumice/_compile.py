@@ -1,7 +1,7 @@
 """A model that keeps the nesting of the module it came from."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeGuard
 
 import torch
@@ -10,7 +10,7 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from pumice._core import InputError, Model
-from pumice._export import saved
+from pumice._save import saved
 
 
 def _positional_names(module: torch.nn.Module) -> list[str]:
@@ -18,16 +18,20 @@ def _positional_names(module: torch.nn.Module) -> list[str]:
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
-def _is_fixed(argument: Any) -> TypeGuard[ConstantArgument]:
+def is_fixed(argument: Any) -> TypeGuard[ConstantArgument]:
     """The export fixes floats, strings and None, which are then no inputs of the loaded model."""
     return isinstance(argument, ConstantArgument) and not isinstance(argument.value, int)
 
 
 class CompiledModel(Model):
     def __init__(
-        self, program: ExportedProgram, module: torch.nn.Module, options: Mapping[str, Any]
+        self,
+        program: ExportedProgram,
+        module: torch.nn.Module,
+        options: Mapping[str, Any],
+        shared_state: Iterable[str] | None = None,
     ) -> None:
-        with saved(program) as path:
+        with saved(program, shared_state) as path:
             super().__init__(path, **options)
         signature = program.graph_signature
         self._input_leaves = [
@@ -55,7 +59,10 @@ class CompiledModel(Model):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != self._plain_count:
             args = self._flatten(self._bind(args, kwargs))
-        result = Model.__call__(self, *args)
+        return self._run(args)
+
+    def _run(self, inputs: Sequence[Any]) -> Any:
+        result = Model.__call__(self, *inputs)
         if self._bare_output:
             return result
         outputs = iter(result if self._returns_tuple else (result,))
@@ -82,7 +89,7 @@ class CompiledModel(Model):
                 raise InputError(f"input '{name}' is not nested as the example: {error}") from None
         inputs = []
         for leaf, argument in zip(leaves, self._input_leaves, strict=True):
-            if not _is_fixed(argument):
+            if not is_fixed(argument):
                 inputs.append(leaf)
             elif not isinstance(leaf, type(argument.value)) or leaf != argument.value:
                 raise InputError(

@@ -1,10 +1,7 @@
 """From a module to an exported program that has only operators of Pumice's table."""
 
-import os
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
-from pathlib import Path
+import threading
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,33 +9,52 @@ from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
 
-from pumice._core import InputError, supports
-from pumice._files import can_replace, draft_of, reporting_failure
+from pumice._core import supports
+from pumice._function import as_module
+from pumice._guards import Guards, Recorder, collect
+
+# An export replaces functions of Python and of PyTorch while it runs, so exports take turns.
+_exporting = threading.RLock()
+_GUARDS = "pumice_guards"
 
 
 def export_program(
-    module: torch.nn.Module,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any] | None,
-    dynamic_shapes: Any,
+    module: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None, dynamic_shapes: Any
 ) -> ExportedProgram:
-    if not isinstance(module, torch.nn.Module):
-        raise InputError(f"the model must be a torch.nn.Module, not a {type(module).__name__}")
-    if not isinstance(args, tuple | list):
-        raise InputError("the example inputs must be a tuple, as in (x,)")
-    program = torch.export.export(
-        module, tuple(args), dict(kwargs or {}), dynamic_shapes=dynamic_shapes
-    )
-    return decompose_missing(program)
+    module = as_module(module, args, kwargs)
+    args, kwargs = tuple(args), dict(kwargs or {})
+    with _exporting:
+        if not dynamic_shapes:
+            return decompose_missing(torch.export.export(module, args, kwargs))
+        recorder = Recorder()
+        with recorder.tracing():
+            program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+        if missing_operators(program):
+            with recorder.decomposing():
+                program = decompose_missing(program)
+    set_guards(program, collect(recorder, module, args, kwargs))
+    return program
+
+
+def guards_of(program: ExportedProgram) -> Guards | None:
+    """None unless `export_program` made it, with dynamic shapes."""
+    guards: Guards | None = program.graph_module.meta.get(_GUARDS)
+    return guards
+
+
+def set_guards(program: ExportedProgram, guards: Guards) -> None:
+    program.graph_module.meta[_GUARDS] = guards
 
 
 def missing_operators(program: ExportedProgram) -> set[OpOverload]:
+    # An operator with a side effect is an argument of a wrapper that keeps such calls in order.
     return {
-        node.target
+        op
         for graph in program.graph_module.modules()
         if isinstance(graph, torch.fx.GraphModule)
         for node in graph.graph.nodes
-        if isinstance(node.target, OpOverload) and not supports(str(node.target))
+        for op in (node.target, *node.args[1:2])
+        if isinstance(op, OpOverload) and not supports(str(op))
     }
 
 
@@ -59,18 +75,3 @@ def decompose_missing(program: ExportedProgram) -> ExportedProgram:
     except (RuntimeError, AssertionError):
         return program
     return program if missing_operators(further) else further
-
-
-def save(program: ExportedProgram, path: str | os.PathLike[str]) -> None:
-    place = draft_of(path) if can_replace(path) else nullcontext(Path(path))
-    with reporting_failure(path), place as target, target.open("wb") as file:
-        torch.export.save(program, file)
-
-
-@contextmanager
-def saved(program: ExportedProgram) -> Iterator[Path]:
-    """A temporary file of `program`. A model loaded from it keeps its own mapping."""
-    with tempfile.TemporaryDirectory(prefix="pumice-", ignore_cleanup_errors=True) as folder:
-        path = Path(folder) / "model.pt2"
-        save(program, path)
-        yield path

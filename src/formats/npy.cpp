@@ -168,6 +168,13 @@ Bytes widen_bfloat16(const Bytes& bytes) {
   return own(std::move(wide));
 }
 
+/// The header and the elements.
+std::vector<Bytes> npy_parts(const Array& array) {
+  const bool widen = array.dtype == DType::bfloat16;
+  return {make_header(widen ? DType::float32 : array.dtype, array.shape),
+          widen ? widen_bfloat16(array.bytes) : array.bytes};
+}
+
 }  // namespace
 
 std::vector<Array> parse_arrays(const Bytes& file) {
@@ -183,14 +190,16 @@ std::vector<Array> read_arrays(const std::filesystem::path& path) {
   return arrays;
 }
 
+void write_npy(const std::filesystem::path& path, const Array& array) {
+  std::vector<std::byte> file;
+  for (const Bytes& part : npy_parts(array))
+    file.insert(file.end(), part.span.begin(), part.span.end());
+  platform::write_file(path, file);
+}
+
 void write_npz(const std::filesystem::path& path, std::span<const Array> arrays) {
   std::vector<ZipMember> members;
-  for (const Array& array : arrays) {
-    const bool widen = array.dtype == DType::bfloat16;
-    members.push_back({array.name + ".npy",
-                       {make_header(widen ? DType::float32 : array.dtype, array.shape),
-                        widen ? widen_bfloat16(array.bytes) : array.bytes}});
-  }
+  for (const Array& array : arrays) members.push_back({array.name + ".npy", npy_parts(array)});
   platform::write_file(path, make_zip(members).span);
 }
 

@@ -27,7 +27,8 @@ std::vector<Array> read_arrays(const std::filesystem::path& path);
 /// The same for a file that is already in memory.
 std::vector<Array> parse_arrays(const Bytes& file);
 
-/// The file appears whole or not at all. NumPy has no bfloat16, so it is widened to float32.
+/// These files appear whole or not at all. NumPy has no bfloat16, so it is widened to float32.
+void write_npy(const std::filesystem::path& path, const Array& array);
 void write_npz(const std::filesystem::path& path, std::span<const Array> arrays);
 
 }  // namespace pumice::formats

@@ -45,6 +45,8 @@ struct NamedTensor {
 std::vector<NamedTensor> read_tensors(const std::filesystem::path& path);
 /// Writes an .npz file, whole or not at all. NumPy has no bfloat16, so that becomes float32.
 void write_tensors(const std::filesystem::path& path, const std::vector<NamedTensor>& tensors);
+/// The same for an .npy file.
+void write_tensor(const std::filesystem::path& path, const Tensor& tensor);
 /// Writes any file, whole or not at all. Throws FormatError on failure.
 void write_file(const std::filesystem::path& path, std::string_view contents);
 
@@ -52,6 +54,11 @@ void write_file(const std::filesystem::path& path, std::string_view contents);
 void open_device(const Options& options);
 /// The tensor where this model binds it in place. `Tensor::to` knows nothing of `Options::limits`.
 Tensor resident_for(const Model& model, const Tensor& tensor);
+
+/// The buffers that the model keeps from call to call.
+std::vector<std::string> state_names(const Model& model);
+/// `to` must be another model on the same device, and have each of the buffers of `from`.
+void copy_state(const Model& from, const Model& to);
 
 /// As in "224", "s0=1..512" or "s0=1..".
 std::string to_string(const Extent& size);

@@ -28,7 +28,7 @@ void read_as_guard(const std::string& text) {
   inputs.push_back({builder.new_value(), {.dtype = DType::int64, .is_number = true}});
   formats::pt2::Json program;
   program["guards_code"].push_back(text);
-  formats::pt2::read_guards(program, {{"x", 0}, {"pair_0", 1}, {"mode"}, {"n", 2}}, builder);
+  formats::pt2::read_guards(program, {}, {{"x", 0}, {"pair_0", 1}, {"mode"}, {"n", 2}}, builder);
   fuzz::check(builder.graph);
 }
 

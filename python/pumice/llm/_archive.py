@@ -5,10 +5,10 @@ import shutil
 import zipfile
 from pathlib import Path
 
-import torch
 from torch.export import ExportedProgram
 from tqdm.auto import tqdm
 
+from pumice import _save
 from pumice.llm._description import ENTRY, Description
 
 
@@ -40,5 +40,5 @@ def _repack(plain: Path, packed: Path) -> None:
 def write(program: ExportedProgram, description: Description, draft: Path) -> None:
     plain = draft.with_name("model.pt2")
     with plain.open("wb") as file:
-        torch.export.save(program, file, extra_files={ENTRY: description.to_json()})
+        _save.write(program, file, {ENTRY: description.to_json()})
     _repack(plain, draft)

@@ -52,6 +52,12 @@ class Archive {
 
   Json program() { return json(fmt::format("models/{}.json", model_)); }
 
+  /// What `pumice.export` has added to PyTorch's format, or null.
+  Json notes() {
+    const std::string name = "extra/pumice.json";
+    return zip_.contains(root_ + name) ? json(name) : Json();
+  }
+
   /// `folder` is "weights" or "constants".
   aten::Weight weight(const std::string& folder, const std::string& name) {
     const std::string what = fmt::format("weight '{}'", printable(name));
@@ -128,12 +134,9 @@ WeightIds read_weights(Archive& archive, const Json& module, aten::Graph& graph,
   WeightIds ids;
   for (const Json& json : items_of(module.at("signature").at("input_specs"))) {
     const auto [kind, spec] = choice_of(json);
-    if (kind == "user_input" || kind == "constant_input") continue;
+    if (kind == "user_input" || kind == "constant_input" || kind == "token") continue;
     if (kind != "parameter" && kind != "buffer" && kind != "tensor_constant") {
-      fail<UnsupportedError>(
-          "the model takes a {} (a custom object, or a token for side effects), which only "
-          "PyTorch can run",
-          printable(kind));
+      fail<UnsupportedError>("the model takes a {}, which only PyTorch can run", printable(kind));
     }
     const bool in_state_dict =
         kind == "parameter" || (kind == "buffer" && spec.at("persistent").get<bool>());
@@ -161,6 +164,7 @@ void read_outputs(const Json& module, const WeightIds& weights, aten::Graph& gra
       graph.outputs.push_back({"", scope.argument(result)});
       continue;
     }
+    if (kind == "token") continue;
     aten::ValueId target = 0;
     if (kind == "user_input_mutation") {
       target = tensor_named(scope, spec.at("user_input_name"));
@@ -178,21 +182,32 @@ void read_outputs(const Json& module, const WeightIds& weights, aten::Graph& gra
   for (size_t i = 0; i < names.size(); ++i) graph.outputs[i].name = std::move(names[i]);
 }
 
+void read_shared_state(const Json& notes, aten::Graph& graph) {
+  const Json& names = optional(notes, "shared_state");
+  if (names.is_null()) return;
+  std::vector<std::string>& shared = graph.shared_state.emplace();
+  for (const Json& name : items_of(names)) shared.push_back(text_of(name));
+}
+
 }  // namespace
 
 aten::Graph read(const Bytes& file, std::string_view method) {
   try {
     Archive archive(file, method);
     Json program = archive.program();
-    const std::unique_ptr<Json, decltype([](Json* json) { dismantle(*json); })> tidy(&program);
+    using Dismantler = std::unique_ptr<Json, decltype([](Json* json) { dismantle(*json); })>;
+    const Dismantler for_program(&program);
+    Json notes = archive.notes();
+    const Dismantler for_notes(&notes);
     check_version(program);
     const Json& module = program.at("graph_module");
     GraphBuilder builder;
     Scope scope(builder, module.at("graph"));
     const WeightIds weights = read_weights(archive, module, builder.graph, scope);
-    read_inputs(program, builder, scope);
+    read_inputs(program, notes, builder, scope);
     scope.read_nodes();
     read_outputs(module, weights, builder.graph, scope);
+    read_shared_state(notes, builder.graph);
     return std::move(builder.graph);
   } catch (const Json::exception& error) {
     fail<FormatError>("the graph is damaged: {}", printable(error.what()));

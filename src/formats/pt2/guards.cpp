@@ -215,32 +215,47 @@ std::string readable(std::string_view guard) {
   return text;
 }
 
+void add_guard(GraphBuilder& builder, const Argument& condition, const std::string& text,
+               bool origin_unknown) {
+  const std::string message =
+      (origin_unknown ? "the export was traced only where " : "the export holds only where ") +
+      text;
+  builder.add(
+      {.op = "aten._assert_scalar.default",
+       .name = "guard",
+       .arguments = {
+           {"self", condition}, {"assert_msg", {message}}, {"origin_unknown", {origin_unknown}}}});
+}
+
+void read_noted_guard(const Json& guard, const Sources& sources, GraphBuilder& builder) {
+  const Argument condition = Parser(text_of(guard.at("condition")), sources, builder).parse();
+  add_guard(builder, condition, printable(text_of(guard.at("description"))), false);
+}
+
+void read_plain_guard(const std::string& text, const Sources& sources, GraphBuilder& builder) {
+  Argument condition;
+  try {
+    condition = Parser(text, sources, builder).parse();
+  } catch (const FormatError&) {
+    condition = {builder.call("sym.unknown", "guard", {})};
+  }
+  // An equality is built into the graph, whoever asked. Most other guards are only cases that
+  // PyTorch's own operators told apart: a slice that is not empty, or whose length, a minimum or
+  // quotient, is 1.
+  auto has = [&](const char* part) { return text.find(part) != std::string::npos; };
+  const bool built_in = has("==") && !has("min(") && !has("//");
+  add_guard(builder, condition, readable(text), !built_in);
+}
+
 }  // namespace
 
-void read_guards(const Json& program, const std::vector<Leaf>& leaves, GraphBuilder& builder) {
-  const Json& guards = optional(program, "guards_code");
-  if (guards.is_null()) return;
+void read_guards(const Json& program, const Json& notes, const std::vector<Leaf>& leaves,
+                 GraphBuilder& builder) {
   const Sources sources(leaves, builder.graph.inputs);
-  for (const Json& guard : items_of(guards)) {
-    const std::string& text = text_of(guard);
-    Argument condition;
-    try {
-      condition = Parser(text, sources, builder).parse();
-    } catch (const FormatError&) {
-      condition = {builder.call("sym.unknown", "guard", {})};
-    }
-    // An equality is built into the graph. Most other guards are only cases that PyTorch's own
-    // operators told apart: a slice that is not empty, or whose length, a minimum or quotient,
-    // is 1.
-    auto has = [&](const char* part) { return text.find(part) != std::string::npos; };
-    const bool binding = has("==") && !has("min(") && !has("//");
-    const std::string message =
-        (binding ? "the export holds only where " : "the export was traced only where ") +
-        readable(text);
-    builder.add(
-        {.op = "aten._assert_scalar.default",
-         .name = "guard",
-         .arguments = {{"self", condition}, {"assert_msg", {message}}, {"assumed", {!binding}}}});
+  if (const Json& noted = optional(notes, "guards"); !noted.is_null()) {
+    for (const Json& guard : items_of(noted)) read_noted_guard(guard, sources, builder);
+  } else if (const Json& plain = optional(program, "guards_code"); !plain.is_null()) {
+    for (const Json& guard : items_of(plain)) read_plain_guard(text_of(guard), sources, builder);
   }
 }
 

@@ -18,8 +18,13 @@ struct Leaf {
 };
 
 /// Guards are Python conditions on sizes, such as "L['x'].size()[0] > 4", under which the export
-/// traced the model. Each becomes an assertion named "guard". One that is not understood asserts
-/// the result of an operator that does not exist, of which the lowering warns.
-void read_guards(const Json& program, const std::vector<Leaf>& leaves, GraphBuilder& builder);
+/// traced the model. Each becomes an assertion named "guard".
+///
+/// `notes` is what `pumice.export` adds to a file, or null. If it lists guards, those are the ones
+/// that the graph relies on. Otherwise they are PyTorch's own, which do not say who asked for them.
+/// One of those that is not understood asserts the result of an operator that does not exist, which
+/// the lowering reports.
+void read_guards(const Json& program, const Json& notes, const std::vector<Leaf>& leaves,
+                 GraphBuilder& builder);
 
 }  // namespace pumice::formats::pt2

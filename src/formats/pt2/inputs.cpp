@@ -134,7 +134,7 @@ Draft draft_variable(const Json& spec, const std::string& name, const Json& grap
 
 }  // namespace
 
-void read_inputs(const Json& program, GraphBuilder& builder, Scope& scope) {
+void read_inputs(const Json& program, const Json& notes, GraphBuilder& builder, Scope& scope) {
   const Json& module = program.at("graph_module");
   std::vector<Choice> specs;
   for (const Json& spec : items_of(module.at("signature").at("input_specs"))) {
@@ -169,7 +169,7 @@ void read_inputs(const Json& program, GraphBuilder& builder, Scope& scope) {
     if (draft.value) port.value = symbols.expr(*draft.value);
     builder.graph.inputs.push_back(std::move(draft.input));
   }
-  read_guards(program, leaves, builder);
+  read_guards(program, notes, leaves, builder);
 }
 
 }  // namespace pumice::formats::pt2

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 
 #include "formats/binary.hpp"
 #include "ir/fail.hpp"
@@ -156,6 +157,8 @@ void Scope::read_nodes() {
     } else if (op == "higher_order.wrap_with_autocast") {
       const bool enabled = node.at("inputs").at(2).at("arg").at("as_bool").get<bool>();
       inline_subgraph(node, 4, autocast_ || enabled);
+    } else if (op == "higher_order.with_effects") {
+      read_effect(node);
     } else {
       read_call(node, std::move(op));
     }
@@ -179,6 +182,24 @@ void Scope::read_call(const Json& json, std::string op) {
   }
   if (autocast_) apply_autocast(json, node);
   for (const std::string& name : results) node.outputs.push_back(name.empty() ? -1 : define(name));
+  builder_.add(std::move(node));
+}
+
+// A functional graph keeps calls with side effects in order by passing a token from each to the
+// next. The wrapper takes a token, the operator and its arguments, and gives a token and its
+// results. Calls stay in order here anyway, so the tokens are left out.
+void Scope::read_effect(const Json& json) {
+  const Json::array_t& inputs = items_of(json.at("inputs"));
+  const Json& wrapped = json.at("inputs").at(1).at("arg").at("as_operator");
+  aten::Node node{
+      .op = operator_name(text_of(wrapped)), .name = "with_effects", .module = module_path(json)};
+  for (const Json& input : std::span(inputs).subspan(2)) {
+    node.arguments.push_back({printable(text_of(input.at("name"))), argument(input.at("arg"))});
+  }
+  const std::vector<std::string> results = result_names(json);
+  for (size_t i = 1; i < results.size(); ++i) {
+    if (!results[i].empty()) node.outputs.push_back(define(results[i]));
+  }
   builder_.add(std::move(node));
 }
 

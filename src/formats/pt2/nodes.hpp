@@ -23,6 +23,7 @@ class Scope {
   void bind(const std::string& name, aten::Argument value);
   aten::Argument item(std::string_view kind, const Json& value);
   void read_call(const Json& json, std::string op);
+  void read_effect(const Json& json);
   void inline_subgraph(const Json& json, size_t position, bool autocast);
   void apply_autocast(const Json& json, aten::Node& node);
   std::optional<DType> float_dtype(const Json& argument) const;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -83,6 +84,9 @@ struct Graph {
   /// The file does not say which sizes of an input are dynamic, so each has a symbol of its own,
   /// whose typical value is the recorded size.
   bool sizes_are_guessed = false;
+  /// Present if other models take turns with this one on the same buffers. Then those named here,
+  /// and all that it writes, are state, whether it reads them or not.
+  std::optional<std::vector<std::string>> shared_state;
 };
 
 }  // namespace pumice::aten

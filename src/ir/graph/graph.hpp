@@ -108,8 +108,9 @@ struct Requirement {
   /// Each "{}" stands for the next of `values`.
   std::string message;
   std::vector<Expr> values;
-  /// Tracing may have recorded it for no reason of the model's, so failing it is only a warning.
-  bool assumed = false;
+  /// A guard that the export may have recorded for no reason of the model's. `Options::guards` says
+  /// whether failing it is an error or a warning.
+  bool origin_unknown = false;
 };
 
 struct Endpoint {
@@ -145,6 +146,8 @@ struct Graph {
   /// its state may change.
   std::optional<NodeId> commit_flag;
   std::vector<Requirement> requirements;
+  /// The messages of the guards that could not be made requirements.
+  std::vector<std::string> unchecked_guards;
   /// What each `check` guards, as in "embedding 'tokens': an id is outside the table".
   std::vector<std::string> faults;
   std::vector<Source> sources;

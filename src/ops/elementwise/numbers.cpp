@@ -148,7 +148,7 @@ Results assert_scalar(Call& c) {
   std::erase(message, '{');
   const Expr condition = truth(c.number("self"));
   // No argument of PyTorch's: the reader sets it on some of an export's guards.
-  if (!c.flag("assumed", false)) {
+  if (!c.flag("origin_unknown", false)) {
     c.require(condition, message);
   } else if (!proven(condition)) {
     c.scope().graph.requirements.push_back({condition, message, {}, true});

@@ -111,6 +111,9 @@ std::vector<bool> live_calls(const aten::Graph& source) {
     }
   };
   for (const aten::Input& input : source.inputs) use({input.id});
+  if (source.shared_state) {
+    for (const aten::Weight& weight : source.weights) use({weight.id});
+  }
   for (const aten::Output& output : source.outputs) use(references(output.value));
   for (const aten::Mutation& mutation : source.mutations) use({mutation.value});
   // The next call of the model sees what this one leaves in a buffer, so liveness wraps around.

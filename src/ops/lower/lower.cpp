@@ -66,11 +66,11 @@ void add_weight(Call& call, Weights& known, const aten::Weight& weight) {
 }
 
 /// Unlike an assertion, a guard that fails means a wrong result, so none is dropped in silence.
-void warn_if_guard(Scope& scope, const aten::Node& node) {
+void note_if_guard(Scope& scope, const aten::Node& node) {
   if (node.name != "guard") return;
   for (const auto& [name, argument] : node.arguments) {
     if (const auto* message = std::get_if<std::string>(&argument.value)) {
-      scope.graph.warnings.push_back(*message + ", which Pumice cannot check");
+      scope.graph.unchecked_guards.push_back(*message);
     }
   }
 }
@@ -81,12 +81,12 @@ void lower_if_possible(Scope& scope, const aten::Node& node) {
   const bool about_sizes = node.op.starts_with("sym.") || node.op.starts_with("aten.sym_");
   if (!match || !(about_sizes || match->entry->role == Table::Role::assertion)) return;
   for (const aten::ValueId id : references(node)) {
-    if (std::holds_alternative<std::monostate>(scope.slot(id))) return warn_if_guard(scope, node);
+    if (std::holds_alternative<std::monostate>(scope.slot(id))) return note_if_guard(scope, node);
   }
   try {
     dispatch(scope, node, *match);
   } catch (const UnsupportedError&) {
-    warn_if_guard(scope, node);
+    note_if_guard(scope, node);
   }
 }
 
@@ -158,9 +158,9 @@ void refuse_overlap(const Graph& graph, const Scope::Change& change,
   }
 }
 
-/// A changed buffer is state if its old contents reach an output, or other state.
-void keep_state(Scope& scope) {
-  std::vector<Scope::Change> changes = scope.changes();
+/// A changed buffer is state if its old contents reach an output or other state, or are shared.
+void keep_state(Scope& scope, const std::optional<std::vector<std::string>>& shared) {
+  std::vector<Scope::Change> changes = scope.changes(shared.value_or(std::vector<std::string>()));
   const std::vector<bool> read = needed_nodes(scope.graph);
   for (const Scope::Change& change : changes) {
     refuse_overlap(scope.graph, change, read);
@@ -172,7 +172,8 @@ void keep_state(Scope& scope) {
     left = changes.size();
     const std::vector<bool> needed = needed_nodes(scope.graph);
     std::erase_if(changes, [&](const Scope::Change& change) {
-      const bool matters = needed[change.before] || scope.read_at_load.contains(change.before);
+      const bool matters =
+          shared || needed[change.before] || scope.read_at_load.contains(change.before);
       if (matters) add_state(scope, change);
       return matters;
     });
@@ -265,7 +266,7 @@ Graph lower(const aten::Graph& source) {
     call.update("target", call.tensor("value"));
   }
 
-  keep_state(scope);
+  keep_state(scope, source.shared_state);
   warn_of_float64(scope.graph);
   choose_typical_values(scope.graph, source.symbols.size());
   return std::move(scope.graph);

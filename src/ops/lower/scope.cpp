@@ -150,11 +150,12 @@ void Scope::write(Call& call, TensorRef tensor, const Value& value) {
   }
 }
 
-std::vector<Scope::Change> Scope::changes() const {
+std::vector<Scope::Change> Scope::changes(const std::vector<std::string>& also) const {
   std::vector<Change> changes;
   for (const Memory& memory : memories_) {
     const NodeId now = tensors_[memory.root].node;
-    if (!memory.name.empty() && now != memory.initial) {
+    if (memory.name.empty()) continue;
+    if (now != memory.initial || std::ranges::count(also, graph.nodes[memory.initial].name) > 0) {
       changes.push_back({memory.name, memory.initial, now});
     }
   }

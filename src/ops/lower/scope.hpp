@@ -64,7 +64,8 @@ class Scope {
   DType dtype(TensorRef tensor) const { return graph.nodes[tensors_[tensor].node].dtype; }
   const std::optional<Strided>& strided(TensorRef tensor) const { return tensors_[tensor].strided; }
 
-  std::vector<Change> changes() const;
+  /// The weights named in `also` count as changed in any case.
+  std::vector<Change> changes(const std::vector<std::string>& also) const;
 
  private:
   struct Tensor {

@@ -14,6 +14,15 @@
 #include "runtime/plan/queries.hpp"
 
 namespace pumice::internal {
+namespace {
+
+formats::Array array_of(const std::string& name, const Tensor& tensor) {
+  const auto host = std::make_shared<const Tensor>(tensor.to_host());
+  const Bytes bytes{{static_cast<const std::byte*>(host->data()), host->bytes()}, host};
+  return {name, tensor.dtype(), tensor.shape(), bytes};
+}
+
+}  // namespace
 
 std::string_view version() { return PUMICE_VERSION; }
 
@@ -38,12 +47,12 @@ std::vector<NamedTensor> read_tensors(const std::filesystem::path& path) {
 
 void write_tensors(const std::filesystem::path& path, const std::vector<NamedTensor>& tensors) {
   std::vector<formats::Array> arrays;
-  for (const auto& [name, tensor] : tensors) {
-    const auto host = std::make_shared<const Tensor>(tensor.to_host());
-    const Bytes bytes{{static_cast<const std::byte*>(host->data()), host->bytes()}, host};
-    arrays.push_back({name, tensor.dtype(), tensor.shape(), bytes});
-  }
+  for (const auto& [name, tensor] : tensors) arrays.push_back(array_of(name, tensor));
   formats::write_npz(path, arrays);
+}
+
+void write_tensor(const std::filesystem::path& path, const Tensor& tensor) {
+  formats::write_npy(path, array_of("", tensor));
 }
 
 void write_file(const std::filesystem::path& path, std::string_view contents) {
@@ -56,6 +65,19 @@ void open_device(const Options& options) {
 
 Tensor resident_for(const Model& model, const Tensor& tensor) {
   return TensorAccess::upload(tensor, ModelAccess::method(model).open_device());
+}
+
+std::vector<std::string> state_names(const Model& model) {
+  return ModelAccess::method(model).model().state.names();
+}
+
+void copy_state(const Model& from, const Model& to) {
+  runtime::LoadedModel& source = ModelAccess::method(from).model();
+  runtime::LoadedModel& target = ModelAccess::method(to).model();
+  const auto sources_turn = source.take_turn();
+  const auto targets_turn = target.take_turn();
+  const platform::Uninterrupted whole(true);
+  target.state.copy_from(source.state);
 }
 
 std::string to_string(const Extent& size) {

@@ -1,6 +1,7 @@
 #include "pumice/model.hpp"
 
 #include "formats/model.hpp"
+#include "ir/fail.hpp"
 #include "ops/lower/lower.hpp"
 #include "platform/interrupt.hpp"
 #include "runtime/call/arguments.hpp"
@@ -17,6 +18,12 @@ Graph lower_file(const std::filesystem::path& path, const Options& options) {
   platform::stop_if_interrupted();
   Graph lowered = ops::lower(read);
   platform::stop_if_interrupted();
+  for (const std::string& guard : lowered.unchecked_guards) {
+    const std::string message = guard + ", which Pumice cannot check";
+    if (options.guards == Guards::strict)
+      fail<UnsupportedError>("{}, and guards are strict", message);
+    lowered.warnings.push_back(message);
+  }
   return lowered;
 }
 

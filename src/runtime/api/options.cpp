@@ -18,6 +18,7 @@ constexpr std::array storages{"auto"sv, "buffer"sv, "texture"sv};
 constexpr std::array packings{"auto"sv, "width"sv, "height"sv, "channels"sv};
 constexpr std::array tiers{"auto"sv, "baseline"sv, "subgroup"sv, "matrix"sv, "matrix2"sv};
 constexpr std::array limit_sets{"device"sv, "minimum"sv};
+constexpr std::array guard_modes{"warn"sv, "strict"sv};
 constexpr std::array switches{"off"sv, "on"sv};
 
 template <class Value, size_t count>
@@ -51,10 +52,12 @@ void Options::set(std::string_view name, std::string_view value) {
     shaders = std::u8string(value.begin(), value.end());
   } else if (name == "fuse") {
     parse(fuse, name, value, switches);
+  } else if (name == "guards") {
+    parse(guards, name, value, guard_modes);
   } else {
     fail<InputError>(
         "unknown option '{}': the options are device, precision, storage, packing, tier, limits, "
-        "fuse, method and shaders",
+        "fuse, method, shaders and guards",
         name);
   }
 }
@@ -64,5 +67,6 @@ std::string_view name_of(Storage storage) { return storages.at(size_t(storage));
 std::string_view name_of(Packing packing) { return packings.at(size_t(packing)); }
 std::string_view name_of(Tier tier) { return tiers.at(size_t(tier)); }
 std::string_view name_of(Limits limits) { return limit_sets.at(size_t(limits)); }
+std::string_view name_of(Guards guards) { return guard_modes.at(size_t(guards)); }
 
 }  // namespace pumice

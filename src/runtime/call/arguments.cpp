@@ -122,8 +122,9 @@ Arguments read_arguments(const Graph& graph, const OpenDevice& device,
   return arguments;
 }
 
-std::vector<std::string> check_requirements(const Graph& graph, std::span<const int64_t> symbols) {
-  std::vector<std::string> doubts;
+std::vector<std::string> check_requirements(const Graph& graph, std::span<const int64_t> symbols,
+                                            Guards guards) {
+  std::vector<std::string> warnings;
   for (const Requirement& requirement : graph.requirements) {
     if (requirement.condition.evaluate(symbols) != 0) continue;
     // The text may quote names from the model's file, so it is no format string.
@@ -132,10 +133,15 @@ std::vector<std::string> check_requirements(const Graph& graph, std::span<const 
       const size_t at = message.find("{}");
       if (at != std::string::npos) message.replace(at, 2, std::to_string(value.evaluate(symbols)));
     }
-    if (!requirement.assumed) throw InputError(message);
-    doubts.push_back(message + "; if the model branches on that, it takes its example's branch");
+    if (!requirement.origin_unknown) throw InputError(message);
+    if (guards == Guards::strict) {
+      fail<InputError>(
+          "{}, and guards are strict; pumice.export records whether the model branches on that",
+          message);
+    }
+    warnings.push_back(message + "; if the model branches on that, it takes its example's branch");
   }
-  return doubts;
+  return warnings;
 }
 
 std::vector<Tensor> order_inputs(const Graph& graph, std::vector<Tensor> positional,

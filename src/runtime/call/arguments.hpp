@@ -24,8 +24,9 @@ Arguments read_arguments(const Graph& graph, const OpenDevice& device,
                          const std::vector<Tensor>& inputs);
 
 /// Throws InputError unless these symbols meet `Graph::requirements`, but returns a warning for
-/// each of them that is only an assumption.
-std::vector<std::string> check_requirements(const Graph& graph, std::span<const int64_t> symbols);
+/// each failed guard of unknown origin, unless `guards` is strict.
+std::vector<std::string> check_requirements(const Graph& graph, std::span<const int64_t> symbols,
+                                            Guards guards);
 
 /// Puts named inputs in their places after the positional ones. Throws InputError.
 std::vector<Tensor> order_inputs(const Graph& graph, std::vector<Tensor> positional,

@@ -36,7 +36,8 @@ Method::Method(std::shared_ptr<LoadedModel> model, Graph lowered, const Options&
       signature_(without_nodes(segment_.graph())),
       inputs_(describe_ports(signature_.inputs)),
       outputs_(describe_ports(signature_.outputs)),
-      ports_(model_->device, signature_, segment_.poisons()) {
+      ports_(model_->device, signature_, segment_.poisons()),
+      guards_(options.guards) {
   if (signature_.symbols.empty()) check_sizes({});
 }
 
@@ -46,8 +47,8 @@ Method::Method(std::shared_ptr<OpenDevice> device, Graph lowered, const Options&
              target) {}
 
 void Method::check_sizes(const std::vector<int64_t>& symbols) {
-  for (const std::string& doubt : check_requirements(signature_, symbols)) {
-    if (warned_.insert(doubt).second) warn(doubt);
+  for (const std::string& warning : check_requirements(signature_, symbols, guards_)) {
+    if (warned_.insert(warning).second) warn(warning);
   }
 }
 

@@ -23,6 +23,7 @@ class Method {
   const Graph& signature() const { return signature_; }
   const Device& device() const { return open_device()->capabilities().device; }
   const std::shared_ptr<OpenDevice>& open_device() const { return model_->device; }
+  LoadedModel& model() const { return *model_; }
   const std::vector<TensorInfo>& inputs() const { return inputs_; }
   const std::vector<TensorInfo>& outputs() const { return outputs_; }
 
@@ -62,6 +63,7 @@ class Method {
   std::vector<TensorInfo> inputs_;
   std::vector<TensorInfo> outputs_;
   Ports ports_;
+  Guards guards_;
   std::unordered_set<std::string> warned_;
   int64_t dispatches_ = 0;
 };

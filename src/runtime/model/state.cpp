@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/fail.hpp"
 #include "platform/file.hpp"
 #include "runtime/memory/sizes.hpp"
 #include "runtime/memory/staging.hpp"
@@ -72,14 +73,34 @@ void State::initialize(const std::vector<Entry*>& entries) {
 
 State State::copy() const {
   State twin(context_);
-  gpu::Commands commands(context_);
   for (const auto& [name, entry] : entries_) {
     const gpu::Buffer buffer(context_, entry.bytes, gpu::Memory::device);
     twin.entries_[name] = {entry.bytes, entry.initial, buffer};
-    commands.copy(entry.buffer, 0, buffer, 0, entry.bytes);
   }
-  commands.run();
+  twin.copy_from(*this);
   return twin;
+}
+
+void State::copy_from(const State& other) {
+  if (other.entries_.empty()) return;
+  if (other.context_ != context_) fail<DeviceError>("the device that held the state was lost");
+  gpu::Commands commands(context_);
+  for (const auto& [name, source] : other.entries_) {
+    const auto target = entries_.find(name);
+    if (target == entries_.end() || target->second.bytes != source.bytes) {
+      fail<UnsupportedError>("the branches of the model do not agree on its buffer '{}'", name);
+    }
+    commands.copy(source.buffer, 0, target->second.buffer, 0, source.bytes);
+  }
+  is_torn = true;
+  commands.run();
+  is_torn = other.is_torn;
+}
+
+std::vector<std::string> State::names() const {
+  std::vector<std::string> names;
+  for (const auto& [name, entry] : entries_) names.push_back(name);
+  return names;
 }
 
 void State::locate(const Graph& graph, Locations& locations) const {

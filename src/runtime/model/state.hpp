@@ -19,6 +19,9 @@ class State {
   void reset();
   /// The same contents in buffers of their own, for runs that must leave no trace.
   State copy() const;
+  /// Takes the contents of each of `other`'s tensors into its own of the same name.
+  void copy_from(const State& other);
+  std::vector<std::string> names() const;
   void locate(const Graph& graph, Locations& locations) const;
 
   /// For a call that may have to run again: copies what a second run would not get right.

@@ -58,7 +58,7 @@ def plain():
     return export_file(torch.neg, torch.ones(3), dynamic_shapes=[{0: Dim("n")}])
 
 
-def load_with_guard(source, path, guard):
+def load_with_guard(source, path, guard, **options):
     with zipfile.ZipFile(source) as old, zipfile.ZipFile(path, "w") as new:
         for name in old.namelist():
             content = old.read(name)
@@ -66,7 +66,7 @@ def load_with_guard(source, path, guard):
                 code = guard.replace("N", "L['inputs'][0].size()[0]")
                 content = json.dumps(json.loads(content) | {"guards_code": [code]})
             new.writestr(name, content)
-    return pumice.load(path)
+    return pumice.load(path, **options)
 
 
 @pytest.mark.parametrize(
@@ -83,10 +83,12 @@ def load_with_guard(source, path, guard):
 )
 def test_guards_mean_what_they_do_in_python(plain, tmp_path, guard):
     model = load_with_guard(plain, tmp_path / "model.pt2", guard)
+    strict = pumice.load(tmp_path / "model.pt2", guards="strict")
     for size in range(1, 11):
         x = torch.randn(size)
         if eval(guard, {"N": size, "math": math, "torch": torch}):
             assert_same(model(x), -x)
+            assert_same(strict(x), -x)
         elif "==" in guard and "min(" not in guard and "//" not in guard:
             with pytest.raises(pumice.InputError, match=r"holds only where.*inputs\[0\]"):
                 model(x)
@@ -94,6 +96,8 @@ def test_guards_mean_what_they_do_in_python(plain, tmp_path, guard):
             # A model warns once.
             with pytest.warns(UserWarning, match=r"traced only where.*inputs\[0\]"):
                 pumice.load(tmp_path / "model.pt2")(x)
+            with pytest.raises(pumice.InputError, match=r"traced only where.*guards are strict"):
+                strict(x)
 
 
 @pytest.mark.parametrize(
@@ -105,6 +109,8 @@ def test_a_guard_that_is_not_understood_is_a_warning(plain, tmp_path, guard):
     with pytest.warns(UserWarning, match="only where.*cannot check"):
         model = load_with_guard(plain, tmp_path / "model.pt2", guard)
     assert_same(model(torch.ones(3)), -torch.ones(3))
+    with pytest.raises(pumice.UnsupportedError, match="cannot check, and guards are strict"):
+        pumice.load(tmp_path / "model.pt2", guards="strict")
 
 
 @pytest.mark.slow

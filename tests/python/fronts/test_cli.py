@@ -98,6 +98,24 @@ def test_run(cli, folder, tmp_path, inputs):
             np.testing.assert_allclose(out, ref, rtol=1e-5, atol=1e-5, strict=True)
 
 
+def test_run_writes_one_output_as_a_plain_array(cli, folder, tmp_path):
+    x = np.load(folder / "x.npy")
+    path = export_file(lambda x: x.t().bfloat16(), torch.from_numpy(x))
+    cli(f"run {path} -i x.npy --output {tmp_path}/out.npy")
+    expected = torch.from_numpy(x).t().bfloat16().float().numpy()
+    np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), expected, strict=True)
+    assert "an .npz" in cli(f"run net.pt2 -i all.npz -o {tmp_path}/two.npy", status=2).stderr
+    assert not (tmp_path / "two.npy").exists()
+
+
+def test_strict_guards(cli):
+    shapes = [{0: Dim.AUTO}]
+    path = export_file(
+        lambda x: x * (2 if x.shape[0] != 6 else 3), torch.ones(4), dynamic_shapes=shapes
+    )
+    assert "!= 6" in cli(f"run {path} -i shift.npy --guards strict", status=2).stderr
+
+
 def test_run_shows_the_first_values(cli, folder):
     shown = cli("run net.pt2 -i all.npz").stdout.splitlines()[1].split("]")[1].split()
     with np.load(folder / "expected.npz") as expected:
