@@ -4,8 +4,11 @@ import json
 import os
 import zipfile
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from pumice._core import FormatError
+from pumice.llm import _long_rope
+from pumice.llm._long_rope import LongRope
 
 FORMAT_VERSION = 1
 # Among the archive's extra files.
@@ -18,29 +21,46 @@ class Description:
     max_tokens: int
     vocab_size: int
     weights: str
+    long_rope: LongRope
 
     def to_json(self) -> str:
-        return json.dumps({"format_version": FORMAT_VERSION} | asdict(self))
+        fields = {"format_version": FORMAT_VERSION} | asdict(self)
+        if not self.long_rope.lengths:
+            del fields["long_rope"]
+        return json.dumps(fields)
 
 
-def _read_entry(path: str | os.PathLike[str]) -> bytes | None:
+def _read_entry(path: str | os.PathLike[str]) -> tuple[str, bytes] | None:
+    """The folder that holds the archive's contents, and the description's text."""
     try:
         with zipfile.ZipFile(path) as archive:
             for name in archive.namelist():
                 if f"/{name}".endswith(f"/extra/{ENTRY}") and not name.startswith("__MACOSX/"):
                     with archive.open(name) as entry:
-                        return entry.read(_LONGEST)
+                        return name.removesuffix(f"extra/{ENTRY}"), entry.read(_LONGEST)
     # A damaged archive raises many kinds of error, and loading the model will say what is wrong.
     except Exception:
         return None
     return None
 
 
+def _read_long_rope(fields: Any, path: str | os.PathLike[str], root: str) -> LongRope:
+    if "long_rope" in fields:
+        stated = fields["long_rope"]
+        return LongRope(tuple(stated["lengths"]), bool(stated["refills_cache"]))
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return _long_rope.of_graph(archive, root)
+    except Exception as error:
+        raise FormatError(f"'{os.fspath(path)}': the graph is damaged") from error
+
+
 def read_description(path: str | os.PathLike[str]) -> Description | None:
     """None unless `path` is an archive that has one."""
-    text = _read_entry(path)
-    if text is None:
+    entry = _read_entry(path)
+    if entry is None:
         return None
+    root, text = entry
     damaged = FormatError(f"'{os.fspath(path)}': its {ENTRY} is damaged")
     try:
         fields = json.loads(text)
@@ -51,8 +71,9 @@ def read_description(path: str | os.PathLike[str]) -> Description | None:
                 f" {FORMAT_VERSION}; update Pumice"
             )
         sizes = fields["max_tokens"], fields["vocab_size"]
-        if not all(type(number) is int and number > 0 for number in (version, *sizes)):
+        long_rope = _read_long_rope(fields, path, root)
+        if not all(type(n) is int and n > 0 for n in (version, *sizes, *long_rope.lengths)):
             raise damaged
-        return Description(*sizes, str(fields["weights"]))
+        return Description(*sizes, str(fields["weights"]), long_rope)
     except (ValueError, KeyError, TypeError, RecursionError):
         raise damaged from None

@@ -1,5 +1,6 @@
 """From a Hugging Face model to a file."""
 
+import dataclasses
 import operator
 import os
 from collections.abc import Iterator
@@ -11,9 +12,10 @@ from torch.export import Dim, ExportedProgram
 from tqdm.auto import tqdm
 
 from pumice._core import InputError, UnsupportedError
-from pumice._export import export_program, missing_operators
+from pumice._export import export_program, guards_of, missing_operators, set_guards
 from pumice._files import draft_of
-from pumice.llm import _archive, _checks
+from pumice._guards import Guard, Size
+from pumice.llm import _archive, _checks, _long_rope
 from pumice.llm._convert import convert, copy_sharing_tensors
 from pumice.llm._decoder import Decoder, find_cache_shapes
 from pumice.llm._description import Description
@@ -83,6 +85,20 @@ def _allow_last_position(program: ExportedProgram, max_tokens: int) -> None:
     program.graph_module.recompile()
 
 
+def _allow_one_token(program: ExportedProgram, max_tokens: int) -> None:
+    """Drops the guards that only tell one token from several.
+
+    Such a branch is a shortcut for decoding, which must give what the whole sequence would.
+    """
+
+    def can_fail(guard: Guard) -> bool:
+        return not all(guard.holds({Size(0, 1): count}) for count in range(2, max_tokens + 1))
+
+    if guards := guards_of(program):
+        branches = tuple(filter(can_fail, guards.branches))
+        set_guards(program, dataclasses.replace(guards, branches=branches))
+
+
 def _trace(decoder: Decoder) -> ExportedProgram:
     example = torch.zeros(1, 2, dtype=torch.int64), torch.tensor(0), torch.tensor(0)
     shapes = {1: Dim("count", min=1, max=decoder.max_tokens)}, None, None
@@ -91,6 +107,7 @@ def _trace(decoder: Decoder) -> ExportedProgram:
     if missing := missing_operators(program):
         raise UnsupportedError(f"unsupported operators: {', '.join(sorted(map(str, missing)))}")
     _allow_last_position(program, decoder.max_tokens)
+    _allow_one_token(program, decoder.max_tokens)
     # Traces name the folders of the machine that made the file.
     for module in program.graph_module.modules():
         for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
@@ -105,7 +122,8 @@ def export_model(
         raise InputError(f"weights must be one of {', '.join(_KINDS)}, not {kind!r}")
     _check_model(original)
     max_tokens = _capacity(original, max_tokens)
-    description = Description(max_tokens, original.get_input_embeddings().num_embeddings, kind)
+    vocab_size = original.get_input_embeddings().num_embeddings
+    description = Description(max_tokens, vocab_size, kind, _long_rope.of_model(original))
     # First, so that a path that cannot be written is found before the long steps.
     with draft_of(path) as draft:
         with torch.no_grad(), _explained(original):

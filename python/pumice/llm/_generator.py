@@ -72,26 +72,28 @@ class Generator:
         return self._continue(prompt, count, sampler, stops)
 
     def _continue(
-        self, tokens: NDArray[np.int64], count: int, sampler: Sampler, stops: set[int]
+        self, prompt: NDArray[np.int64], count: int, sampler: Sampler, stops: set[int]
     ) -> Iterator[int]:
         caller = object()
+        sequence = np.pad(prompt, ((0, 0), (0, count)))
+        # The cache holds the sequence up to here.
         position = 0
-        for _ in range(count):
+        for end in range(prompt.size, prompt.size + count):
             with self._lock:
-                if position == 0:
+                if end == prompt.size:
                     self._take_over(caller)
                 elif self._owner is not caller:
                     raise InputError("a later generate() has taken over this Generator's cache")
                 try:
-                    token = self._next(tokens, position, sampler)
+                    token = self._next(sequence[:, :end], position, sampler)
                 except DeviceError:
                     self._failed = True
                     raise
             if token in stops:
                 return
             yield token
-            position += tokens.size
-            tokens = np.array([[token]], np.int64)
+            sequence[0, end] = token
+            position = 0 if self._description.long_rope.invalidates(end) else end
 
     def _take_over(self, caller: object) -> None:
         self._owner = caller
@@ -100,12 +102,14 @@ class Generator:
             self._model.reset()
             self._failed = False
 
-    def _next(self, tokens: NDArray[np.int64], position: int, sampler: Sampler) -> int:
+    def _next(self, sequence: NDArray[np.int64], position: int, sampler: Sampler) -> int:
         # Without logits to return, only the likeliest token leaves the GPU.
         draws = sampler.temperature > 0
-        for start in range(0, tokens.size, _PIECE):
-            piece = tokens[:, start : start + _PIECE]
-            likeliest, logits = self._model(piece, position + start, int(draws))
+        least = self._description.long_rope.least_first_call(sequence.size)
+        while position < sequence.size:
+            piece = sequence[:, position : max(position + _PIECE, least)]
+            likeliest, logits = self._model(piece, position, int(draws))
+            position += piece.size
         if likeliest < 0:
             raise Error('the logits are not finite; try an export with weights="fp32"')
         return sampler.draw(logits[0]) if draws else int(likeliest)
