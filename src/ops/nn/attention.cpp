@@ -41,12 +41,15 @@ Value attention(Call& c) {
   const std::optional<Value> mask = c.optional_tensor("attn_mask");
   const std::optional<Value> visible = visibility(c, query.size(-2), key.size(-2));
 
-  const Value scores = matmul(c, query, transposed(key), [&](const Value& product) {
-    Value score = product * scale;
-    if (mask && mask->dtype() != DType::boolean) score = score + *mask;
-    return visible ? where(*visible, score, -infinity) : score;
-  });
-  const Value weights = c.row(Norm::softmax, scores, {scores.rank() - 1});
+  // PyTorch does not round the scores of halves, which may be far beyond their range.
+  const DType wide = promote(query.dtype(), DType::float32);
+  const Value scores =
+      matmul(c, query.as(wide), transposed(key).as(wide), [&](const Value& product) {
+        Value score = product * scale;
+        if (mask && mask->dtype() != DType::boolean) score = score + *mask;
+        return visible ? where(*visible, score, -infinity) : score;
+      });
+  const Value weights = c.row(Norm::softmax, scores, {scores.rank() - 1}).to(query.dtype());
   if (!mask) return matmul(c, weights, value);
   // A query that sees no key gives zeros, where softmax gives NaN.
   const Value sees = fold(c, Op::maximum, *visible, {{visible->rank() - 1}, true}, DType::boolean,

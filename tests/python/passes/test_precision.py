@@ -118,6 +118,20 @@ def test_a_row_that_a_mask_hides_wholly(hidden, fuse):
     assert_each_close(attend, q, k, mask, precision="fp16", fuse=fuse)
 
 
+@EITHER_WAY
+def test_the_scores_of_a_half_attention_are_not_rounded(fuse):
+    torch.manual_seed(0)
+    q, k, v = torch.randn(3, 1, 2, 4, 16).half()
+    mask = torch.zeros(4, 4, dtype=torch.float16)
+    mask[1] = torch.finfo(torch.float16).min
+
+    def attend(q, k, v, mask):
+        attention = F.scaled_dot_product_attention
+        return attention(q * 400, k * 400, v), attention(q * 8, k * 8, v, mask)
+
+    assert_each_close(attend, q, k, v, mask, error=4e-3, fuse=fuse)
+
+
 def test_elementwise_arithmetic_keeps_its_written_order():
     magic = 12582912.0
 
