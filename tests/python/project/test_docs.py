@@ -68,6 +68,15 @@ def test_commands(module, page):
     run_examples(page, pumice=pumice)
 
 
+def test_the_architectures_shader_is_the_real_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_examples("docs/architecture.md")
+    ((_, excerpt),) = blocks("docs/architecture.md", "glsl")
+    lines = {line.split("//")[0].strip() for line in excerpt.splitlines()} - {"..."}
+    sources = [path.read_text() for path in tmp_path.glob("shaders/tiled_gemm*.comp")]
+    assert any(lines <= set(map(str.strip, source.splitlines())) for source in sources)
+
+
 def test_executorch(module, pte, tmp_path):
     x = np.load("x.npy")
     program = torch.export.export(module, (torch.from_numpy(x),))
