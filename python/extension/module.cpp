@@ -10,6 +10,7 @@
 #include "gil.hpp"
 #include "ir/fail.hpp"
 #include "runtime/internal.hpp"
+#include "snapshot.hpp"
 #include "text.hpp"
 
 namespace pumice::python {
@@ -224,6 +225,7 @@ NB_MODULE(_core, m) {
   python::bind_descriptions(m);
   python::bind_tensor(m);
   python::bind_model(m);
+  python::bind_snapshot(m);
   m.def("version", &internal::version);
   m.def("supports", &internal::supports);
   m.def("operator_names", &internal::operator_names);

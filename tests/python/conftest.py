@@ -1,6 +1,7 @@
 import functools
 import importlib
 import os
+import warnings
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ os.environ.setdefault("PUMICE_CACHE_DIR", str(Path(__file__).parents[2] / "build
 if driver := os.environ.get("PUMICE_TEST_DRIVER"):
     os.environ["VK_DRIVER_FILES"] = driver
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "compiled")
 
 
 def pytest_configure(config):
@@ -36,3 +37,21 @@ def pte():
     """ExecuTorch's exporter. A machine that only runs a bundle may lack it."""
     pytest.importorskip("executorch")
     return importlib.import_module("bench.pte")
+
+
+@pytest.fixture
+def loads(monkeypatch):
+    """The models that torch.compile makes. An unexpected warning of Pumice's is an error."""
+    torch, pumice = map(importlib.import_module, ["torch", "pumice"])
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    made, compile = [], pumice.compile
+
+    def spy(*args, **options):
+        made.append(compile(*args, **options))
+        return made[-1]
+
+    monkeypatch.setattr(pumice, "compile", spy)
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.filterwarnings("error", message=".*(Pumice|the export)")
+        yield made

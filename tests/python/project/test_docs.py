@@ -63,6 +63,12 @@ def test_python(tmp_path, monkeypatch):
     assert_close(names["result"], lambda x: names["module"](names["module"](x)), names["x"], 1e-2)
 
 
+def test_torch_compile(loads):
+    names = run_examples("docs/torch-compile.md")
+    assert_close(names["y"], names["module"], names["x"], 1e-2)
+    assert len(loads) == 1
+
+
 @pytest.mark.parametrize("page", ["docs/cli.md", "docs/ahead-of-time.md"])
 def test_commands(module, page):
     run_examples(page, pumice=pumice)
