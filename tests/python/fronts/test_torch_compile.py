@@ -55,7 +55,7 @@ def test_graphs_without_outputs_or_without_inputs(loads):
     assert len(loads) == 1
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_outputs_have_the_strides_and_aliasing_of_eager(dynamic):
     convolution = nn.Conv2d(3, 4, 1)
 

@@ -42,7 +42,7 @@ def counted(x):
         # Pumice has this operator, but for orders up to 12.
         (lambda x: torch.polygamma(13, x + 3), "aten.polygamma"),
         # This one decomposes into others that Pumice lacks.
-        (torch.special.i1, "aten.special_i1"),
+        pytest.param(torch.special.i1, "aten.special_i1", marks=pytest.mark.slow),
     ],
 )
 def test_one_operator_stays_behind(middle, name):
@@ -93,7 +93,10 @@ def test_a_sparse_operand():
         torch.testing.assert_close(compiled(function)(*inputs), function(*inputs))
 
 
-@pytest.mark.parametrize("options", [{}, {"norm_first": True, "activation": "gelu"}])
+@pytest.mark.parametrize(
+    "options",
+    [{}, pytest.param({"norm_first": True, "activation": "gelu"}, marks=pytest.mark.slow)],
+)
 def test_a_transformer_encoder_runs_on_the_gpu(loads, options):
     layer = nn.TransformerEncoderLayer(8, 2, 12, batch_first=True, **options)
     module = nn.TransformerEncoder(layer, 1, enable_nested_tensor=False).eval()

@@ -203,7 +203,7 @@ def test_checking_all_weights_notices_any_element():
         torch.testing.assert_close(fast(x), module(x))
 
 
-@pytest.mark.parametrize("preallocated", [True, False])
+@pytest.mark.parametrize("preallocated", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_generate_with_a_static_cache(loads, preallocated):
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 2}
