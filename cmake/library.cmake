@@ -84,8 +84,8 @@ target_link_libraries(pumice PRIVATE pumice_objects)
 target_include_directories(pumice PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 # A project in C alone may not be asked for a C++ standard.
 target_compile_features(pumice INTERFACE $<$<BOOL:$<CXX_COMPILER_ID>>:cxx_std_20>)
-set_target_properties(pumice PROPERTIES VERSION ${PROJECT_VERSION}
-                      SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+# The C ABI is stable, so the name that programs load stays that of the first release.
+set_target_properties(pumice PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0.1)
 if(LINUX OR ANDROID)
   set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
   target_link_options(pumice PRIVATE LINKER:--version-script=${exports})

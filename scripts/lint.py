@@ -19,7 +19,9 @@ CPP_FOLDERS = ["include", "src", "cli", "python", "examples", "tests"]
 
 @cache
 def cpp_files(pattern: str) -> list[Path]:
-    return sorted(path for folder in CPP_FOLDERS for path in (ROOT / folder).rglob(pattern))
+    paths = (path for folder in CPP_FOLDERS for path in (ROOT / folder).rglob(pattern))
+    # A release's programs never change, whatever a newer checker thinks of them.
+    return sorted(path for path in paths if not path.is_relative_to(ROOT / "tests/release"))
 
 
 def passes(*command: str | Path) -> bool:

@@ -1,0 +1,112 @@
+/* Pumice's C API, for C and for languages that call it: Java, Rust, Swift, C#.
+ *
+ * A function that can fail returns a status, and then pumice_last_error() says why. It sets the
+ * handles that it would have returned to NULL. Each handle is the caller's to free, in any order,
+ * and freeing NULL does nothing. Text is UTF-8. Any thread may use a model or a tensor.
+ */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "pumice/api.hpp"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum pumice_status {
+  PUMICE_OK = 0,
+  /** A file is missing, damaged or of another kind. */
+  PUMICE_FORMAT_ERROR = 1,
+  /** The model is valid but needs something that Pumice, or this device, lacks. */
+  PUMICE_UNSUPPORTED_ERROR = 2,
+  /** An input, an option or another argument is not one that the function takes. */
+  PUMICE_INPUT_ERROR = 3,
+  /** There is no usable Vulkan device, or it failed. */
+  PUMICE_DEVICE_ERROR = 4,
+  /** Anything else, such as a lack of host memory. */
+  PUMICE_OTHER_ERROR = 5
+} pumice_status;
+
+typedef enum pumice_dtype {
+  PUMICE_FLOAT32 = 0,
+  PUMICE_FLOAT16 = 1,
+  PUMICE_BFLOAT16 = 2,
+  PUMICE_FLOAT64 = 3,
+  PUMICE_INT64 = 4,
+  PUMICE_INT32 = 5,
+  PUMICE_INT16 = 6,
+  PUMICE_INT8 = 7,
+  PUMICE_UINT8 = 8,
+  /** One byte, 0 or 1. */
+  PUMICE_BOOL = 9
+} pumice_dtype;
+
+typedef struct pumice_options pumice_options;
+typedef struct pumice_model pumice_model;
+/** A dense row-major array, in host memory or resident on a device. */
+typedef struct pumice_tensor pumice_tensor;
+
+/** Describes a tensor, or an input or output of a model. It is valid until that is freed. */
+typedef struct pumice_info {
+  /** Empty for a tensor. */
+  const char* name;
+  pumice_dtype dtype;
+  size_t rank;
+  /** A model's dynamic sizes are -1. */
+  const int64_t* shape;
+} pumice_info;
+
+/** As in "0.1.0". */
+PUMICE_API const char* pumice_version(void);
+/** The message of this thread's last failure, valid until its next. Empty before the first. */
+PUMICE_API const char* pumice_last_error(void);
+
+PUMICE_API pumice_status pumice_options_create(pumice_options** options);
+/** By the names and values of the command line, as in "precision" and "fp16". */
+PUMICE_API pumice_status pumice_options_set(pumice_options* options, const char* name,
+                                            const char* value);
+PUMICE_API void pumice_options_free(pumice_options* options);
+
+/** Copies the elements at `data`, or holds zeros if that is NULL. */
+PUMICE_API pumice_status pumice_tensor_create(pumice_dtype dtype, size_t rank, const int64_t* shape,
+                                              const void* data, pumice_tensor** tensor);
+/** Copies nothing. The memory is never written, and must last while the tensor is used. */
+PUMICE_API pumice_status pumice_tensor_borrow(pumice_dtype dtype, size_t rank, const int64_t* shape,
+                                              const void* data, pumice_tensor** tensor);
+PUMICE_API pumice_status pumice_tensor_info(const pumice_tensor* tensor, pumice_info* info);
+/** The elements of a host tensor and, unless `bytes` is NULL, their size. */
+PUMICE_API pumice_status pumice_tensor_data(const pumice_tensor* tensor, const void** data,
+                                            size_t* bytes);
+/** A resident copy on the model's device. If it is there already, the two share their elements. */
+PUMICE_API pumice_status pumice_tensor_to_device(const pumice_tensor* tensor,
+                                                 const pumice_model* model, pumice_tensor** copy);
+/** A host copy. If it is on the host already, the two share their elements. */
+PUMICE_API pumice_status pumice_tensor_to_host(const pumice_tensor* tensor, pumice_tensor** copy);
+PUMICE_API void pumice_tensor_free(pumice_tensor* tensor);
+
+/** Reads a .pt2 or .pte file and makes it ready to run. `options` may be NULL. */
+PUMICE_API pumice_status pumice_model_load(const char* path, const pumice_options* options,
+                                           pumice_model** model);
+/** Zero for NULL. */
+PUMICE_API size_t pumice_model_input_count(const pumice_model* model);
+PUMICE_API size_t pumice_model_output_count(const pumice_model* model);
+PUMICE_API pumice_status pumice_model_input(const pumice_model* model, size_t index,
+                                            pumice_info* info);
+PUMICE_API pumice_status pumice_model_output(const pumice_model* model, size_t index,
+                                             pumice_info* info);
+/** Returns when the work is complete, with a new handle in each place of `outputs`. They are
+ *  resident if any input is. Both counts must be the model's. A number is a tensor of rank 0. */
+PUMICE_API pumice_status pumice_model_run(const pumice_model* model, pumice_tensor* const* inputs,
+                                          size_t input_count, pumice_tensor** outputs,
+                                          size_t output_count);
+/** Restores the buffers that the model changes from call to call. */
+PUMICE_API pumice_status pumice_model_reset(const pumice_model* model);
+/** What `pumice check --json` prints. The text is valid until this thread's next such call. */
+PUMICE_API pumice_status pumice_model_describe(const pumice_model* model, const char** json);
+PUMICE_API void pumice_model_free(pumice_model* model);
+
+#ifdef __cplusplus
+}
+#endif
