@@ -13,18 +13,26 @@ namespace {
 constexpr int most_terms = 300;
 constexpr int64_t most_index_weight = 400;
 
-// What a term shares between the two sides of a guard is written out for each, and nested guards
-// multiply that. Counting stops at the limit.
-void count_as_written(const Term& term, uint64_t side, std::unordered_set<uint64_t>& written) {
-  if (std::ssize(written) > 2 * most_terms ||
-      !written.insert(hash_combine(side, term.hash())).second)
-    return;
-  uint64_t which = 0;
-  for (const Term& arg : term.args()) {
-    const uint64_t inner = hash_combine(hash_combine(side, term.hash()), which++);
-    count_as_written(arg, term.op() == Op::guard ? inner : side, written);
+// A load may take a statement for each element of a quad, and each repeats the guards around it.
+constexpr int most_guards_around_loads = 6 * Budget::most_loads;
+
+// The size of a term as a shader spells it. What the two sides of a guard share is written out for
+// each, and nested guards multiply that. Counting stops at the limit.
+struct WrittenSize {
+  std::unordered_set<uint64_t> terms;
+  int guards_around_loads = 0;
+
+  void add(const Term& term, uint64_t side = 0, int guards = 0) {
+    const uint64_t place = hash_combine(side, term.hash());
+    if (std::ssize(terms) > 2 * most_terms || !terms.insert(place).second) return;
+    if (term.op() == Op::load) guards_around_loads += guards;
+    const bool branches = term.op() == Op::guard;
+    uint64_t which = 0;
+    for (const Term& arg : term.args()) {
+      add(arg, branches ? hash_combine(place, which++) : side, guards + int{branches});
+    }
   }
-}
+};
 
 // Whether it has a function that loops over the bits of data.
 bool has_loop(const Term& term) {
@@ -78,18 +86,21 @@ bool Budget::admits(const Graph& graph, const Node& node) const {
   // Inside a kernel's own loop, their rounds would multiply past what lavapipe lets a thread do.
   if (target.software && std::ranges::any_of(node.operands, has_loop)) return false;
   int terms = 0;
+  int loads = 0;
   int64_t heaviest = 0;
-  std::unordered_set<uint64_t> written;
+  WrittenSize written;
   for (const Term& term : node.terms()) {
-    count_as_written(term, 0, written);
+    written.add(term);
     visit(term, [&](const Term& part) {
       ++terms;
+      loads += int{part.op() == Op::load || part.op() == Op::check};
       for (const Expr& expr : part.exprs()) {
         if (!expr.on_host()) heaviest = std::max(heaviest, weight(expr));
       }
     });
   }
-  return terms <= most_terms && std::ssize(written) <= 2 * most_terms &&
+  return terms <= most_terms && std::ssize(written.terms) <= 2 * most_terms &&
+         loads <= most_loads && written.guards_around_loads <= most_guards_around_loads &&
          heaviest <= most_index_weight &&
          used_by(graph, node) - spared_by_joining(graph, node) <= inputs;
 }

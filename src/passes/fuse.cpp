@@ -161,6 +161,29 @@ bool belongs_inside(const Graph& graph, const Node& node, NodeId source) {
   return !repeats_work(graph, node, source);
 }
 
+// A concatenation is a tree of two-way choices. Where it is too large for one kernel, this marks
+// the subtrees to be stored. It cuts from the leaves up, so that they are alike and share a
+// pipeline.
+std::vector<bool> cut_concatenations(const Graph& graph) {
+  const std::vector<int> readers = count_readers(graph);
+  std::vector<bool> stored(graph.nodes.size());
+  // How many loads each node would make, with all that can move into it.
+  std::vector<int> loads(graph.nodes.size(), 1);
+  for (NodeId id = 0; id < std::ssize(loads); ++id) {
+    const Node& node = graph.nodes[id];
+    if (node.kind != Kind::map) continue;
+    const std::vector<Term> own = loads_of(node.body);
+    int total = 0;
+    for (const Term& load : own) total += readers[load.node()] == 1 ? loads[load.node()] : 1;
+    if (total > Budget::most_loads && node.body.op() == Op::guard) {
+      for (const Term& load : own) stored[load.node()] = loads[load.node()] > 2;
+      total = static_cast<int>(own.size());
+    }
+    loads[id] = std::min(total, Budget::most_loads);
+  }
+  return stored;
+}
+
 }  // namespace
 
 void fuse_forward(Graph& graph, const Budget& budget, bool last) {
@@ -206,9 +229,10 @@ void fuse_maps(Graph& graph, const Budget& budget) {
   // Backwards, so that the branches of a diamond have joined by the time their source comes up.
   std::vector<std::set<NodeId>> readers(graph.nodes.size());
   const std::vector<bool> is_output = mark_outputs(graph);
+  const std::vector<bool> stored = cut_concatenations(graph);
   for (auto id = static_cast<NodeId>(graph.nodes.size()); id-- > 0;) {
     NodeId home = id;
-    if (!is_output[id] && readers[id].size() == 1) {
+    if (!is_output[id] && !stored[id] && readers[id].size() == 1) {
       const NodeId reader = *readers[id].begin();
       Node& node = graph.nodes[reader];
       if (belongs_inside(graph, node, id) && try_inline(graph, node, id, budget)) home = reader;

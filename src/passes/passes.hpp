@@ -12,8 +12,11 @@ namespace pumice::passes {
 /// and never constant, as each call must write them.
 void compact(Graph& graph);
 
-/// How many tensors one kernel may read.
+/// How much one kernel may read and compute.
 struct Budget {
+  /// Loads make up most of a shader, and a driver's compile time grows faster than their number.
+  static constexpr int most_loads = 24;
+
   const Target& target;
   int inputs;
 

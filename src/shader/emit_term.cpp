@@ -12,6 +12,9 @@ namespace {
 
 // From here on, a result's slot names one component of an argument.
 constexpr int first_component_slot = 16;
+// Under this many guards lie the parts of a long concatenation. Their numbers are parameters, so
+// that the kernels for its other stretches have the same shader.
+constexpr int many_guards = 4;
 
 std::string argument_value(const Declaration& function, const Term& term) {
   const int part = term.slot() - first_component_slot;
@@ -114,7 +117,10 @@ std::string Emitter::operand(const Term& function, const Term& term, const Expr&
 std::string Emitter::compute(const Term& term, const Expr& mask) {
   switch (term.op()) {
     case Op::constant:
-      return constant(term);
+      if (guards_ < many_guards || term.type() != DType::float32) return constant(term);
+      return fmt::format(
+          "vec4(intBitsToFloat({}))",
+          resources_.shared(std::bit_cast<int32_t>(static_cast<float>(term.real()))));
     case Op::index:
     case Op::host_real:
       return index_value(term, mask);
@@ -122,8 +128,12 @@ std::string Emitter::compute(const Term& term, const Expr& mask) {
       return load(term, mask);
     case Op::result:
       return argument_value(function_, term);
-    case Op::guard:
-      return guarded(term, mask);
+    case Op::guard: {
+      if (++guards_ == many_guards) resources_.spill_to_uniforms();
+      std::string chosen = guarded(term, mask);
+      --guards_;
+      return chosen;
+    }
     case Op::check:
       return checked(term, mask);
     case Op::cast:

@@ -57,6 +57,8 @@ class Emitter {
   Resources& resources_;
   const Declaration& function_;
   Block block_;
+  /// How many guards surround the term at hand.
+  int guards_ = 0;
 };
 
 /// A term of `Term::result`s, rewritten so that an index made of one can tell its components apart.

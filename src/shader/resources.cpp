@@ -73,7 +73,7 @@ std::string Resources::hidden_zero() {
 
 std::string Resources::named(const std::string& name, const Expr& value) {
   if (!value.constant()) return uniform(name, value);
-  if (!has_push_room()) return literal(value.offset());
+  if (!has_push_room()) return spills_ ? uniform(name, value) : literal(value.offset());
   push_constants_.push_back(static_cast<int32_t>(value.offset()));
   push_members_ += fmt::format("  int {};\n", name);
   return "push." + name;

@@ -40,6 +40,8 @@ class Resources {
   std::string shared(const Expr& value);
   /// As `shared`, under a name of its own.
   std::string named(const std::string& name, const Expr& value);
+  /// From here on, static values that find no room among the push constants are uniforms.
+  void spill_to_uniforms() { spills_ = true; }
 
   /// The name of a function from a position, in `unit`s, to the raw bits there. Of a tensor beyond
   /// one binding, only the pieces that `positions` reach are bound.
@@ -82,6 +84,7 @@ class Resources {
   std::string hidden_zero_;
   std::vector<int32_t> push_constants_;
   std::vector<Expr> uniforms_;
+  bool spills_ = false;
   std::string push_members_;
   std::string uniform_members_;
 };
