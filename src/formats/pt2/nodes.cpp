@@ -5,6 +5,7 @@
 #include <span>
 
 #include "formats/binary.hpp"
+#include "formats/pt2/example.hpp"
 #include "ir/fail.hpp"
 
 namespace pumice::formats::pt2 {
@@ -102,6 +103,9 @@ void Scope::bind(const std::string& name, Argument value) {
 aten::ValueId Scope::define(const std::string& name) {
   const aten::ValueId id = builder_.new_value();
   bind(name, {aten::Ref{id}});
+  if (auto example = read_example(optional(optional(graph_, "tensor_values"), name))) {
+    builder_.graph.examples[id] = std::move(*example);
+  }
   return id;
 }
 

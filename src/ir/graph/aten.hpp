@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -72,6 +73,15 @@ struct Mutation {
   ValueId value = 0;
 };
 
+/// A tensor as it was when the model was traced. Strides and offset count elements.
+struct Example {
+  std::vector<int64_t> sizes;
+  std::vector<int64_t> strides;
+  int64_t offset = 0;
+  /// As in "cuda:0".
+  std::string device;
+};
+
 struct Graph {
   std::vector<Symbol> symbols;
   std::vector<Input> inputs;
@@ -80,6 +90,8 @@ struct Graph {
   std::vector<Node> nodes;
   std::vector<Output> outputs;
   std::vector<Mutation> mutations;
+  /// Of the tensors for which the file records it.
+  std::map<ValueId, Example> examples;
   int value_count = 0;
   /// The file does not say which sizes of an input are dynamic, so each has a symbol of its own,
   /// whose typical value is the recorded size.

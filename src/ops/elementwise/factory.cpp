@@ -1,4 +1,5 @@
 #include "ops/elementwise/math.hpp"
+#include "ops/lower/allocation.hpp"
 
 // Tensors made from nothing, and conversions.
 namespace pumice::ops {
@@ -90,11 +91,8 @@ Operator window(Value (*profile)(Call&, const Value&)) {
 Results convert(Call& c) {
   const Value x = c.tensor("self");
   const DType dtype = c.dtype("dtype", c.tensor("other", x).dtype());
-  if (c.flag("copy", false) || dtype != x.dtype()) return x.to(dtype);
-  View view = identity_view(x.shape());
-  if (c.text("memory_format", "") == "contiguous_format")
-    view.sharing = View::Sharing::if_contiguous;
-  return view;
+  const bool copies = c.flag("copy", false) || dtype != x.dtype() || changes_device_or_format(c);
+  return copies ? Results(x.to(dtype)) : identity_view(x.shape());
 }
 
 Operator overwrite(Call::Name source) {

@@ -139,7 +139,8 @@ AdvancedIndex::AdvancedIndex(Call& call, Shape from,
   }
   picked_rank_ = static_cast<int>(picked.size());
   shape_.insert(shape_.begin() + first_, picked.begin(), picked.end());
-  for (const Pick& pick : picks_) {
+  for (Pick& pick : picks_) {
+    pick.indices = expand(call, pick.indices, picked);
     call.require(either(less(0, from_[pick.dim]), equal(numel(picked), 0)),
                  "an index is out of bounds in dimension {}, which is empty", {pick.dim});
   }
@@ -169,7 +170,7 @@ Index AdvancedIndex::source(const Index& index) const {
   Index result = index;
   result.erase(result.begin() + first_, result.begin() + first_ + picked_rank_);
   for (const Pick& pick : picks_) {
-    Term chosen = pick.indices.broadcast_at(picked);
+    Term chosen = pick.indices.at(picked);
     result =
         inserted(result, pick.dim, checked_position(chosen, from_[pick.dim], pick.fault, true));
   }

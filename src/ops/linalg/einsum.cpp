@@ -36,6 +36,7 @@ class Contraction {
         size = broadcast_shapes(call, {size}, {value.size(d)})[0];
       }
     }
+    for (auto& [value, labels] : operands_) value = expand(call, value, shape_of(labels));
   }
 
   /// Contracts from left to right, summing over each label as soon as nothing later needs it.
@@ -80,7 +81,7 @@ class Contraction {
         const size_t at = std::ranges::find(all, label) - all.begin();
         index.push_back(at < i.size() ? i[at] : k[at - i.size()]);
       }
-      return operand.value.broadcast_at(index);
+      return operand.value.at(index);
     };
   }
 
@@ -126,7 +127,27 @@ Labels parse(std::string_view text, int ellipsis) {
   return labels;
 }
 
-Value einsum(Call& c) {
+/// Of one operand and without a sum, PyTorch's result is a permutation of diagonals of it.
+View relabelled(const Shape& shape, const Labels& from, const Labels& to) {
+  const auto rearranged = [](const Index& index, const Labels& given, const Labels& wanted) {
+    Index result;
+    for (const int label : wanted) {
+      result.push_back(index[std::ranges::find(given, label) - given.begin()]);
+    }
+    return result;
+  };
+  return {shape, [=](const Index& index) { return rearranged(index, to, from); },
+          [=](const Index& index) -> View::Place {
+            const Index first = rearranged(index, from, from);
+            Expr on_diagonal = 1;
+            for (size_t d = 0; d < index.size(); ++d) {
+              on_diagonal = both(on_diagonal, equal(index[d], first[d]));
+            }
+            return {on_diagonal, rearranged(index, from, to)};
+          }};
+}
+
+Results einsum(Call& c) {
   c.ignore({"path"});
   std::string equation = c.text("equation");
   std::erase(equation, ' ');
@@ -152,7 +173,9 @@ Value einsum(Call& c) {
     if (label < 0 || count == 1) output.push_back(label);
   }
   if (arrow != std::string::npos) output = parse(equation.substr(arrow + 2), ellipsis);
-  return Contraction(c, std::move(operands)).run(output);
+  const Value result = Contraction(c, operands).run(output);
+  if (operands.size() > 1 || uses.size() != output.size()) return result;
+  return relabelled(result.shape(), operands[0].labels, output);
 }
 
 Value tensordot(Call& c, const Value& a, const Value& b, const std::vector<int>& dims_a,
@@ -173,7 +196,7 @@ Value tensordot(Call& c, const Value& a, const Value& b, const std::vector<int>&
 }  // namespace
 
 void add_einsum(Table& table) {
-  table.add("aten.einsum", einsum);
+  table.add_view("aten.einsum", einsum);
   table.add("aten.tensordot", [](Call& c) {
     const Value a = c.tensor("self");
     const Value b = c.tensor("other");

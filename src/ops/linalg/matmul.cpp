@@ -121,19 +121,26 @@ Value matmul(Call& call, const Value& a, const Value& b, const Epilogue& epilogu
   };
   Shape shape = broadcast_shapes(call, batch_of(a), batch_of(b));
   const auto batch = std::ssize(shape);
+  const auto batched = [&](const Value& x) {
+    Shape full = shape;
+    full.insert(full.end(), x.shape().end() - std::min(x.rank(), 2), x.shape().end());
+    return expand(call, x, full);
+  };
+  const Value left = batched(a);
+  const Value right = batched(b);
   if (rows) shape.push_back(a.size(-2));
   if (columns) shape.push_back(b.size(-1));
 
   const auto first = [&](const Index& i, const Index& k) {
     Index index(i.begin(), i.end() - int{columns});
     index.push_back(k[0]);
-    return a.broadcast_at(index);
+    return left.at(index);
   };
   const auto second = [&](const Index& i, const Index& k) {
     Index index(i.begin(), i.begin() + batch);
     index.push_back(k[0]);
     if (columns) index.push_back(i.back());
-    return b.broadcast_at(index);
+    return right.at(index);
   };
   const Expr inner = depth.constant() ? depth : other;
   return contract(call, shape, promote(a.dtype(), b.dtype()), {inner}, first, second, epilogue);

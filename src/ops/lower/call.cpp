@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "ir/fail.hpp"
+#include "ops/lower/liveness.hpp"
 #include "ops/lower/scope.hpp"
 
 // The arguments of a call. What it adds to the graph is in call_nodes.cpp.
@@ -218,8 +219,11 @@ std::vector<int> Call::dims(Name name, int rank) {
 Strided Call::strided(Name name) {
   const TensorRef* tensor = tensor_in(scope_, find(name));
   if (tensor == nullptr) wrong_kind(name, "a tensor");
-  if (const auto& known = scope_.strided(*tensor)) return *known;
-  fail<UnsupportedError>("the strides that PyTorch would choose for '{}' are not known", name);
+  return scope_.exact_strides(*this, *tensor);
+}
+
+const aten::Example* Call::example(Name name) const {
+  return scope_.example(reference(node_, name));
 }
 
 void Call::update(Name name, const Value& value) {

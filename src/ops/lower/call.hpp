@@ -26,7 +26,10 @@ using Body = std::function<Term(const Term&, const Index&)>;
 struct Strided {
   Shape strides;
   Expr offset;
-  Expr storage_size;
+  /// The part of the storage whose contents Pumice has. An input or a weight may be a slice of a
+  /// larger tensor, whose other elements it never sees.
+  Expr storage_begin;
+  Expr storage_end;
 };
 
 /// One operator call being lowered: its arguments by schema name, and the graph that it adds to.
@@ -84,6 +87,8 @@ class Call {
 
   /// An UnsupportedError where the strides that PyTorch would choose are not known.
   Strided strided(Name name);
+  /// The tensor argument as it was when the model was traced, if the file says.
+  const aten::Example* example(Name name) const;
   /// The value of a one-element integer tensor that the host can know at each call: a constant, or
   /// an input, for which it makes a symbol.
   std::optional<Number> host_value(const Value& x);

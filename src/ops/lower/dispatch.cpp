@@ -1,46 +1,13 @@
 #include "ops/lower/dispatch.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "ops/lower/liveness.hpp"
-#include "ops/lower/strides.hpp"
 
 namespace pumice::ops {
 namespace {
 
 using Form = Table::Form;
-
-/// Operators whose results PyTorch always makes contiguous, and those whose it may not even when
-/// all arguments are.
-constexpr std::array always_contiguous = {"aten.linear.",  "aten.mm.",        "aten.bmm.",
-                                          "aten.addmm.",   "aten.embedding.", "aten.new_zeros.",
-                                          "aten.new_full."};
-constexpr std::array maybe_permuted = {"attention", "einsum", "tensordot",     "lstm",
-                                       "gru",       "rnn_",   "empty_strided", "empty_permuted"};
-
-/// The memory format that a call asks for, unless that is to preserve the argument's.
-std::string format_of(Call& call) {
-  const std::string format = call.text("memory_format", "");
-  return format.starts_with("preserve") ? "" : format;
-}
-
-bool surely_contiguous(Call& call) {
-  const auto named = [&](const char* part) {
-    return call.node().op.find(part) != std::string::npos;
-  };
-  if (const std::string format = format_of(call); !format.empty()) {
-    return format.starts_with("contiguous");
-  }
-  if (std::ranges::any_of(always_contiguous, named)) return true;
-  if (std::ranges::any_of(maybe_permuted, named)) return false;
-  const Scope& scope = call.scope();
-  return std::ranges::all_of(references(call.node()), [&](aten::ValueId id) {
-    const auto* tensor = std::get_if<TensorRef>(&scope.slot(id));
-    return !tensor || scope.shape(*tensor).size() < 2 ||
-           is_contiguous(scope.shape(*tensor), scope.strided(*tensor)) == Answer::yes;
-  });
-}
 
 TensorRef tensor_at(const Scope& scope, aten::ValueId id) {
   const auto* tensor = id < 0 ? nullptr : std::get_if<TensorRef>(&scope.slot(id));
@@ -48,31 +15,32 @@ TensorRef tensor_at(const Scope& scope, aten::ValueId id) {
   return *tensor;
 }
 
-Scope::Slot bind_value(Call& call, Form form, const Value& value, bool contiguous) {
+TensorRef new_tensor(Call& call, size_t result, const Value& value) {
+  return call.scope().root(node_of(call, value), allocation_of_result(call, result, value.shape()));
+}
+
+Scope::Slot bind_value(Call& call, Form form, size_t result, const Value& value) {
   Scope& scope = call.scope();
   const aten::ValueId target =
       form == Form::in_place ? subject(call.node()) : reference(call.node(), "out");
-  if (form != Form::in_place && target < 0) return scope.root(node_of(call, value), contiguous);
+  if (form != Form::in_place && target < 0) return new_tensor(call, result, value);
 
   const TensorRef tensor = tensor_at(scope, target);
   if (form != Form::in_place && scope.shape(tensor) != value.shape()) {
     // An `out` of another shape is resized, which gives it new memory.
-    scope.bind(target, scope.root(node_of(call, value.to(scope.dtype(tensor))), contiguous));
+    scope.bind(target, new_tensor(call, result, value.to(scope.dtype(tensor))));
     return scope.slot(target);
   }
   scope.write(call, tensor, value);
   return tensor;
 }
 
-Scope::Slot bind_view(Call& call, Form form, const View& view) {
+Scope::Slot bind_view(Call& call, Form form, size_t result, const View& view) {
   Scope& scope = call.scope();
-  const aten::ValueId id = subject(call.node());
+  const aten::ValueId id = subject(call.node(), result);
   const TensorRef base = tensor_at(scope, id);
   if (form == Form::copy || form == Form::out) {
-    return bind_value(call, form, scope.elements(call, base, view), true);
-  }
-  if (format_of(call).starts_with("channels_last")) {
-    return scope.twin(base, node_of(call, scope.elements(call, base, view)), false);
+    return bind_value(call, form, result, scope.elements(call, base, view));
   }
   const TensorRef tensor = scope.view(call, base, view);
   // `squeeze_` and its like change the tensor's shape, not its memory.
@@ -86,7 +54,6 @@ void lower_call(Call& call, const Table::Match& match) {
   if (const auto name = call.unread()) {
     fail<UnsupportedError>("its argument '{}' is not supported", *name);
   }
-  const bool contiguous = surely_contiguous(call);
   const std::vector<aten::ValueId>& outputs = call.node().outputs;
   for (size_t i = 0; i < std::max(outputs.size(), results.list.size()); ++i) {
     const bool wanted = call.wants(static_cast<int>(i));
@@ -99,9 +66,9 @@ void lower_call(Call& call, const Table::Match& match) {
 
     Scope::Slot slot;
     if (const auto* value = std::get_if<Value>(&results.list[i])) {
-      slot = bind_value(call, form, *value, contiguous);
+      slot = bind_value(call, form, i, *value);
     } else if (const auto* view = std::get_if<View>(&results.list[i])) {
-      slot = bind_view(call, form, *view);
+      slot = bind_view(call, form, i, *view);
     } else {
       slot = std::get<Number>(results.list[i]);
     }

@@ -17,7 +17,7 @@ Value invoke(Call& call, const std::string& op, const std::vector<Operand>& oper
   aten::Node node = {op, call.node().name, call.node().module, {}, {0}};
   for (const auto& [name, operand] : operands) {
     if (const auto* value = std::get_if<Value>(&operand)) {
-      const TensorRef tensor = scope.root(node_of(call, *value), true);
+      const TensorRef tensor = scope.root(node_of(call, *value), contiguous(value->shape()));
       node.arguments.push_back({name, {aten::Ref{scope.temporary(tensor)}}});
     } else {
       node.arguments.push_back({name, std::get<aten::Argument>(operand)});

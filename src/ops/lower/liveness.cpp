@@ -82,9 +82,26 @@ ValueId reference(const aten::Node& node, std::string_view name) {
   return ref ? ref->id : -1;
 }
 
-ValueId subject(const aten::Node& node) {
-  const ValueId self = reference(node, "self");
-  return self >= 0 ? self : reference(node, "input");
+ValueId subject(const aten::Node& node, size_t result) {
+  for (const char* name : {"self", "input"}) {
+    if (const ValueId id = reference(node, name); id >= 0) return id;
+  }
+  const auto it = std::ranges::find(node.arguments, "tensors", &aten::NamedArgument::name);
+  const auto* list =
+      it == node.arguments.end() ? nullptr : std::get_if<aten::Argument::List>(&it->argument.value);
+  const auto* ref =
+      list && result < list->size() ? std::get_if<aten::Ref>(&(*list)[result].value) : nullptr;
+  return ref ? ref->id : -1;
+}
+
+std::set<ValueId> values_whose_shape_matters(const aten::Graph& source) {
+  std::set<ValueId> ids;
+  const auto add = [&](const std::vector<ValueId>& more) { ids.insert(more.begin(), more.end()); };
+  for (const aten::Node& node : source.nodes) {
+    if (node.op != "aten.view.default" && node.op != "aten.reshape.default") add(references(node));
+  }
+  for (const aten::Output& output : source.outputs) add(references(output.value));
+  return ids;
 }
 
 std::vector<bool> live_calls(const aten::Graph& source) {
@@ -95,8 +112,9 @@ std::vector<bool> live_calls(const aten::Graph& source) {
     written.push_back(targets(node, match));
     const bool views =
         !match || (match->entry->role == Table::Role::view && match->form == Table::Form::plain);
-    for (const ValueId output : node.outputs) {
-      if (views) aliases.join(output, subject(node));
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      const ValueId output = node.outputs[i];
+      if (views) aliases.join(output, subject(node, i));
       for (const ValueId target : written.back()) aliases.join(output, target);
     }
   }

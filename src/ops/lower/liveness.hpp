@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "ir/graph/aten.hpp"
@@ -10,13 +11,15 @@ namespace pumice::ops {
 std::vector<aten::ValueId> references(const aten::Node& node);
 std::vector<aten::ValueId> references(const aten::Argument& argument);
 
-/// The value that a view is of and that an in-place operator writes: "self", or else "input".
-/// It is -1 where there is none.
-aten::ValueId subject(const aten::Node& node);
+/// The value that a result is a view of, and that an in-place operator writes: "self", or else
+/// "input", or else the item of "tensors" at the result's place. It is -1 where there is none.
+aten::ValueId subject(const aten::Node& node, size_t result = 0);
 /// The value that the argument `name` refers to, or -1.
 aten::ValueId reference(const aten::Node& node, std::string_view name);
 
 /// For each call, whether an output or an input could be different without it.
 std::vector<bool> live_calls(const aten::Graph& source);
+/// The values that are outputs, or that anything but `view` and `reshape` takes.
+std::set<aten::ValueId> values_whose_shape_matters(const aten::Graph& source);
 
 }  // namespace pumice::ops

@@ -8,6 +8,7 @@
 #include "ops/lower/dispatch.hpp"
 #include "ops/lower/liveness.hpp"
 #include "ops/lower/settle.hpp"
+#include "ops/lower/strides.hpp"
 
 namespace pumice::ops {
 namespace {
@@ -20,7 +21,8 @@ void add_input(Scope& scope, const aten::Input& input) {
     const bool logical = port.dtype == DType::boolean;
     scope.bind(input.id, logical ? Number::boolean(*port.value) : Number::integer(*port.value));
   } else {
-    scope.bind(input.id, scope.root(node, true, fmt::format("input '{}'", port.name)));
+    scope.bind(input.id, scope.root(node, allocation_of_input(scope.example(input.id), port.shape),
+                                    fmt::format("input '{}'", port.name)));
   }
 }
 
@@ -41,7 +43,9 @@ TensorRef dense_weight(Scope& scope, Weights& known, const aten::Weight& weight,
                                  .dtype = weight.dtype,
                                  .bytes = {weight.bytes.span.first(size), weight.bytes.owner},
                                  .name = weight.name});
-  return it->second = scope.root(node, true, fmt::format("buffer '{}'", weight.name));
+  const aten::Example* example = scope.example(weight.id);
+  return it->second = scope.root(node, contiguous(shape, example ? example->offset : 0),
+                                 fmt::format("buffer '{}'", weight.name));
 }
 
 void add_weight(Call& call, Weights& known, const aten::Weight& weight) {
@@ -52,17 +56,13 @@ void add_weight(Call& call, Weights& known, const aten::Weight& weight) {
   const Shape shape(weight.sizes.begin(), weight.sizes.end());
   const Shape strides(weight.strides.begin(), weight.strides.end());
   call.full(shape, weight.dtype, 0);  // Refuses a shape that no tensor can have.
-  const Shape dense = dense_strides(shape);
-  bool contiguous = true;
-  int64_t extent = 1;
-  for (size_t d = 0; d < shape.size() && numel(shape) != 0; ++d) {
-    contiguous = contiguous && (shape[d] == 1 || strides[d] == dense[d]);
-    extent += (weight.sizes[d] - 1) * weight.strides[d];
+  if (numel(shape) == 0 || proven(is_dense(shape, strides, {}))) {
+    return scope.bind(weight.id, dense_weight(scope, known, weight, weight.sizes));
   }
-  if (contiguous) return scope.bind(weight.id, dense_weight(scope, known, weight, weight.sizes));
-  const View view = {.shape = shape,
-                     .source = [=](const Index& i) { return Index{dot(i, strides)}; }};
-  scope.bind(weight.id, scope.view(call, dense_weight(scope, known, weight, {extent}), view));
+  int64_t extent = 1;
+  for (size_t d = 0; d < shape.size(); ++d) extent += (weight.sizes[d] - 1) * weight.strides[d];
+  const TensorRef storage = dense_weight(scope, known, weight, {extent});
+  scope.bind(weight.id, scope.view(call, storage, strided_view(shape, strides, 0)));
 }
 
 /// Unlike an assertion, a guard that fails means a wrong result, so none is dropped in silence.
@@ -194,9 +194,9 @@ void warn_of_float64(Graph& graph) {
 }
 
 /// Gives each symbol that `.item()` made a typical value that meets the requirements, if any does.
-void choose_typical_values(Graph& graph, size_t first) {
-  std::vector<int64_t> values;
-  for (const Symbol& symbol : graph.symbols) values.push_back(symbol.typical);
+void choose_typical_values(Scope& scope, size_t first) {
+  Graph& graph = scope.graph;
+  std::vector<int64_t> values = scope.typical_values();
   const auto failures = [&] {
     return std::ranges::count_if(graph.requirements, [&](const Requirement& requirement) {
       return requirement.condition.evaluate(values) == 0;
@@ -241,8 +241,7 @@ Graph lower(const aten::Graph& source) {
   const std::vector<bool> live = live_calls(source);
   refuse_missing(missing(source, live));
 
-  Scope scope(source.value_count);
-  scope.graph.symbols = source.symbols;
+  Scope scope(source);
   const aten::Node whole = {.op = "model"};
   Call outside(scope, whole);
   for (const aten::Input& input : source.inputs) add_input(scope, input);
@@ -268,7 +267,7 @@ Graph lower(const aten::Graph& source) {
 
   keep_state(scope, source.shared_state);
   warn_of_float64(scope.graph);
-  choose_typical_values(scope.graph, source.symbols.size());
+  choose_typical_values(scope, source.symbols.size());
   return std::move(scope.graph);
 }
 

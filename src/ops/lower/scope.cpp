@@ -3,9 +3,19 @@
 #include <ranges>
 
 #include "ir/fail.hpp"
+#include "ops/lower/liveness.hpp"
 #include "ops/lower/strides.hpp"
 
+// Values, views and writes. What depends on PyTorch's strides is in scope_strides.cpp.
 namespace pumice::ops {
+namespace {
+
+/// `a` in the calls where the host-known condition holds, and `b` in the others.
+Value per_call(const Expr& condition, const Value& a, const Value& b) {
+  return {a.call(), a.shape(), a.dtype(), guard(condition, a.term(), b.term())};
+}
+
+}  // namespace
 
 NodeId node_of(Call& call, const Value& value) {
   const Term& term = value.term();
@@ -19,7 +29,12 @@ NodeId node_of(Call& call, const Value& value) {
   return call.scope().add({.shape = value.shape(), .dtype = value.dtype(), .body = term});
 }
 
-Scope::Scope(int value_count) : slots_(std::max(value_count, 0)) {}
+Scope::Scope(const aten::Graph& source)
+    : source_(source),
+      shape_matters_(values_whose_shape_matters(source)),
+      slots_(std::max(source.value_count, 0)) {
+  graph.symbols = source.symbols;
+}
 
 NodeId Scope::add(Node node) {
   if (!graph.sources.empty()) node.sources = {static_cast<int>(graph.sources.size()) - 1};
@@ -51,77 +66,76 @@ aten::ValueId Scope::temporary(TensorRef tensor) {
   return static_cast<aten::ValueId>(slots_.size()) - 1;
 }
 
-TensorRef Scope::root(NodeId node, bool contiguous, std::string name) {
+const aten::Example* Scope::example(aten::ValueId id) const {
+  const auto found = source_.examples.find(id);
+  return found == source_.examples.end() ? nullptr : &found->second;
+}
+
+std::vector<int64_t> Scope::typical_values() const {
+  std::vector<int64_t> values;
+  values.reserve(graph.symbols.size());
+  for (const Symbol& symbol : graph.symbols) values.push_back(symbol.typical);
+  return values;
+}
+
+TensorRef Scope::root(NodeId node, Allocation allocation, std::string name) {
   const auto tensor = static_cast<TensorRef>(tensors_.size());
-  const auto memory = static_cast<int>(memories_.size());
-  memories_.push_back({.root = tensor, .name = std::move(name), .initial = node, .group = memory});
-  tensors_.push_back({.memory = memory, .node = node});
-  const Shape& extents = shape(tensor);
-  if (contiguous || extents.size() < 2) tensors_.back().strided = dense(extents);
+  tensors_.push_back({.memory = static_cast<int>(memories_.size()),
+                      .node = node,
+                      .anchor = tensor,
+                      .strided = allocation.strided});
+  memories_.push_back({tensor, std::move(allocation), std::move(name), node});
   return tensor;
 }
 
-TensorRef Scope::twin(TensorRef base, NodeId node, bool contiguous) {
-  const TensorRef tensor = root(node, contiguous);
-  Memory& memory = memories_.back();
-  memory.group = memories_[tensors_[base].memory].group;
-  memory.seen_writes = memories_[memory.group].group_writes;
-  return tensor;
-}
-
-TensorRef Scope::base_of(TensorRef tensor, const View& view) const {
-  if (!view.of_storage) return tensor;
-  const TensorRef root = memories_[tensors_[tensor].memory].root;
-  if (!strided(root)) fail<UnsupportedError>("the strides that PyTorch would choose are not known");
-  return root;
-}
-
-Value Scope::load(Call& call, TensorRef tensor, bool flat) const {
+Value Scope::load(Call& call, TensorRef tensor) const {
   const Shape& extents = shape(tensor);
-  const Value value(&call, extents, dtype(tensor),
-                    graph.load(tensors_[tensor].node, variables(extents)));
-  return flat ? reshape(value, {numel(extents)}) : value;
+  return {&call, extents, dtype(tensor), graph.load(tensors_[tensor].node, variables(extents))};
 }
 
 Value Scope::elements(Call& call, TensorRef base, const View& view) {
-  base = base_of(base, view);
-  read(call, base);
-  return ops::read(view, load(call, base, view.of_storage));
+  if (!view.of_storage) return ops::read(view, read(call, base));
+  const auto [owner, within_owner] = in_storage_owner(call, base, view);
+  return ops::read(within_owner, read(call, owner));
 }
 
-TensorRef Scope::view(Call& call, TensorRef base, const View& view) {
-  const NodeId node = node_of(call, elements(call, base, view));
-  base = base_of(base, view);
-  const Answer shares = shares_memory(view, shape(base), strided(base));
-  if (shares == Answer::no) return root(node, true);
-  if (shares == Answer::unknown) {
-    return twin(base, node, view.sharing == View::Sharing::if_contiguous);
+TensorRef Scope::view(Call& call, TensorRef base, View view) {
+  std::optional<Strided> stated;
+  if (view.of_storage) {
+    stated = strides_of(view, shape(base), strided(base), 1);
+    std::tie(base, view) = in_storage_owner(call, base, view);
   }
+  if (view.sharing == View::Sharing::if_strides_allow && view.shape == shape(base)) {
+    view.sharing = View::Sharing::always;
+  }
+  const NodeId node = node_of(call, elements(call, base, view));
+  const auto tensor = static_cast<TensorRef>(tensors_.size());
+  const TensorRef anchor = view.sharing == View::Sharing::always ? tensors_[base].anchor : tensor;
   const int memory = tensors_[base].memory;
   tensors_.push_back({.memory = memory,
                       .base = base,
-                      .view = view,
-                      .strided = strides_of(view, shape(base), strided(base)),
+                      .view = std::move(view),
                       .node = node,
-                      .version = memories_[memory].version});
-  return static_cast<TensorRef>(tensors_.size()) - 1;
+                      .version = memories_[memory].version,
+                      .anchor = anchor,
+                      .certain_version = memories_[memory].version,
+                      .strided = std::move(stated)});
+  return tensor;
 }
 
 Value Scope::read(Call& call, TensorRef tensor) {
-  const Memory& memory = memories_[tensors_[tensor].memory];
-  if (memory.seen_writes != memories_[memory.group].group_writes) {
-    fail<UnsupportedError>(
-        "it reads a tensor after a write to another that may share its memory, depending on "
-        "strides; clone one of them, or export with run_decompositions({{}})");
-  }
+  const int version = memories_[tensors_[tensor].memory].version;
+  if (tensors_[tensors_[tensor].anchor].certain_version != version) rely_on_strides(call, tensor);
   std::vector<TensorRef> stale;
-  for (TensorRef t = tensor; tensors_[t].version != memory.version; t = tensors_[t].base) {
+  for (TensorRef t = tensor; tensors_[t].version != version && shares_base(t) != 0;) {
     stale.push_back(t);
+    t = tensors_[t].base;
   }
   for (const TensorRef t : stale | std::views::reverse) {
     Tensor& view = tensors_[t];
-    view.node = node_of(call, ops::read(view.view, load(call, view.base, view.view.of_storage)));
-    view.version = memory.version;
+    const Value fresh = ops::read(view.view, load(call, view.base));
+    view.node = node_of(call, per_call(shares_base(t), fresh, load(call, t)));
+    view.version = version;
   }
   return load(call, tensor);
 }
@@ -133,20 +147,27 @@ void Scope::write(Call& call, TensorRef tensor, const Value& value) {
   if (node == tensors_[tensor].node) return;
 
   Memory& memory = memories_[tensors_[tensor].memory];
-  Memory& first = memories_[memory.group];
-  if (&first != &memory && !first.name.empty()) {
-    fail<UnsupportedError>("it may write to {}, depending on strides", first.name);
-  }
-  memory.seen_writes = ++first.group_writes;
-  ++memory.version;
+  const TensorRef anchor = tensors_[tensor].anchor;
+  // The caller, or the next call, may read an input or a buffer.
+  if (!memory.name.empty() && anchor != memory.root) rely_on_strides(call, tensor);
+  tensors_[anchor].certain_version = ++memory.version;
+  const bool is_input = graph.nodes[memory.initial].kind == Kind::input && !memory.name.empty();
+  Expr reaches = 1;
   for (TensorRef t = tensor;; t = tensors_[t].base) {
     Tensor& written = tensors_[t];
     written.node = node;
     written.version = memory.version;
-    if (written.base < 0) return;
-    const Value base = load(call, written.base, written.view.of_storage);
+    reaches = both(reaches, shares_base(t));
+    if (reaches == 0) return;
+    // A write that is refused wherever it arrives must not refuse the sizes at which it does not.
+    if (!proven(reaches) && (!written.view.place || (is_input && written.base == memory.root))) {
+      return call.require(negate(reaches),
+                          "at these sizes PyTorch's strides make it write to an input or to "
+                          "overlapping elements; write to a clone");
+    }
+    const Value base = load(call, written.base);
     const Value updated = ops::write(written.view, base, load(call, t));
-    node = node_of(call, reshape(updated, Shape(shape(written.base))));
+    node = node_of(call, per_call(shares_base(t), updated, base));
   }
 }
 

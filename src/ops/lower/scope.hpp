@@ -3,23 +3,25 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <unordered_map>
 #include <unordered_set>
 #include <variant>
 #include <vector>
 
+#include "ops/lower/allocation.hpp"
 #include "ops/lower/call.hpp"
 #include "ops/lower/view.hpp"
 
 namespace pumice::ops {
-
-/// Numbers the tensors of a Scope.
-using TensorRef = int;
 
 /// The state of a lowering: the graph so far, and what each of the file's values now holds.
 ///
 /// The file's tensors are mutable and may alias, while nodes are not. So each tensor is either the
 /// root of a memory or a view of another tensor. A write goes through the views to give the root a
 /// new node, and every view of that memory is applied afresh when it is next read.
+///
+/// `reshape` and `contiguous` are views here even where PyTorch copies. Whether they do matters
+/// only once the memory is written, so only then is it worked out from the strides.
 class Scope {
  public:
   using Slot = std::variant<std::monostate, TensorRef, Number>;
@@ -31,11 +33,13 @@ class Scope {
     NodeId after = 0;
   };
 
-  explicit Scope(int value_count);
+  explicit Scope(const aten::Graph& source);
 
   Graph graph;
   /// The weights whose contents decided a size or a position.
   std::set<NodeId> read_at_load;
+  /// What `may_stretch` has found, by the hashes of its two sizes.
+  std::unordered_map<uint64_t, bool> stretches;
 
   /// Gives the node the source of the call at hand.
   NodeId add(Node node);
@@ -47,25 +51,35 @@ class Scope {
   void bind(aten::ValueId id, Slot slot);
   /// A value that the file lacks, for one operator to hand to another.
   aten::ValueId temporary(TensorRef tensor);
+  /// Null where the file does not record it.
+  const aten::Example* example(aten::ValueId id) const;
+  /// Whether the model does nothing with the value but give it a new shape.
+  bool is_only_reshaped(aten::ValueId id) const { return !shape_matters_.contains(id); }
+  /// The symbols' values in the example.
+  std::vector<int64_t> typical_values() const;
 
-  /// A tensor with a memory of its own. `contiguous` says that PyTorch's would surely be so. Inputs
-  /// and weights, which outlive the call, have a `name`.
-  TensorRef root(NodeId node, bool contiguous, std::string name = {});
+  /// A tensor with a memory of its own. Inputs and weights, which outlive the call, have a `name`.
+  TensorRef root(NodeId node, Allocation allocation, std::string name = {});
   /// An alias of `base` or a copy, as the view's sharing has it.
-  TensorRef view(Call& call, TensorRef base, const View& view);
+  TensorRef view(Call& call, TensorRef base, View view);
   /// The view's elements, without making it a tensor.
   Value elements(Call& call, TensorRef base, const View& view);
-  /// A tensor that PyTorch may or may not make an alias of `base`.
-  TensorRef twin(TensorRef base, NodeId node, bool contiguous);
 
   Value read(Call& call, TensorRef tensor);
   void write(Call& call, TensorRef tensor, const Value& value);
   const Shape& shape(TensorRef tensor) const { return graph.nodes[tensors_[tensor].node].shape; }
   DType dtype(TensorRef tensor) const { return graph.nodes[tensors_[tensor].node].dtype; }
-  const std::optional<Strided>& strided(TensorRef tensor) const { return tensors_[tensor].strided; }
-
   /// The weights named in `also` count as changed in any case.
   std::vector<Change> changes(const std::vector<std::string>& also) const;
+
+  /// That of the tensor's root.
+  const Allocation& allocation(TensorRef tensor) const {
+    return memories_[tensors_[tensor].memory].allocation;
+  }
+  /// As far as the tensor's allocation can be trusted.
+  const Strided& strided(TensorRef tensor);
+  /// For a result that depends on them: refused where they may not be PyTorch's.
+  Strided exact_strides(Call& call, TensorRef tensor);
 
  private:
   struct Tensor {
@@ -73,27 +87,43 @@ class Scope {
     /// -1 for a root.
     TensorRef base = -1;
     View view;
-    std::optional<Strided> strided;
     /// Its elements as of `version` of the memory.
     NodeId node = 0;
     int version = 0;
+
+    /// The furthest base, or the tensor itself, whose memory it shares whatever the strides.
+    TensorRef anchor = 0;
+    /// Of an anchor: the memory's version after the last write that needed no strides to place.
+    int certain_version = 0;
+    /// Worked out on demand: the strides, and when it shares the memory of its base.
+    std::optional<Strided> strided;
+    Expr shared = 1;
+    bool relied_on = false;
   };
 
   struct Memory {
     TensorRef root = 0;
+    Allocation allocation;
     std::string name;
     NodeId initial = 0;
     int version = 0;
-    /// Memories of one group may be the same in PyTorch. Named after the first.
-    int group = 0;
-    /// Counts the writes to the group: the first has the total, each has those that it has seen.
-    int group_writes = 0;
-    int seen_writes = 0;
   };
 
-  TensorRef base_of(TensorRef tensor, const View& view) const;
-  Value load(Call& call, TensorRef tensor, bool flat = false) const;
+  Value load(Call& call, TensorRef tensor) const;
+  /// The condition under which a view shares the memory of its base. For a root, 0.
+  Expr shares_base(TensorRef tensor);
+  /// The root, or else the nearest base that may be a copy.
+  TensorRef storage_owner(TensorRef tensor);
+  /// For a view of the flat storage behind `tensor`: the tensor that fills it, and the view of
+  /// that.
+  std::pair<TensorRef, View> in_storage_owner(Call& call, TensorRef tensor, const View& view);
+  /// Comes before a result depends on `strided`. Refuses the model where that may not be PyTorch's,
+  /// or just the calls where it may not.
+  void rely_on_strides(Call& call, TensorRef tensor);
+  void require_traced_strides(Call& call, TensorRef view);
 
+  const aten::Graph& source_;
+  std::set<aten::ValueId> shape_matters_;
   std::vector<Slot> slots_;
   std::vector<Tensor> tensors_;
   std::vector<Memory> memories_;

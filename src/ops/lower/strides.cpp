@@ -25,7 +25,7 @@ std::vector<Run> runs_of(const Shape& shape, const Shape& strides) {
   return runs;
 }
 
-/// A reshape needs no copy when no new dimension spans two runs.
+/// The strides of a reshape, if at every size no new dimension spans two runs.
 std::optional<Shape> reshaped_strides(const Shape& from, const Shape& strides, const Shape& to) {
   const std::vector<Run> runs = runs_of(from, strides);
   if (runs.empty() || numel(from) == 0) return dense_strides(to);
@@ -44,47 +44,36 @@ std::optional<Shape> reshaped_strides(const Shape& from, const Shape& strides, c
   return result;
 }
 
-/// A mismatch of symbolic sizes may only be one of form.
-Answer mismatch(const Shape& shape, const Shape& strides) {
-  const auto fixed = [](const Expr& size) { return size.constant().has_value(); };
-  return std::ranges::all_of(shape, fixed) && std::ranges::all_of(strides, fixed) ? Answer::no
-                                                                                  : Answer::unknown;
+/// A reshape needs no copy when a new dimension starts wherever a run ends. A run of one element
+/// does not count, and dynamic sizes may also close the gap between two runs.
+Expr reshapes_in_place(const Shape& from, const Shape& strides, const Shape& to) {
+  if (reshaped_strides(from, strides, to)) return 1;
+  const Shape starts = dense_strides(to);
+  Expr in_place = 1;
+  Expr elements = 1;
+  Expr next_stride = 1;
+  for (const Run& run : runs_of(from, strides)) {
+    const Expr single = less_equal(run.size, 1);
+    Expr seamless = single + equal(run.stride, next_stride);
+    for (const Expr& start : starts) seamless = seamless + equal(start, elements);
+    in_place = both(in_place, less(0, seamless));
+    elements = elements * run.size;
+    next_stride = choose(single, next_stride, run.size * run.stride);
+  }
+  return in_place;
 }
 
-}  // namespace
-
-Strided dense(const Shape& shape) { return {dense_strides(shape), 0, numel(shape)}; }
-
-Answer is_contiguous(const Shape& shape, const std::optional<Strided>& strided) {
-  if (!strided) return Answer::unknown;
-  const std::vector<Run> runs = runs_of(shape, strided->strides);
-  if (runs.empty() || (runs.size() == 1 && runs[0].stride == 1)) return Answer::yes;
-  return mismatch(shape, strided->strides);
-}
-
-Answer shares_memory(const View& view, const Shape& shape, const std::optional<Strided>& strided) {
-  if (view.sharing == View::Sharing::always) return Answer::yes;
-  if (view.sharing == View::Sharing::if_contiguous) return is_contiguous(shape, strided);
-  if (view.shape == shape) return Answer::yes;
-  if (!strided) return Answer::unknown;
-  if (reshaped_strides(shape, strided->strides, view.shape)) return Answer::yes;
-  return mismatch(shape, strided->strides);
-}
-
-std::optional<Strided> strides_of(const View& view, const Shape& shape,
-                                  const std::optional<Strided>& strided) {
-  if (!strided) return std::nullopt;
-  Strided result = *strided;
-  if (view.reshapes) {
-    const auto strides = reshaped_strides(shape, strided->strides, view.shape);
-    if (!strides) return std::nullopt;
+Strided strides_in_place(const View& view, const Shape& shape, const Strided& base) {
+  Strided result = base;
+  if (const auto strides =
+          view.reshapes ? reshaped_strides(shape, base.strides, view.shape) : std::nullopt) {
     result.strides = *strides;
     return result;
   }
   // A view is affine, so one step along each dimension tells its stride.
   const auto position = [&](const Index& index) {
     const Index source = view.source(index);
-    return view.of_storage ? source.at(0) : strided->offset + dot(source, strided->strides);
+    return view.of_storage ? source.at(0) : base.offset + dot(source, base.strides);
   };
   const Index origin(view.shape.size(), 0);
   result.offset = position(origin);
@@ -93,6 +82,80 @@ std::optional<Strided> strides_of(const View& view, const Shape& shape,
     Index step = origin;
     step[d] = 1;
     result.strides.push_back(position(step) - result.offset);
+  }
+  return result;
+}
+
+/// The dimension at a place in the order. An empty order is row-major.
+int dim_at(const DimOrder& order, size_t place) {
+  return order.empty() ? static_cast<int>(place) : order[place];
+}
+
+}  // namespace
+
+DimOrder order_of_format(std::string_view format, int rank) {
+  if (!format.starts_with("channels_last") || rank < 3) return {};
+  DimOrder order = sequence(0, rank);
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return order;
+}
+
+Strided dense(const Shape& shape, const DimOrder& order, const Expr& offset) {
+  Shape strides(shape.size());
+  Expr elements = 1;
+  for (size_t place = shape.size(); place-- > 0;) {
+    const int dim = dim_at(order, place);
+    strides[dim] = elements;
+    elements = elements * shape[dim];
+  }
+  return {strides, offset, offset, offset + elements};
+}
+
+Expr is_dense(const Shape& shape, const Shape& strides, const DimOrder& order) {
+  const Shape expected = dense(shape, order).strides;
+  Expr all = 1;
+  for (size_t d = 0; d < shape.size(); ++d) {
+    all = both(all, either(less_equal(shape[d], 1), equal(strides[d], expected[d])));
+  }
+  return all;
+}
+
+Expr shares_memory(const View& view, const Shape& shape, const Shape& strides) {
+  if (view.sharing == View::Sharing::always) return 1;
+  if (view.sharing == View::Sharing::if_contiguous) return is_dense(shape, strides, view.order);
+  return reshapes_in_place(shape, strides, view.shape);
+}
+
+Strided strides_of(const View& view, const Shape& shape, const Strided& base, const Expr& shared) {
+  if (shared == 0) return dense(view.shape, view.order);
+  const Strided in_place = strides_in_place(view, shape, base);
+  if (proven(shared)) return in_place;
+  Strided result = dense(view.shape, view.order, shared * in_place.offset);
+  if (view.sharing == View::Sharing::if_contiguous) return result;
+  for (size_t d = 0; d < view.shape.size(); ++d) {
+    result.strides[d] = choose(shared, in_place.strides[d], result.strides[d]);
+  }
+  return result;
+}
+
+View through_storage(const View& view, const Shape& shape, const Strided& owner,
+                     const DimOrder& order) {
+  Shape stored;
+  for (size_t place = 0; place < shape.size(); ++place) {
+    stored.push_back(shape[dim_at(order, place)]);
+  }
+  View result = {.shape = view.shape, .source = [=](const Index& index) {
+                   const Index coordinates =
+                       unflatten(view.source(index)[0] - owner.offset, stored);
+                   Index source(stored.size());
+                   for (size_t place = 0; place < stored.size(); ++place) {
+                     source[dim_at(order, place)] = coordinates[place];
+                   }
+                   return source;
+                 }};
+  if (view.place) {
+    result.place = [place = view.place, filled = dense(shape, order, owner.offset)](
+                       const Index& i) { return place({filled.offset + dot(i, filled.strides)}); };
   }
   return result;
 }

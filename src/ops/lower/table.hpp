@@ -42,7 +42,7 @@ class Table {
   enum class Role {
     /// Returns new tensors or numbers, and is dropped when nothing uses them.
     pure,
-    /// May return Views of its argument "self", or "input" where it has no "self".
+    /// May return Views: of its argument "self" or "input", or one of each of its "tensors".
     view,
     /// Returns nothing, and adds requirements.
     assertion,

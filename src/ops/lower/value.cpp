@@ -29,9 +29,6 @@ int category(DType dtype) {
   return is_integer(dtype) ? 1 : 0;
 }
 
-/// A dynamic size that never passes 1, like that of `x[-1:]`, broadcasts as a constant 1 does.
-Expr stretches(const Expr& size) { return size.range().max == 1 ? equal(size, 1) : 0; }
-
 bool can_overflow(Op op) {
   return traits_of(op).growth == Growth::arithmetic || traits_of(op).growth == Growth::steep;
 }
@@ -121,35 +118,6 @@ DType result_type(const Values& values) {
 
 Value floating(const Value& x) { return is_float(x.dtype()) ? x : x.as(DType::float32); }
 
-Shape broadcast_shapes(Call& call, const Shape& a, const Shape& b) {
-  if (a.size() < b.size()) return broadcast_shapes(call, b, a);
-  Shape shape = a;
-  const size_t lead = a.size() - b.size();
-  for (size_t d = 0; d < b.size(); ++d) {
-    Expr& size = shape[lead + d];
-    if (b[d] == 1 || b[d] == size) continue;
-    call.require(either(either(stretches(size), stretches(b[d])), equal(size, b[d])),
-                 "sizes {} and {} do not broadcast", {size, b[d]});
-    if (stretches(b[d]) != 0) {
-      if (stretches(size) != 0) size = min(size, b[d]);
-    } else if (stretches(size) != 0 || b[d].constant()) {
-      size = b[d];
-    }
-  }
-  return shape;
-}
-
-Value expand(Call& call, const Value& x, const Shape& shape) {
-  Call::require_rank(x, 0, static_cast<int>(shape.size()));
-  const size_t lead = shape.size() - x.shape().size();
-  for (int d = 0; d < x.rank(); ++d) {
-    if (x.size(d) == 1) continue;
-    call.require(either(stretches(x.size(d)), equal(x.size(d), shape[lead + d])),
-                 "size {} does not broadcast to {}", {x.size(d), shape[lead + d]});
-  }
-  return call.generate(shape, x.dtype(), [&](const Index& i) { return x.broadcast_at(i); });
-}
-
 Value reshape(const Value& x, const Shape& shape) {
   if (shape == x.shape()) return x;
   if (x.call() == nullptr) return {nullptr, shape, x.dtype(), x.term()};
@@ -181,7 +149,8 @@ Value elementwise(const Values& operands, DType dtype,
   Terms terms;
   for (const Value& operand : operands) {
     const bool as_is = operand.rank() == 0 || operand.shape() == shape;
-    terms.push_back(as_is ? operand.term() : operand.broadcast_at(variables(shape)));
+    terms.push_back(as_is || call == nullptr ? operand.term()
+                                             : expand(*call, operand, shape).term());
   }
   Value result(call, shape, dtype, formula(terms));
   result.is_number_ = std::ranges::all_of(operands, &Value::is_number);

@@ -55,7 +55,8 @@ class Value {
 
   /// The element at `index`, which has one coordinate per dimension and must be in bounds.
   Term at(const Index& index) const;
-  /// The element that broadcasting puts at `index`, which may have more dimensions.
+  /// The element that broadcasting puts at `index`, which may have more dimensions. Only sizes that
+  /// are the constant 1 stretch; `expand` handles the dynamic ones too.
   Term broadcast_at(const Index& index) const;
   /// Converts as PyTorch does, rounding or wrapping. The result is a tensor.
   Value to(DType dtype) const;
@@ -84,7 +85,7 @@ DType result_type(const Values& values);
 /// Integers and bools become float32; floats stay.
 Value floating(const Value& x);
 
-/// Only a size of at most 1 stretches. Sizes that may differ become a requirement that they do not.
+/// torch.broadcast_shapes. Each call is required to bring sizes that broadcast.
 Shape broadcast_shapes(Call& call, const Shape& a, const Shape& b);
 /// Broadcasts to exactly `shape`.
 Value expand(Call& call, const Value& x, const Shape& shape);

@@ -6,6 +6,9 @@
 
 namespace pumice::ops {
 
+/// Dimensions from the outermost in memory to the innermost. Empty means row-major.
+using DimOrder = std::vector<int>;
+
 /// What a view operator returns: how its result lies in its base, the argument "self". Lowering
 /// keeps the view and applies it again after each write to the base, so its functions must capture
 /// by value, and only sizes and positions: no Value, no Call.
@@ -23,7 +26,7 @@ struct View {
     always,
     /// As `reshape` and `flatten`: when PyTorch's strides let it.
     if_strides_allow,
-    /// As `contiguous`: when the base already is.
+    /// As `contiguous`: when the base already is, in `order`.
     if_contiguous,
   };
 
@@ -34,6 +37,8 @@ struct View {
   /// repeat, as in `expand`: a write through the view is then refused.
   std::function<Place(const Index&)> place;
   Sharing sharing = Sharing::always;
+  /// That of the copy, where it makes one.
+  DimOrder order;
   /// As `as_strided`: the base is the whole flat storage behind "self"; see `Call::strided`.
   bool of_storage = false;
   /// Keeps the row-major order of all the elements. `reshape_view` and `identity_view` set it.
@@ -43,6 +48,8 @@ struct View {
 View identity_view(const Shape& shape);
 /// The same elements in row-major order. The caller has required the counts to agree.
 View reshape_view(const Shape& from, const Shape& to);
+/// The elements at `offset + dot(index, strides)` of a vector.
+View strided_view(const Shape& shape, const Shape& strides, const Expr& offset);
 
 /// The view's elements.
 Value read(const View& view, const Value& base);

@@ -1,5 +1,6 @@
 // Joining tensors.
 
+#include <bit>
 #include <span>
 
 #include "ops/movement/movement.hpp"
@@ -8,7 +9,8 @@ namespace pumice::ops {
 namespace {
 
 /// A balanced tree of two-input nodes. No node needs more bindings than any device has, and fusion
-/// merges as many of them as this device allows.
+/// merges as many of them as this device allows. It splits at powers of two, so that the subtrees
+/// of a long one are alike.
 Value join(Call& c, std::span<const Value> parts, Shape shape, int dim) {
   if (parts.size() == 1)
     return remap(c, parts[0], replaced(shape, dim, parts[0].size(dim)),
@@ -16,8 +18,9 @@ Value join(Call& c, std::span<const Value> parts, Shape shape, int dim) {
   auto half = [&](std::span<const Value> some) {
     return some.size() == 1 ? some[0] : c.store(join(c, some, shape, dim));
   };
-  Value first = half(parts.first(parts.size() / 2));
-  Value second = half(parts.subspan(parts.size() / 2));
+  const size_t split = std::bit_floor(parts.size() - 1);
+  Value first = half(parts.first(split));
+  Value second = half(parts.subspan(split));
   Expr seam = first.size(dim);
   shape[dim] = seam + second.size(dim);
   return c.generate(shape, first.dtype(), [&](const Index& index) {
@@ -136,8 +139,13 @@ void add_concat(Table& table) {
       Shape shape = c.tensor("self").shape();
       return reshape_view(shape, at_least(shape, rank));
     });
-    table.add(fmt::format("aten.atleast_{}d.Sequence", rank),
-              [rank](Call& c) { return at_least(c.tensors("tensors"), rank); });
+    table.add_view(fmt::format("aten.atleast_{}d.Sequence", rank), [rank](Call& c) {
+      std::vector<View> views;
+      for (const Value& x : c.tensors("tensors")) {
+        views.push_back(reshape_view(x.shape(), at_least(x.shape(), rank)));
+      }
+      return views;
+    });
   }
 }
 

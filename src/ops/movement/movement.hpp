@@ -17,6 +17,8 @@ View select_view(const Shape& shape, int dim, const Expr& position);
 View unsqueeze_view(const Shape& shape, int dim);
 /// Dimension `d` of the view is dimension `order[d]` of its base.
 View permute_view(const Shape& shape, const std::vector<int>& order);
+/// torch.Tensor.expand, in which a size of -1 keeps that of the base.
+View expand_view(Call& c, const Shape& from, Shape shape);
 
 /// The tensor of `shape` whose element at an index is that of `x` at `source` of the index.
 Value remap(Call& call, const Value& x, const Shape& shape,

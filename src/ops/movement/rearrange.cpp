@@ -116,30 +116,43 @@ Value channel_shuffle(Call& c) {
   });
 }
 
-Values broadcast_tensors(Call& c) {
-  Values tensors = c.tensors("tensors");
+std::vector<View> broadcast_tensors(Call& c) {
+  const Values tensors = c.tensors("tensors");
   Shape shape;
   for (const Value& x : tensors) shape = broadcast_shapes(c, shape, x.shape());
-  for (Value& x : tensors) x = expand(c, x, shape);
-  return tensors;
+  std::vector<View> views;
+  for (const Value& x : tensors) views.push_back(expand_view(c, x.shape(), shape));
+  return views;
 }
 
 /// Each of the vectors, spread along a dimension of its own. `swapped` trades the first two.
-Values meshgrid(Call& c, bool swapped) {
-  Values vectors = c.tensors("tensors");
+std::vector<View> meshgrid(const Values& vectors, bool swapped) {
   auto dim_of = [&](size_t i) { return swapped && vectors.size() > 1 && i < 2 ? 1 - i : i; };
   Shape shape(vectors.size());
   for (size_t i = 0; i < vectors.size(); ++i) {
     Call::require_rank(vectors[i], 0, 1);
     shape[dim_of(i)] = numel(vectors[i].shape());
   }
-  Values grids;
+  std::vector<View> grids;
   for (size_t i = 0; i < vectors.size(); ++i) {
-    grids.push_back(remap(c, vectors[i], shape, [&](const Index& index) {
-      return Index(vectors[i].rank(), index[dim_of(i)]);
-    }));
+    const auto source = [rank = vectors[i].rank(), dim = dim_of(i)](const Index& index) {
+      return Index(rank, index[dim]);
+    };
+    const bool repeats = numel(shape) != shape[dim_of(i)];
+    grids.push_back(repeats ? View{shape, source} : reshape_view(vectors[i].shape(), shape));
   }
   return grids;
+}
+
+Results cartesian_product(Call& c) {
+  const Values vectors = c.tensors("tensors");
+  const std::vector<View> grids = meshgrid(vectors, false);
+  if (grids.size() == 1) return grids;
+  Values columns;
+  for (size_t i = 0; i < grids.size(); ++i) {
+    columns.push_back(reshape(read(grids[i], vectors[i]), {numel(grids[i].shape)}));
+  }
+  return stack(c, columns, 1);
 }
 
 }  // namespace
@@ -163,14 +176,11 @@ void add_rearrange(Table& table) {
   table.add("aten.pixel_shuffle", pixel_shuffle);
   table.add("aten.pixel_unshuffle", pixel_unshuffle);
   table.add("aten.channel_shuffle aten.native_channel_shuffle", channel_shuffle);
-  table.add("aten.broadcast_tensors", broadcast_tensors);
-  table.add("aten.meshgrid.default|indexing",
-            [](Call& c) { return meshgrid(c, c.text("indexing", "ij") == "xy"); });
-  table.add("aten.cartesian_prod", [](Call& c) {
-    Values grids = meshgrid(c, false);
-    for (Value& grid : grids) grid = reshape(grid, {numel(grid.shape())});
-    return grids.size() == 1 ? grids[0] : stack(c, grids, 1);
+  table.add_view("aten.broadcast_tensors", broadcast_tensors);
+  table.add_view("aten.meshgrid.default|indexing", [](Call& c) {
+    return meshgrid(c.tensors("tensors"), c.text("indexing", "ij") == "xy");
   });
+  table.add_view("aten.cartesian_prod", cartesian_product);
 }
 
 }  // namespace pumice::ops

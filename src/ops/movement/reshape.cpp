@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/lower/scope.hpp"
+#include "ops/lower/strides.hpp"
 #include "ops/movement/movement.hpp"
 
 namespace pumice::ops {
@@ -53,15 +55,25 @@ View unflatten_dim(Call& c) {
   return reshape_view(x.shape(), shape);
 }
 
-/// The rank cannot change between calls, so a dynamic size stays even where it is 1, as the export
-/// assumed. One that never passes 1, like that of `x[-1:]`, is taken to be 1.
+/// The rank cannot change between calls, so a dynamic dimension goes or stays as it did in the
+/// example. A call in which PyTorch would decide otherwise is refused, unless that cannot show.
 View squeeze(Call& c, const Value& x, const std::vector<int>& dims) {
+  const aten::Example* example = c.example("self");
+  if (example != nullptr && std::ssize(example->sizes) != x.rank()) example = nullptr;
+  const bool shows = c.wants(0) && !c.scope().is_only_reshaped(c.node().outputs[0]);
   Shape shape;
   for (int d = 0; d < x.rank(); ++d) {
-    if (std::ranges::count(dims, d) == 0 || x.size(d).range().max != 1) {
-      shape.push_back(x.size(d));
-    } else {
-      c.require(equal(x.size(d), 1), "cannot squeeze dimension {} of size {}", {d, x.size(d)});
+    const Expr& size = x.size(d);
+    const bool named = std::ranges::count(dims, d) > 0;
+    if (named && (example ? example->sizes[d] == 1 : size.range().max == 1)) {
+      c.require(equal(size, 1), "cannot squeeze dimension {} of size {}", {d, size});
+      continue;
+    }
+    shape.push_back(size);
+    if (named && shows) {
+      c.require(negate(equal(size, 1)),
+                "cannot squeeze dimension {}, which is 1 in this call but was not in the export",
+                {d});
     }
   }
   return reshape_view(x.shape(), shape);
@@ -92,31 +104,6 @@ View move_dims(Call& c) {
     order.push_back(staying++);
   }
   return permute_view(x.shape(), order);
-}
-
-View expand_to(Call& c, Shape shape) {
-  Shape from = c.tensor("self").shape();
-  if (shape.size() < from.size()) {
-    fail<FormatError>("cannot expand {} to {}", to_string(from), to_string(shape));
-  }
-  size_t added = shape.size() - from.size();
-  for (size_t d = 0; d < from.size(); ++d) {
-    Expr& size = shape[added + d];
-    if (size == -1) size = from[d];
-    c.require(either(equal(from[d], size), equal(from[d], 1)), "cannot expand size {} to {}",
-              {from[d], size});
-  }
-  for (const Expr& size : shape) c.require(less_equal(0, size), "size {} is negative", {size});
-  if (numel(shape) == numel(from) && numel(from) != 0) return reshape_view(from, shape);
-  auto source = [from, shape, added](const Index& index) {
-    Index result(index.begin() + static_cast<int>(added), index.end());
-    for (size_t d = 0; d < from.size(); ++d) {
-      // A dynamic size that is 1 in some call stretches in that call.
-      if (from[d] != shape[added + d]) result[d] = result[d] * less(1, from[d]);
-    }
-    return result;
-  };
-  return {shape, source, nullptr};
 }
 
 void add_reshaping(Table& table) {
@@ -175,19 +162,47 @@ void add_permuting(Table& table) {
 
 }  // namespace
 
+View expand_view(Call& c, const Shape& from, Shape shape) {
+  if (shape.size() < from.size()) {
+    fail<FormatError>("cannot expand {} to {}", to_string(from), to_string(shape));
+  }
+  size_t added = shape.size() - from.size();
+  for (size_t d = 0; d < from.size(); ++d) {
+    Expr& size = shape[added + d];
+    if (size == -1) size = from[d];
+    c.require(either(equal(from[d], size), equal(from[d], 1)), "cannot expand size {} to {}",
+              {from[d], size});
+  }
+  for (const Expr& size : shape) c.require(less_equal(0, size), "size {} is negative", {size});
+  if (numel(shape) == numel(from) && numel(from) != 0) return reshape_view(from, shape);
+  auto source = [from, shape, added](const Index& index) {
+    Index result(index.begin() + static_cast<int>(added), index.end());
+    for (size_t d = 0; d < from.size(); ++d) {
+      // A dynamic size that is 1 in some call stretches in that call.
+      if (from[d] != shape[added + d]) result[d] = result[d] * less(1, from[d]);
+    }
+    return result;
+  };
+  return {shape, source, nullptr};
+}
+
 void add_reshape(Table& table) {
   add_reshaping(table);
   add_permuting(table);
   table.add_view("aten.expand aten.broadcast_to", [](Call& c) {
     c.ignore({"implicit"});
-    return expand_to(c, c.exprs("size"));
+    return expand_view(c, c.tensor("self").shape(), c.exprs("size"));
   });
-  table.add_view("aten.expand_as", [](Call& c) { return expand_to(c, c.tensor("other").shape()); });
+  table.add_view("aten.expand_as", [](Call& c) {
+    return expand_view(c, c.tensor("self").shape(), c.tensor("other").shape());
+  });
   table.add_view("aten.alias aten.detach aten.resolve_conj aten.resolve_neg",
                  [](Call& c) { return identity_view(c.tensor("self").shape()); });
   table.add_view("aten.contiguous", [](Call& c) {
-    View view = identity_view(c.tensor("self").shape());
+    const Value x = c.tensor("self");
+    View view = identity_view(x.shape());
     view.sharing = View::Sharing::if_contiguous;
+    view.order = order_of_format(c.text("memory_format", ""), x.rank());
     return view;
   });
   table.add("aten._reshape_copy",

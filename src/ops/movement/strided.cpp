@@ -89,29 +89,6 @@ View unfold(Call& c) {
   return view;
 }
 
-/// The dimensions longer than 1 by falling stride, if each stride steps over all the smaller ones,
-/// so that no element shows twice.
-std::optional<std::vector<int>> nested_order(const Shape& shape, const Shape& strides) {
-  std::vector<int> left;
-  for (size_t d = 0; d < shape.size(); ++d) {
-    if (shape[d].range().max > 1) left.push_back(static_cast<int>(d));
-  }
-  std::vector<int> order;
-  while (!left.empty()) {
-    auto outermost = std::ranges::find_if(left, [&](int dim) {
-      Expr reach = 0;
-      for (int other : left) {
-        if (other != dim) reach = reach + (shape[other] - 1) * strides[other];
-      }
-      return proven(less(reach, strides[dim]));
-    });
-    if (outermost == left.end()) return {};
-    order.push_back(*outermost);
-    left.erase(outermost);
-  }
-  return order;
-}
-
 View as_strided(Call& c) {
   Strided self = c.strided("self");
   Shape shape = c.exprs("size");
@@ -125,25 +102,13 @@ View as_strided(Call& c) {
               "size {} or stride {} is negative", {shape[d], strides[d]});
     last = last + (shape[d] - 1) * strides[d];
   }
-  c.require(either(equal(numel(shape), 0), less(last, self.storage_size)),
-            "the view reaches element {} of a storage of {}", {last, self.storage_size});
+  const Expr inside = both(less_equal(self.storage_begin, offset), less(last, self.storage_end));
+  c.require(either(equal(numel(shape), 0), inside),
+            "it reads elements {} to {} of a storage, but the model has only {} to {}",
+            {offset, last, self.storage_begin, self.storage_end - 1});
 
-  View view{shape, [=](const Index& index) { return Index{offset + dot(index, strides)}; },
-            nullptr};
+  View view = strided_view(shape, strides, offset);
   view.of_storage = true;
-  if (auto order = nested_order(shape, strides)) {
-    view.place = [=](const Index& index) -> View::Place {
-      Expr inside = both(less_equal(offset, index[0]), less(0, numel(shape)));
-      Expr rest = max(index[0] - offset, 0);
-      Index place(shape.size());
-      for (int dim : *order) {
-        place[dim] = rest / strides[dim];
-        rest = rest % strides[dim];
-        inside = both(inside, less(place[dim], shape[dim]));
-      }
-      return {both(inside, equal(rest, 0)), place};
-    };
-  }
   return view;
 }
 

@@ -93,14 +93,16 @@ Value linalg_norm(Call& c) {
   return vector_norm(c, x, c.constant("ord", 2), axes);
 }
 
-Value sum_to_size(Call& c) {
+/// With nothing to sum, it returns its argument itself, in whatever dtype.
+Results sum_to_size(Call& c) {
   const Value x = summand(c);
   const Shape shape = c.exprs("size");
   const int lead = x.rank() - static_cast<int>(shape.size());
   Axes axes;
   for (int d = 0; d < x.rank(); ++d) {
-    if (d < lead || shape[d - lead] == 1) axes.dims.push_back(d);
+    if (d < lead || (shape[d - lead] == 1 && x.size(d) != 1)) axes.dims.push_back(d);
   }
+  if (axes.dims.empty() && shape == x.shape()) return identity_view(shape);
   return reshape(sum(c, x, axes), shape);
 }
 
@@ -158,7 +160,7 @@ void add_reduction(Table& table) {
     const Value x = c.tensor("self");
     return fold(c, Op::add, x.to(DType::boolean), Axes::of(c, x), DType::int64);
   });
-  table.add("aten.sum_to_size", sum_to_size);
+  table.add_view("aten.sum_to_size", sum_to_size);
   table.add("aten.trace", trace);
   table.add("aten.logsumexp aten.special_logsumexp", logsumexp);
   table.add("aten.var.default|dim|correction", spread(false, false));

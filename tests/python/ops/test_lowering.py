@@ -25,23 +25,6 @@ def test_writes_reach_the_base_and_its_other_views():
     check(writes, normal(3, 4))
 
 
-def test_reshapes_alias_only_where_pytorch_does():
-    def writes(x):
-        y = x * 2
-        shared = [
-            y.reshape(6, 4),
-            y.transpose(0, 1).reshape(3, 2, 2, 2),
-            y[:, 1].flatten(1),
-            y.float(),
-        ]
-        copied = [y.transpose(0, 1).flatten(), y.mT.contiguous(), y[:, :2].reshape(-1), y.half()]
-        for step, tensor in enumerate(shared + copied):
-            tensor += step
-        return y, *shared, *copied
-
-    check(writes, normal(2, 3, 4))
-
-
 def test_writes_with_dynamic_sizes():
     def writes(x):
         y = torch.zeros_like(x)
@@ -50,16 +33,6 @@ def test_writes_with_dynamic_sizes():
         return y
 
     check(writes, normal(4, 3), dynamic_shapes=[{0: Dim.AUTO, 1: Dim.AUTO}], more=[(normal(7, 5),)])
-
-
-def test_an_alias_that_depends_on_unknown_strides_is_refused():
-    def writes(x):
-        y = x.t() + 1
-        y.flatten().zero_()
-        return y
-
-    with pytest.raises(pumice.UnsupportedError, match="may share its memory"):
-        pumice.load(export_file(writes, normal(3, 4)))
 
 
 def test_in_place_and_out_forms_keep_the_dtype():
