@@ -1,6 +1,7 @@
 """What a caller's `dynamic_shapes` allows, whatever an export then made of it."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch.export import AdditionalInputs, Dim, ShapesCollection
 from torch.export.dynamic_shapes import _combine_args, _DimHint, _tree_map_with_path
 from torch.utils import _pytree as pytree
 
-from pumice._guards import Size
+from pumice._guards import Guard, Size
 
 
 def _by_parameter(module: torch.nn.Module, nesting: pytree.TreeSpec) -> dict[str, Any]:
@@ -18,6 +19,15 @@ def _by_parameter(module: torch.nn.Module, nesting: pytree.TreeSpec) -> dict[str
 
 def _is_dynamic(dim: Any) -> bool:
     return isinstance(dim, Dim) or (isinstance(dim, _DimHint) and dim.type != Dim.STATIC.type)
+
+
+def _least(dim: Any) -> Any:
+    # As in a loaded model, a lower bound of 2 or less does not count.
+    return dim.min if dim.min is not None and dim.min > 2 else 0
+
+
+def _most(dim: Any) -> Any:
+    return math.inf if dim.max is None else dim.max
 
 
 def dynamic_dims(
@@ -54,11 +64,15 @@ def allow(dims: Mapping[Size, Any], sizes: Mapping[Size, int]) -> bool:
                 return False
         if isinstance(dim, Dim) and roots.setdefault(dim.__name__, value) != value:
             return False
-        # As in a loaded model, a lower bound of 2 or less does not count.
-        least = dim.min if dim.min is not None and dim.min > 2 else 0
-        if value < least or (dim.max is not None and value > dim.max):
+        if not _least(dim) <= value <= _most(dim):
             return False
     return True
+
+
+def are_narrowed(dims: Mapping[Size, Any], ranges: Iterable[Guard]) -> bool:
+    """Whether an export's `ranges` leave out sizes that the caller allowed."""
+    ends = [{size: end(dim) for size, dim in dims.items()} for end in (_least, _most)]
+    return not all(guard.holds(sizes) for guard in ranges for sizes in ends)
 
 
 def automatic(module: torch.nn.Module, nesting: pytree.TreeSpec, sizes: list[Size]) -> Any:

@@ -75,8 +75,10 @@ def write(
         notes["guards"] = [dataclasses.asdict(g) for g in (*guards.branches, *guards.operators)]
     if shared_state is not None:
         notes["shared_state"] = sorted(shared_state)
-    extra_files = {**(extra_files or {}), **({_NOTES: json.dumps(notes)} if notes else {})}
-    torch.export.save(_with_plain_nesting(program), file, extra_files=extra_files)
+    if notes:
+        extra_files = {**(extra_files or {}), _NOTES: json.dumps(notes)}
+    options: dict[str, Any] = {"extra_files": extra_files} if extra_files else {}
+    torch.export.save(_with_plain_nesting(program), file, **options)
 
 
 def save(program: ExportedProgram, path: str | os.PathLike[str]) -> None:

@@ -67,9 +67,9 @@ def _integer(value: Any) -> int:
 class _Exporter:
     """Exports a module, as it is now, for whichever sizes come later."""
 
-    def __init__(self, module: torch.nn.Module, example: Any, dynamic_shapes: Any) -> None:
+    def __init__(self, module: torch.nn.Module, example: Any, dims: Mapping[Size, Any]) -> None:
         self.module = snapshot(module)
-        self.dims = _dynamic_shapes.dynamic_dims(module, *example, dynamic_shapes)
+        self.dims = dims
         leaves, self._nesting = pytree.tree_flatten(example)
         self._devices = [getattr(leaf, "device", None) for leaf in leaves]
         self._leaves = pytree.tree_map_only(torch.Tensor, lambda x: x.detach().to("meta"), leaves)
@@ -234,7 +234,9 @@ def compile_model(
     module = as_module(model, args, kwargs)
     program = export_program(module, args, kwargs, dynamic_shapes)
     guards = guards_of(program)
-    if guards is None or not (guards.branches or guards.ranges):
-        return CompiledModel(program, module, options)
-    example = tuple(args), dict(kwargs or {})
-    return BranchingModel(program, _Exporter(module, example, dynamic_shapes), options)
+    if guards is not None and (guards.branches or guards.ranges):
+        example = tuple(args), dict(kwargs or {})
+        dims = _dynamic_shapes.dynamic_dims(module, *example, dynamic_shapes)
+        if guards.branches or _dynamic_shapes.are_narrowed(dims, guards.ranges):
+            return BranchingModel(program, _Exporter(module, example, dims), options)
+    return CompiledModel(program, module, options)

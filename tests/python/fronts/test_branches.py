@@ -151,6 +151,13 @@ def test_a_compiled_model_keeps_to_its_dynamic_shapes():
         model("text", torch.ones(2))
 
 
+def test_a_model_without_branches_keeps_no_copy_of_its_module():
+    module = nn.Linear(2, 2)
+    shapes = {0: Dim.DYNAMIC(min=3, max=9)}, Dim.AUTO
+    model = pumice.compile(lambda x, n: module(x) + n, (torch.ones(4, 2), 5), shapes)
+    assert type(model) is type(pumice.compile(module, (torch.ones(4, 2),)))
+
+
 def test_sizes_that_the_code_itself_refuses():
     def function(x):
         if x.shape[0] % 2:
