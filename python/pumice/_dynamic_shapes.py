@@ -35,7 +35,7 @@ def dynamic_dims(
 ) -> dict[Size, Any]:
     """The `Dim` of each size that may vary."""
     if isinstance(dynamic_shapes, AdditionalInputs | ShapesCollection):
-        dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)  # type: ignore[no-untyped-call]
+        dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
     indices: Any = _by_parameter(module, pytree.tree_structure((args, kwargs)))
     if not isinstance(dynamic_shapes, dict):
         indices = type(dynamic_shapes)(indices.values())

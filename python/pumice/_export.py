@@ -47,7 +47,7 @@ def set_guards(program: ExportedProgram, guards: Guards) -> None:
 
 
 def missing_operators(program: ExportedProgram) -> set[OpOverload]:
-    # An operator with a side effect is an argument of a wrapper that keeps such calls in order.
+    # An operator with a side effect is the second argument of a wrapper that orders such calls.
     return {
         op
         for graph in program.graph_module.modules()

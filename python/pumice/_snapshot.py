@@ -51,7 +51,7 @@ class _Copier:
             # Views of one storage stay views of one.
             storage = twin.untyped_storage()
             if storage._cdata not in self._storages:
-                self._storages[storage._cdata] = storage.clone()  # type: ignore[no-untyped-call]
+                self._storages[storage._cdata] = storage.clone()
             geometry = twin.storage_offset(), twin.shape, twin.stride()
             twin = twin.new_empty(0).set_(self._storages[storage._cdata], *geometry)
         else:

@@ -95,7 +95,8 @@ class _Exporter:
         shapes = _dynamic_shapes.automatic(self.module, self._nesting, dynamic)
         with self._first_modes():
             leaves = [self._example(index, sizes) for index in range(len(self._leaves))]
-            return export_program(self.module, *self._nesting.unflatten(leaves), shapes)
+            args, kwargs = self._nesting.unflatten(leaves)
+            return export_program(self.module, args, kwargs, shapes)
 
     @contextmanager
     def _first_modes(self) -> Iterator[None]:
@@ -112,7 +113,7 @@ class _Exporter:
         if not isinstance(leaf, torch.Tensor):
             return sizes.get(Size(index), leaf)
         shape = [sizes[Size(index, dim)] for dim in range(leaf.ndim)]
-        like = {"dtype": leaf.dtype, "device": self._devices[index]}
+        like: dict[str, Any] = {"dtype": leaf.dtype, "device": self._devices[index]}
         return torch.empty_permuted(shape, leaf.dim_order(), **like).zero_()
 
 

@@ -89,7 +89,7 @@ class _Inputs:
         self, recorder: Recorder, module: torch.nn.Module, args: Any, kwargs: Mapping[str, Any]
     ) -> None:
         leaves = pytree.tree_flatten_with_path((args, kwargs))[0]
-        prefixes = make_sourced_prefixes(module, args, kwargs)  # type: ignore[no-untyped-call]
+        prefixes = make_sourced_prefixes(module, args, kwargs)
         sources = [key_path_to_source(path, prefixes) for path, _ in leaves]
         self._names = [re.sub(r"^L\['(.*?)'\]", r"\1", source.name) for source in sources]
         self.symbols: dict[Any, Any] = {}

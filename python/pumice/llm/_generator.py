@@ -13,8 +13,8 @@ from pumice.llm import _checks
 from pumice.llm._description import read_description
 from pumice.llm._sampling import Sampler
 
-# A longer prompt goes in pieces, which bounds the memory for activations.
-_PIECE = 512
+# A longer prompt is prefilled in chunks, which bounds the memory for activations.
+_PREFILL_CHUNK = 512
 
 
 class Generator:
@@ -107,9 +107,9 @@ class Generator:
         draws = sampler.temperature > 0
         least = self._description.long_rope.least_first_call(sequence.size)
         while position < sequence.size:
-            piece = sequence[:, position : max(position + _PIECE, least)]
-            likeliest, logits = self._model(piece, position, int(draws))
-            position += piece.size
+            chunk = sequence[:, position : max(position + _PREFILL_CHUNK, least)]
+            likeliest, logits = self._model(chunk, position, int(draws))
+            position += chunk.size
         if likeliest < 0:
             raise Error('the logits are not finite; try an export with weights="fp32"')
         return sampler.draw(logits[0]) if draws else int(likeliest)
