@@ -20,7 +20,7 @@ from pumice._core import InputError, Model, Stats, Tensor, UnsupportedError, cop
 from pumice._export import export_program, guards_of
 from pumice._function import as_module
 from pumice._guards import Guards, Size
-from pumice._snapshot import snapshot
+from pumice._module_copy import copy_module
 
 # Each holds the weights on the device.
 _MOST_VARIANTS = 8
@@ -68,7 +68,7 @@ class _Exporter:
     """Exports a module, as it is now, for whichever sizes come later."""
 
     def __init__(self, module: torch.nn.Module, example: Any, dims: Mapping[Size, Any]) -> None:
-        self.module = snapshot(module)
+        self.module = copy_module(module)
         self.dims = dims
         leaves, self._nesting = pytree.tree_flatten(example)
         self._devices = [getattr(leaf, "device", None) for leaf in leaves]

@@ -99,7 +99,7 @@ class _Copier:
         return twin
 
 
-def snapshot(module: torch.nn.Module) -> torch.nn.Module:
+def copy_module(module: torch.nn.Module) -> torch.nn.Module:
     with torch.inference_mode(False), torch.no_grad():
         twin: torch.nn.Module = _Copier()(module)
     return twin
