@@ -50,10 +50,6 @@ def compile_graph(
 ) -> Callable[..., Any]:
     notices = current_notices()
     in_pytorch = functools.partial(_run_in_pytorch, graph, notices)
-    tracked = _tracked_by_autograd(graph, examples)
-    if not all(isinstance(x, torch.nn.Parameter) for x in tracked):
-        reason = "an input requires grad; for inference, call it under torch.no_grad()"
-        return functools.partial(in_pytorch, reason)
     try:
         compiled = _trace(graph, examples, settings, notices)
     except TorchDynamoException:
@@ -61,12 +57,12 @@ def compile_graph(
     except Exception as error:
         return functools.partial(in_pytorch, f"it cannot be traced: {error}")
 
-    drops_gradients = bool(tracked)
+    drops_gradients = _is_tracked_by_autograd(graph)
 
     def run(*values: Any) -> Any:
         if drops_gradients:
             notices.warn(
-                "Pumice is for inference: its results carry no gradient to the parameters. "
+                "Pumice is for inference: its results carry no gradient. "
                 "Call the model under torch.no_grad(), and train it without this backend"
             )
         try:
@@ -84,12 +80,9 @@ def _run_in_pytorch(graph: GraphModule, notices: Notices, reason: str, *values: 
     return graph(*values)
 
 
-def _tracked_by_autograd(graph: GraphModule, examples: Sequence[Any]) -> list[torch.Tensor]:
-    """The inputs that require grad, or none if eager PyTorch would record nothing."""
+def _is_tracked_by_autograd(graph: GraphModule) -> bool:
     results = [n.meta.get("example_value") for n in graph.graph.nodes if n.op != "placeholder"]
-    if not any(getattr(x, "grad_fn", None) for x in pytree.tree_leaves(results)):
-        return []
-    return [x for x in examples if isinstance(x, torch.Tensor) and x.requires_grad]
+    return any(getattr(x, "grad_fn", None) for x in pytree.tree_leaves(results))
 
 
 def _trace(

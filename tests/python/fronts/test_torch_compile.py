@@ -120,8 +120,9 @@ def test_autocast():
             torch.testing.assert_close(fast(x), function(x), rtol=2e-2, atol=1e-2)
 
 
-def test_parameters_get_no_gradient_and_a_warning_says_so():
-    module, x = block(), torch.randn(3, 4)
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_results_carry_no_gradient_and_a_warning_says_so(requires_grad):
+    module, x = block(), torch.randn(3, 4, requires_grad=requires_grad)
     fast = compiled(module)
     with torch.enable_grad(), notices() as texts:
         outputs = [fast(x), fast(x)]
@@ -129,18 +130,6 @@ def test_parameters_get_no_gradient_and_a_warning_says_so():
     torch.testing.assert_close(outputs[0].numpy(), module(x).numpy())
     assert len(texts) == 1
     assert "no gradient" in texts[0]
-
-
-def test_an_input_that_requires_grad_gets_its_gradient():
-    module, x = block(), torch.randn(3, 4, requires_grad=True)
-    gradients = lambda f: torch.autograd.grad((f(x)[:, :4] + x).sum(), [x, module[0].weight])
-    fast = compiled(module)
-    with torch.enable_grad():
-        with pytest.warns(UserWarning, match="whole graph.*requires grad"):
-            actual = gradients(fast)
-        torch.testing.assert_close(actual, gradients(module))
-    torch.testing.assert_close(fast(x), module(x))
-    assert computed_on_the_cpu(fast, x) == set()
 
 
 def test_a_function_that_turns_grad_off_itself(loads):
