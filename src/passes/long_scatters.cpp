@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "ir/symbolic/polynomial.hpp"
 #include "passes/passes.hpp"
 
@@ -11,8 +13,9 @@ void check_long_scatters(Graph& graph, const Target& target) {
     if (!node.operands.has(Role::step_limit)) continue;
     if (proven(less_equal(numel(node.inner), most_writes))) continue;
     const auto fault = static_cast<int>(graph.faults.size());
-    graph.faults.push_back("a scatter writes to one place over " + std::to_string(most_writes) +
-                           " times, which is too often for a software device");
+    graph.faults.push_back(fmt::format(
+        "a scatter writes to one place over {} times, which is too often for a software device",
+        most_writes));
     node.operands.set(Role::step_limit,
                       check(node.operands[Role::step_limit], 0, most_writes + 1, fault));
   }

@@ -63,6 +63,13 @@ bool is_given(const Term& term) {
          term.op() == Op::host_real;
 }
 
+// A scale and a shift of a sum, as of a batch norm, may be one fused multiply-add. That moves the
+// result less than the order of the sum's own terms does.
+bool may_contract(const Term& function, const Term& operand) {
+  return function.op() == Op::add && operand.op() == Op::mul &&
+         operand.args()[0].op() == Op::result && is_given(operand.args()[1]);
+}
+
 }  // namespace
 
 Term with_separate_components(const Term& term) {
@@ -110,7 +117,9 @@ std::string Emitter::checked(const Term& term, const Expr& mask) {
 // Metal. So an operand that was computed passes through integer bits that they cannot follow.
 std::string Emitter::operand(const Term& function, const Term& term, const Expr& mask) {
   std::string result = value(term, mask);
-  if (term.type() != DType::float32 || only_picks(function.op()) || is_given(term)) return result;
+  if (term.type() != DType::float32 || only_picks(function.op()) || is_given(term) ||
+      may_contract(function, term))
+    return result;
   return block_.let("vec4", fmt::format("opaque({}, {})", result, resources_.hidden_zero()));
 }
 
