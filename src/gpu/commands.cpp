@@ -261,6 +261,11 @@ void Commands::dispatch(Grid grid) {
   impl_->current().dispatch(grid[0], grid[1], grid[2]);
 }
 
+void Commands::dispatch_row(uint32_t width, uint32_t y) {
+  check_grid({width, y + 1, 1}, impl_->context.setup.capabilities.target);
+  impl_->current().dispatchBase(0, y, 0, width, 1, 1);
+}
+
 void Commands::dispatch(const Buffer& grids, int64_t offset) {
   impl_->current().dispatchIndirect(handle_of(grids), offset);
 }

@@ -43,6 +43,8 @@ class Commands {
   void bind(const Pipeline& pipeline, std::span<const Descriptor> descriptors,
             std::span<const int32_t> push_constants);
   void dispatch(Grid grid);
+  /// Only the workgroups with this y, of a grid that is `width` wide and one deep.
+  void dispatch_row(uint32_t width, uint32_t y);
   /// Reads a Grid from the buffer at each run.
   void dispatch(const Buffer& grids, int64_t offset);
 

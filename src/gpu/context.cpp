@@ -76,15 +76,12 @@ int64_t Context::available_bytes() const {
   vmaSetCurrentFrameIndex(impl_->allocator, 0);
   std::array<VmaBudget, VK_MAX_MEMORY_HEAPS> budgets{};
   vmaGetHeapBudgets(impl_->allocator, budgets.data());
-  int64_t available = 0;
-  for (uint32_t heap = 0; heap < memory->memoryHeapCount; ++heap) {
-    if ((memory->memoryHeaps[heap].flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) == 0) continue;
+  return over_usable_heaps(*memory, capabilities().device, [&](uint32_t heap) {
     const VmaBudget& budget = budgets[heap];
     const auto total = impl_->setup.memory_budget ? budget.budget : memory->memoryHeaps[heap].size;
     const auto spare = budget.statistics.blockBytes - budget.statistics.allocationBytes;
-    available = std::max(available, int64_t(total + spare) - int64_t(budget.usage));
-  }
-  return available;
+    return int64_t(total + spare) - int64_t(budget.usage);
+  });
 }
 
 }  // namespace pumice::gpu

@@ -11,7 +11,7 @@
 // Vulkan behind plain types. Every failure in this folder is a DeviceError.
 namespace pumice::gpu {
 
-/// The devices with Vulkan 1.1 and a compute queue. Throws if there is none.
+/// The devices with Vulkan 1.1, a compute queue and memory. Throws if there is none.
 std::vector<Device> list_devices();
 
 /// Takes this vkGetInstanceProcAddr instead of the system's. It must come before any other use.

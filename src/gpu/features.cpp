@@ -95,6 +95,14 @@ bool has_slow_matrices(const Target& target) {
   return target.vendor == Vendor::intel && target.min_subgroup_size < 16;
 }
 
+// AMD's own drivers emulate them before RDNA3, which is the first with dot products of mixed signs.
+bool emulates_matrices(const Probe& probe) {
+  const vk::DriverId driver = probe.properties<vk::PhysicalDeviceDriverProperties>().driverID;
+  return (driver == vk::DriverId::eAmdProprietary || driver == vk::DriverId::eAmdOpenSource) &&
+         !probe.properties<vk::PhysicalDeviceShaderIntegerDotProductProperties>()
+              .integerDotProduct4x8BitPackedMixedSignednessAccelerated;
+}
+
 /// The shape, if it is of a kind that `MatrixShape` describes and the target has its types.
 std::optional<MatrixShape> usable_shape(const vk::CooperativeMatrixPropertiesKHR& matrix,
                                         const Target& target) {
@@ -120,7 +128,7 @@ std::optional<MatrixShape> usable_shape(const vk::CooperativeMatrixPropertiesKHR
 void find_matrices(const Probe& probe, DeviceSetup& setup) {
   Target& target = setup.capabilities.target;
   if (probe.version < vk::ApiVersion13 || !probe.has(vk::KHRCooperativeMatrixExtensionName) ||
-      !target.has_subgroups() || has_slow_matrices(target)) {
+      !target.has_subgroups() || has_slow_matrices(target) || emulates_matrices(probe)) {
     return;
   }
   // Their shaders are SPIR-V 1.6 under Vulkan's memory model, which takes these as well.

@@ -105,6 +105,7 @@ vk::raii::DebugUtilsMessengerEXT listen(const vk::raii::Instance& instance) {
 
 bool usable(const vk::raii::PhysicalDevice& device) {
   return device.getProperties().apiVersion >= vk::ApiVersion11 &&
+         device.getMemoryProperties().memoryTypeCount > 0 &&
          std::ranges::any_of(device.getQueueFamilyProperties(), [](const auto& family) {
            return bool(family.queueFlags & vk::QueueFlagBits::eCompute);
          });
@@ -130,7 +131,7 @@ Instance::Instance(Limits limits) : loader(entry_point()) {
   protect_from_forks();
   if (devices.empty()) fail_without_device("the installed drivers found no GPU");
   std::erase_if(devices, [](const auto& device) { return !usable(device); });
-  if (devices.empty()) fail_without_device("none has Vulkan 1.1 and a compute queue");
+  if (devices.empty()) fail_without_device("none has Vulkan 1.1, a compute queue and memory");
 }
 
 // When a fork exits, NVIDIA's driver tears down there what it shares with the parent. The fork

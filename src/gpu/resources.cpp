@@ -5,7 +5,7 @@ namespace {
 
 std::atomic<uint64_t> last_buffer_id = 0;
 
-VmaAllocationCreateInfo allocation_for(Memory memory) {
+VmaAllocationCreateInfo allocation_for(Memory memory, const Context& context) {
   switch (memory) {
     case Memory::upload:
       return {.flags = VMA_ALLOCATION_CREATE_MAPPED_BIT |
@@ -16,7 +16,10 @@ VmaAllocationCreateInfo allocation_for(Memory memory) {
           .flags = VMA_ALLOCATION_CREATE_MAPPED_BIT | VMA_ALLOCATION_CREATE_HOST_ACCESS_RANDOM_BIT,
           .usage = VMA_MEMORY_USAGE_AUTO_PREFER_HOST};
     default:
-      // Required, as spilling into host memory would make a model many times slower in silence.
+      if (shares_host_memory(context.capabilities().device)) {
+        return {.usage = VMA_MEMORY_USAGE_AUTO_PREFER_DEVICE};
+      }
+      // Required, as host memory would make a model on a card many times slower in silence.
       return {.usage = VMA_MEMORY_USAGE_AUTO_PREFER_DEVICE,
               .requiredFlags = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT};
   }
@@ -75,7 +78,7 @@ vk::raii::Pipeline build(const Context::Impl& context, const PipelineSpec& spec,
     stage.flags = vk::PipelineShaderStageCreateFlagBits::eRequireFullSubgroups;
     if (context.setup.can_require_subgroup_size) stage.pNext = &size;
   }
-  vk::PipelineCreateFlags flags;
+  vk::PipelineCreateFlags flags = vk::PipelineCreateFlagBits::eDispatchBase;
   if (context.setup.pipeline_statistics) flags |= vk::PipelineCreateFlagBits::eCaptureStatisticsKHR;
   try {
     const auto module = context.device.createShaderModule(
@@ -110,7 +113,7 @@ Buffer::Buffer(const std::shared_ptr<Context>& context, int64_t bytes, Memory me
     info.usage |= VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT | VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT;
   }
   if (memory == Memory::host) info.usage |= VK_BUFFER_USAGE_STORAGE_TEXEL_BUFFER_BIT;
-  const VmaAllocationCreateInfo wanted = allocation_for(memory);
+  const VmaAllocationCreateInfo wanted = allocation_for(memory, *context);
   VmaAllocationInfo got{};
   VkBuffer buffer = VK_NULL_HANDLE;
   check_allocation(
@@ -157,7 +160,7 @@ Image::Image(const std::shared_ptr<Context>& context, int texel_bytes, int64_t w
                                  .mipLevels = 1,
                                  .arrayLayers = 1,
                                  .usage = Usage::eStorage | Usage::eSampled | Usage::eTransferDst};
-  const VmaAllocationCreateInfo wanted = allocation_for(Memory::device);
+  const VmaAllocationCreateInfo wanted = allocation_for(Memory::device, *context);
   VkImage image = VK_NULL_HANDLE;
   check_allocation(vmaCreateImage(impl_->allocator, &static_cast<const VkImageCreateInfo&>(info),
                                   &wanted, &image, &impl_->allocation, nullptr),

@@ -68,11 +68,8 @@ Device describe(const Probe& probe, int index) {
     device.driver = fmt::format("{} {}", driver.driverName.data(), driver.driverInfo.data());
   }
   const auto memory = probe.device.getMemoryProperties();
-  for (const auto& heap : std::span(memory.memoryHeaps.data(), memory.memoryHeapCount)) {
-    if (heap.flags & vk::MemoryHeapFlagBits::eDeviceLocal) {
-      device.memory_bytes = std::max(device.memory_bytes, int64_t(heap.size));
-    }
-  }
+  device.memory_bytes = over_usable_heaps(
+      memory, device, [&](uint32_t heap) { return memory.memoryHeaps[heap].size; });
   return device;
 }
 
@@ -139,8 +136,13 @@ void find_extras(const Probe& probe, DeviceSetup& setup) {
 
 void choose_queue(const Probe& probe, DeviceSetup& setup) {
   const auto families = probe.device.getQueueFamilyProperties();
-  const auto family = std::ranges::find_if(
-      families, [](const auto& one) { return bool(one.queueFlags & vk::QueueFlagBits::eCompute); });
+  // Work on the graphics queue makes the desktop wait. Profiles and tuning need timestamps.
+  const auto merit = [](const vk::QueueFamilyProperties& family) {
+    return std::tuple(bool(family.queueFlags & vk::QueueFlagBits::eCompute),
+                      family.timestampValidBits > 0,
+                      !(family.queueFlags & vk::QueueFlagBits::eGraphics));
+  };
+  const auto family = std::ranges::max_element(families, {}, merit);
   setup.queue_family = uint32_t(family - families.begin());
   setup.timestamp_bits = family->timestampValidBits;
   setup.timestamp_nanoseconds = probe.core.limits.timestampPeriod;
@@ -169,8 +171,7 @@ DeviceSetup survey(int index, Limits limits) {
     find_features(probe, setup);
     find_extras(probe, setup);
     capabilities.device.tier = capabilities.target.tier();
-    capabilities.unified =
-        capabilities.target.software || capabilities.device.kind == DeviceKind::integrated;
+    capabilities.unified = shares_host_memory(capabilities.device);
   }
   // For tests: small tensors then take the paths of those beyond one binding.
   if (platform::environment_flag("PUMICE_TINY_BINDINGS")) capabilities.target.binding_bytes = 4096;

@@ -60,6 +60,27 @@ struct DeviceSetup {
   bool can_require_subgroup_size = false;
 };
 
+inline bool shares_host_memory(const Device& device) {
+  return device.kind == DeviceKind::software || device.kind == DeviceKind::integrated;
+}
+
+/// How much a model can have, given how much each heap has. A card uses its largest heap of its
+/// own. An APU may call only 512 MB its own, and the rest of the same memory is as fast.
+template <class BytesOf>
+int64_t over_usable_heaps(const VkPhysicalDeviceMemoryProperties& memory, const Device& device,
+                          const BytesOf& bytes_of) {
+  int64_t total = 0;
+  for (uint32_t heap = 0; heap < memory.memoryHeapCount; ++heap) {
+    const int64_t bytes = std::max<int64_t>(0, bytes_of(heap));
+    if (shares_host_memory(device)) {
+      total += bytes;
+    } else if ((memory.memoryHeaps[heap].flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) != 0) {
+      total = std::max(total, bytes);
+    }
+  }
+  return total;
+}
+
 DeviceSetup survey(int index, Limits limits);
 vk::raii::Device create_device(const vk::raii::PhysicalDevice& physical, const DeviceSetup& setup);
 PipelineStatistics read_statistics(const vk::raii::Device& device, vk::Pipeline pipeline);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/fail.hpp"
+#include "platform/system.hpp"
 #include "shader/emitter.hpp"
 #include "shader/needs.hpp"
 
@@ -100,20 +101,23 @@ Shader Builder::finish(int group_size) {
   }
   const Target& target = resources_.environment().target;
   Shader shader{.name = template_.name, .tier = needs_.tier(), .needs = needs_};
-  const bool native_half = target.has(Feature::matrices) && target.has(Feature::fp16_arithmetic);
-  if (native_half) shader.needs.features.add(Feature::fp16_arithmetic);
   const std::string body = followed_by(template_.body, resources_.final_checks());
   const std::string resources = resources_.finish(shader);
+  const bool worst_floats = platform::environment_flag("PUMICE_WORST_FLOATS");
+  const HalfConversion halves = add_float_controls(functions_ + template_.body, target,
+                                                   target.software && !worst_floats, shader.needs);
   const std::string settings = fmt::format(
       "#define GROUP_SIZE {}\n#define TEXTURE_WIDTH {}\n"
-      "#define NATIVE_HALF {:d}\n#define SOFTWARE {:d}\n",
-      group_size, texture_width, native_half, target.software);
+      "#define KEEPS_SUBNORMALS {:d}\n#define NATIVE_HALF {:d}\n#define SOFTWARE {:d}\n",
+      group_size, texture_width, halves.keeps_subnormals, halves.is_native, target.software);
   const std::string code = fmt::format("#line 1 \"generated for {}.glsl\"\n", template_.name) +
                            resources + functions_ + aliases_ + body;
   const Template& prologue = find_template("prologue");
   shader.source = "#version 450\n#extension GL_GOOGLE_cpp_style_line_directive : require\n" +
                   prologue.extensions + template_.extensions + declare(shader.needs) + settings +
-                  constants_ + prologue.body + library_for(constants_ + code) + code;
+                  constants_ + prologue.body +
+                  (worst_floats ? find_template("worst_floats").body : "") +
+                  library_for(constants_ + code) + code;
   return shader;
 }
 

@@ -40,6 +40,23 @@ constexpr std::array<Spelling, 8> spellings{{
 
 }  // namespace
 
+HalfConversion add_float_controls(std::string_view code, const Target& target, bool on_cpu,
+                                  Needs& needs) {
+  const auto mentions = [&](std::string_view word) { return code.find(word) != code.npos; };
+  const auto take = [&](Feature feature) {
+    if (target.has(feature)) needs.features.add(feature);
+    return target.has(feature);
+  };
+  // These are the bits of an infinity in a formula, as in a mask.
+  if (mentions("7f800000") || mentions("ff800000")) take(Feature::fp32_special_values);
+  if (!mentions("code_float16") && !needs.features.has(Feature::fp16_arithmetic)) return {true};
+
+  HalfConversion halves{.keeps_subnormals = take(Feature::fp16_subnormals) || on_cpu};
+  halves.is_native = take(Feature::fp16_round_to_even) && halves.keeps_subnormals &&
+                     take(Feature::fp16_arithmetic);
+  return halves;
+}
+
 std::string declare(const Needs& needs) {
   std::string extensions;
   const auto require = [&](std::string_view name) {

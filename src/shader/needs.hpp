@@ -1,10 +1,23 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include "ir/target.hpp"
 
 namespace pumice::shader {
+
+/// What a shader's conversions between fp32 and fp16 can be trusted with. The rest is done by bits.
+struct HalfConversion {
+  bool keeps_subnormals = false;
+  /// That, and rounding to nearest even.
+  bool is_native = false;
+};
+
+/// Adds to `needs` those of the target's float controls that matter to this code. A CPU's driver
+/// keeps subnormals without being asked, so `on_cpu` stands in for that control.
+HalfConversion add_float_controls(std::string_view code, const Target& target, bool on_cpu,
+                                  Needs& needs);
 
 /// The GLSL that opens a shader with these needs: its extensions, its float controls, and the
 /// macros by which templates ask what they may use.

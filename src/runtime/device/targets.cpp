@@ -69,7 +69,8 @@ std::vector<Target> portable_targets(Tier tier) {
     }
   }
   if (tier >= Tier::matrix) {
-    const Target matrices{.features = {Feature::fp16_arithmetic, Feature::matrices},
+    const Target matrices{.features = {Feature::fp16_arithmetic, Feature::fp16_round_to_even,
+                                       Feature::fp16_subnormals, Feature::matrices},
                           .matrix_shapes = {{16, 16, 16}}};
     targets.push_back(matrices.with_subgroups(32));
   }

@@ -86,11 +86,12 @@ class ConstantBuilder::Batch {
 
   void run() {
     const std::vector<Kernel>& all = builder_.program().kernels;
-    Pacer pacer(builder_.device_.capabilities().target);
+    Pacer pacer(builder_.device_.capabilities().target, builder_.program(), kernels_);
+    pacer.set_symbols(typical_symbols(builder_.graph_));
     for (const int kernel : kernels_) {
-      pacer.before(all[kernel], {}, uploader_.commands());
+      pacer.before(kernel, uploader_.commands());
       uploader_.commands().barrier();
-      builder_.launcher_.record(uploader_.commands(), kernel, locations_);
+      builder_.launcher_.record(uploader_.commands(), kernel, locations_, pacer.stripes(kernel));
     }
     uploader_.finish();
     for (const int kernel : kernels_) {

@@ -120,7 +120,8 @@ gpu::Descriptor Launcher::descriptor(const Binding& binding, int kernel,
   return {place.buffer, place.offset + start, std::min(place.bytes - start, piece_bytes_)};
 }
 
-void Launcher::record(gpu::Commands& commands, int kernel, const Locations& locations) const {
+void Launcher::record(gpu::Commands& commands, int kernel, const Locations& locations,
+                      Stripes stripes) const {
   const Shader& shader = program_.kernels[kernel].shader;
   const std::optional<int64_t> fixed = program_.kernels[kernel].groups.constant();
   if (fixed && *fixed <= 0) return;
@@ -130,7 +131,16 @@ void Launcher::record(gpu::Commands& commands, int kernel, const Locations& loca
     descriptors.push_back(descriptor(binding, kernel, locations));
   }
   commands.bind(*pipelines_[kernel], descriptors, shader.push_constants);
-  if (fixed) {
+  if (stripes.count > 1) {
+    for (int64_t stripe = 0; stripe < stripes.count; ++stripe) {
+      if (stripe > 0) {
+        commands.split();
+        commands.compute_barrier();
+        commands.bind(*pipelines_[kernel], descriptors, shader.push_constants);
+      }
+      commands.dispatch_row(uint32_t(stripes.groups), uint32_t(stripe));
+    }
+  } else if (fixed) {
     commands.dispatch(spread_grid(*fixed, target_.max_groups));
   } else {
     commands.dispatch(parameters_, slices_[kernel].grid);

@@ -5,6 +5,7 @@
 #include "gpu/commands.hpp"
 #include "ir/graph/program.hpp"
 #include "runtime/device/open_device.hpp"
+#include "runtime/plan/pacer.hpp"
 #include "runtime/plan/reports.hpp"
 
 namespace pumice::runtime {
@@ -31,7 +32,8 @@ class Launcher {
   /// Rewrites uniforms and grids. Recorded commands follow without being recorded again.
   void set_symbols(std::span<const int64_t> symbols);
 
-  void record(gpu::Commands& commands, int kernel, const Locations& locations) const;
+  void record(gpu::Commands& commands, int kernel, const Locations& locations,
+              Stripes stripes) const;
 
   Reports& reports() { return reports_; }
   const Reports& reports() const { return reports_; }

@@ -2,7 +2,6 @@
 
 #include "kernels/select/select.hpp"
 #include "passes/memory.hpp"
-#include "runtime/plan/pacer.hpp"
 #include "runtime/plan/queries.hpp"
 
 namespace pumice::runtime {
@@ -14,8 +13,7 @@ Plan::Plan(OpenDevice& device, const Graph& graph, const Options& options, const
       launcher_(device, kernels::select(graph, options, target, shapes_), options, target),
       sizes_(graph, program(), capabilities_),
       is_activation_(program().tensors.size(), true),
-      is_read_(program().tensors.size()),
-      largest_symbols_(symbols) {
+      is_read_(program().tensors.size()) {
   for (size_t id = 0; id < graph.nodes.size(); ++id) {
     const Node& node = graph.nodes[id];
     is_activation_[id] = node.kind != Kind::input && !fixed_at_load(node);
@@ -32,21 +30,18 @@ Plan::Plan(OpenDevice& device, const Graph& graph, const Options& options, const
   for (TensorId id = 0; id < std::ssize(bytes); ++id) bytes[id] = is_activation_[id] ? room(id) : 0;
   schedule_ = passes::schedule(program(), bytes);
   place();
+  std::vector<int> order;
+  for (const auto& level : levels()) order.insert(order.end(), level.begin(), level.end());
+  pacer_ = Pacer(capabilities_.target, program(), order);
 }
 
 bool Plan::reserve(std::span<const int64_t> symbols) {
-  if (!sizes_.reserve(symbols)) return false;
-  for (size_t i = 0; i < symbols.size(); ++i) {
-    largest_symbols_[i] = std::max(largest_symbols_[i], symbols[i]);
-  }
-  place();
-  return true;
+  const bool has_grown = sizes_.reserve(symbols);
+  if (has_grown) place();
+  return pacer_.set_symbols(symbols) || has_grown;
 }
 
-void Plan::reset() {
-  sizes_.reset();
-  std::ranges::fill(largest_symbols_, 0);
-}
+void Plan::reset() { sizes_.reset(); }
 
 void Plan::place() {
   struct Group {
@@ -98,14 +93,13 @@ Locations Plan::locate(const Arena& arena) const {
 }
 
 void Plan::record(gpu::Commands& commands, const Locations& locations, bool timed) const {
-  Pacer pacer(capabilities_.target);
   bool first = true;
   for (const std::vector<int>& level : levels()) {
     for (const int kernel : level) {
-      pacer.before(program().kernels[kernel], largest_symbols_, commands);
+      pacer_.before(kernel, commands);
       if (timed || (!first && kernel == level.front())) commands.compute_barrier();
       if (timed) commands.timestamp();
-      launcher_.record(commands, kernel, locations);
+      launcher_.record(commands, kernel, locations, pacer_.stripes(kernel));
       if (timed) commands.timestamp();
       first = false;
     }

@@ -16,7 +16,8 @@ class Plan {
 
   bool serves(std::span<const int64_t> symbols) const { return shapes_.contains(symbols); }
 
-  /// Places the activations afresh if one has outgrown its slot, and says whether it did.
+  /// Places the activations afresh if one has outgrown its slot, and cuts the work into submissions
+  /// afresh if it has outgrown those. True if it did either, so that recordings are out of date.
   bool reserve(std::span<const int64_t> symbols);
   /// Lets the next `reserve` start from nothing.
   void reset();
@@ -57,8 +58,7 @@ class Plan {
   std::vector<bool> is_activation_;
   std::vector<bool> is_read_;
   passes::Schedule schedule_;
-  /// The largest value of each symbol that led to a placement.
-  std::vector<int64_t> largest_symbols_;
+  Pacer pacer_;
 
   std::vector<BufferSlot> buffer_slots_;
   std::vector<ImageSlot> image_slots_;

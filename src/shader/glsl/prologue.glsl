@@ -1,5 +1,6 @@
-// What every shader starts with. The generator defines GROUP_SIZE, TEXTURE_WIDTH, NATIVE_HALF,
-// SOFTWARE (the device is a CPU), SUBGROUP_SIZE (1 without subgroups) and a macro for each feature.
+// What every shader starts with. The generator defines GROUP_SIZE, TEXTURE_WIDTH, SOFTWARE (the
+// device is a CPU), SUBGROUP_SIZE (1 without subgroups) and a macro for each feature.
+// KEEPS_SUBNORMALS says that conversions of fp16 do, and NATIVE_HALF that they also round to even.
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_samplerless_texture_functions : require
 

@@ -94,7 +94,6 @@ uint finite_peak(uint peak, vec4 x) {
 bool overflows_half(uint peak) { return peak >= finite_peak(0u, vec4(65520.0)); }
 
 vec4 decode_float32(uvec4 bits) { return uintBitsToFloat(bits); }
-vec4 decode_float16(uvec2 bits) { return vec4(unpackHalf2x16(bits.x), unpackHalf2x16(bits.y)); }
 ivec4 decode_int32(uvec4 bits) { return ivec4(bits); }
 ivec4 decode_int16(uvec2 bits) { return ivec4(bits.xxyy) << ivec4(16, 0, 16, 0) >> 16; }
 ivec4 decode_int8(uint bits) { return ivec4(bits) << ivec4(24, 16, 8, 0) >> 24; }
@@ -109,12 +108,30 @@ uint encode_int8(ivec4 x) { return gather1(x.x & 0xff, x.y & 0xff, x.z & 0xff, x
 uint encode_uint8(ivec4 x) { return encode_int8(x); }
 uint encode_bool(bvec4 x) { return encode_int8(ivec4(x)); }
 uvec2 encode_bfloat16(vec4 x) { return encode_int16(floatBitsToInt(narrow_bfloat16(x)) >> 16); }
+
+vec4 unpack_halves(uvec2 bits) { return vec4(unpackHalf2x16(bits.x), unpackHalf2x16(bits.y)); }
+
+vec4 decode_float16(uvec2 bits) {
+#if KEEPS_SUBNORMALS
+  return unpack_halves(bits);
+#else
+  // A subnormal gets the smallest exponent, which adds 2^-14 to it, and that is then taken off.
+  uvec2 lift = (~((bits & 0x7c007c00u) + 0x7c007c00u) & 0x80008000u) >> 5;
+  vec4 lifted = unpack_halves(bits | lift);
+  return with_sign_of(abs(lifted) - unpack_halves(lift), lifted);
+#endif
+}
+
 uvec2 encode_float16(vec4 x) {
 #if NATIVE_HALF
   return uvec2(packFloat2x16(f16vec2(x.xy)), packFloat2x16(f16vec2(x.zw)));
 #else
-  // packHalf2x16 may truncate, so it gets values that need no rounding.
-  x = narrow_float16(x);
-  return uvec2(packHalf2x16(x.xy), packHalf2x16(x.zw));
+  // By bits, as the device's conversion may truncate or flush.
+  ivec4 size = min(magnitude_bits(x), floatBitsToInt(65536.0));
+  ivec4 normal = (size - 0x38000000 + 0xfff + (size >> 13 & 1)) >> 13;
+  ivec4 subnormal = ivec4(roundEven(intBitsToFloat(size) * 16777216.0));
+  ivec4 bits = choose(lessThan(size, ivec4(0x38800000)), subnormal, normal);
+  bits = choose(is_nan(x), ivec4(0x7e00), bits);
+  return encode_int16(bits | floatBitsToInt(x) >> 16 & 0x8000);
 #endif
 }

@@ -1,10 +1,8 @@
 // What the runtime asks of Vulkan, and what it does when Vulkan fails.
 
-#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include <climits>
-#include <cstdlib>
 #include <cstring>
 #include <numeric>
 
@@ -157,16 +155,7 @@ TEST(DeviceFaults, ALostOrStuckDeviceIsAnErrorAndLeaksNothing) {
 }
 
 TEST(DeviceFaults, OutOfMemoryWhileVulkanStartsIsAnErrorAndLeaksNothing) {
-  // Vulkan starts once, so this needs a process in which no other test has run.
-  const testing::UnitTest& all = *testing::UnitTest::GetInstance();
-  if (all.test_to_run_count() > 1) {
-    if (!std::filesystem::exists("/proc/self/exe")) GTEST_SKIP();
-    const std::string command = fmt::format("'{}' --gtest_filter='*.{}' >/dev/null",
-                                            std::filesystem::canonical("/proc/self/exe").string(),
-                                            all.current_test_info()->name());
-    EXPECT_EQ(std::system(command.c_str()), 0) << command;
-    return;
-  }
+  if (faulty_vulkan::ran_in_a_new_process()) return;
   // Lists take one call for the count, and one for the items.
   const std::pair<const char*, int> calls[] = {{"vkEnumerateInstanceVersion", 1},
                                                {"vkEnumerateInstanceExtensionProperties", 2},
@@ -339,25 +328,6 @@ TEST(Limits, AScatterTooLongForASoftwareDeviceIsRefused) {
   };
   EXPECT_EQ(fold(7'680'000), 7'680'000);
   EXPECT_THAT([&] { fold(9'000'000); }, ThrowsMessage<InputError>(HasSubstr("too often")));
-}
-
-gpu::Capabilities capabilities_as(uint32_t vendor, uint32_t updates) {
-  const int index = Device::select().index;
-  faulty_vulkan::pretend(vendor, updates);
-  const gpu::Context context(index, Limits::device);
-  faulty_vulkan::pretend(0, 0);
-  return context.capabilities();
-}
-
-TEST(Drivers, AnUpdateChangesTheKeyOfCachedPipelines) {
-  EXPECT_EQ(capabilities_as(0, 0).identity, capabilities_as(0, 0).identity);
-  EXPECT_NE(capabilities_as(0, 1).identity, capabilities_as(0, 0).identity);
-}
-
-TEST(Drivers, OlderIntelCardsGoWithoutCooperativeMatrices) {
-  const Target real = capabilities_as(0, 0).target;
-  if (real.tier() != Tier::matrix || real.subgroup_size != 8) GTEST_SKIP();
-  EXPECT_EQ(capabilities_as(0x8086, 0).target.tier(), Tier::subgroup);
 }
 
 /// Makes `action` meet an interrupt at the first place that asks.

@@ -1,9 +1,10 @@
 #include "faulty_vulkan.hpp"
 
-#define VK_NO_PROTOTYPES
-#include <vulkan/vulkan_core.h>
+#include <fmt/format.h>
+#include <gtest/gtest.h>
 
 #include <array>
+#include <cstdlib>
 #include <mutex>
 #include <tuple>
 #include <utility>
@@ -31,9 +32,7 @@ struct State {
   int skip = 0;
   int times = 0;
   bool tripped = false;
-  PFN_vkVoidFunction get_properties = nullptr;
-  uint32_t vendor = 0;
-  uint32_t updates = 0;
+  std::map<std::string, std::any> overrides;
   std::vector<std::string> device_options;
 };
 
@@ -54,12 +53,6 @@ VkResult injected(const std::string& function) {
 void count(const char* kind, int change) {
   const std::scoped_lock lock(state().mutex);
   if (kind != nullptr) state().live[kind] += change;
-}
-
-void VKAPI_CALL get_properties(VkPhysicalDevice device, VkPhysicalDeviceProperties* properties) {
-  reinterpret_cast<PFN_vkGetPhysicalDeviceProperties>(state().get_properties)(device, properties);
-  if (state().vendor != 0) properties->vendorID = state().vendor;
-  properties->driverVersion += state().updates;
 }
 
 void note_options(const VkDeviceCreateInfo& info) {
@@ -83,12 +76,20 @@ struct Wrapper<id, Result(VKAPI_PTR*)(Args...)> {
   static inline const char* name = nullptr;
   static inline const char* kind = nullptr;
 
-  /// A function without a result destroys an object, and one with a result may create one.
+  using Function = Result(VKAPI_PTR*)(Args...);
+
+  static Result function(Args... args) {
+    const auto found = overrides().find(name);
+    if (found == overrides().end()) return reinterpret_cast<Function>(real)(args...);
+    const auto& body = std::any_cast<const typename Override<Function>::Body&>(found->second);
+    return body(reinterpret_cast<Function>(real), args...);
+  }
+
+  /// A function without a result may destroy an object, and one with a result may create one.
   static Result VKAPI_CALL call(Args... args) {
-    const auto function = reinterpret_cast<Result(VKAPI_PTR*)(Args...)>(real);
     if constexpr (std::is_void_v<Result>) {
       // The object comes just before the allocator.
-      if (std::get<sizeof...(Args) - 2>(std::tuple(args...)) != VK_NULL_HANDLE) count(kind, -1);
+      if (std::get<sizeof...(Args) - 2>(std::tuple(args...))) count(kind, -1);
       function(args...);
     } else {
       if constexpr (std::is_same_v<decltype(&call), PFN_vkCreateDevice>) {
@@ -142,8 +143,13 @@ bool install() {
   void* loader = platform::vulkan_entry_point();
   if (loader == nullptr) return false;
   state().get_instance_function = reinterpret_cast<PFN_vkGetInstanceProcAddr>(loader);
-  state().hooks["vkGetPhysicalDeviceProperties"] = {
-      reinterpret_cast<PFN_vkVoidFunction>(&get_properties), &state().get_properties};
+  WRAP(vkGetPhysicalDeviceProperties, nullptr);
+  WRAP(vkGetPhysicalDeviceProperties2, nullptr);
+  WRAP(vkGetPhysicalDeviceMemoryProperties, nullptr);
+  WRAP(vkGetPhysicalDeviceQueueFamilyProperties, nullptr);
+  WRAP(vkGetBufferMemoryRequirements2, nullptr);
+  WRAP(vkGetDeviceQueue, nullptr);
+  WRAP(vkCmdDispatch, nullptr);
   WRAP(vkEnumerateInstanceVersion, nullptr);
   WRAP(vkEnumerateInstanceExtensionProperties, nullptr);
   WRAP(vkEnumerateInstanceLayerProperties, nullptr);
@@ -206,9 +212,20 @@ bool disarm() {
   return state().tripped;
 }
 
-void pretend(uint32_t vendor, uint32_t updates) {
-  state().vendor = vendor;
-  state().updates = updates;
+std::map<std::string, std::any>& overrides() { return state().overrides; }
+
+bool ran_in_a_new_process() {
+  const testing::UnitTest& all = *testing::UnitTest::GetInstance();
+  if (all.test_to_run_count() == 1) return false;
+  if (!std::filesystem::exists("/proc/self/exe")) {
+    [] { GTEST_SKIP(); }();
+    return true;
+  }
+  const std::string command = fmt::format("'{}' --gtest_filter='*.{}' >/dev/null",
+                                          std::filesystem::canonical("/proc/self/exe").string(),
+                                          all.current_test_info()->name());
+  EXPECT_EQ(std::system(command.c_str()), 0) << command;
+  return true;
 }
 
 std::vector<std::string> last_device_options() {
