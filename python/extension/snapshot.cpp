@@ -17,7 +17,7 @@ namespace {
 
 namespace nb = nanobind;
 
-constexpr size_t sample_count = 32;
+constexpr size_t sample_count = 16;
 constexpr size_t sample_bytes = 64;
 
 const std::byte* memory_at(uintptr_t address) {

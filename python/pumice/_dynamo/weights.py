@@ -105,10 +105,10 @@ class Instances:
         return self._add(values)
 
     def _identify(self, values: Sequence[Any]) -> tuple[int, ...]:
-        return tuple(map(id, map(values.__getitem__, self._identifying)))
+        return tuple([id(values[i]) for i in self._identifying])
 
     def _is_current(self, instance: Instance, values: Sequence[Any]) -> bool:
-        tensors = list(map(values.__getitem__, self.weights))
+        tensors = [values[i] for i in self.weights]
         if instance.known_writes != written_storages.additions:
             instance.known_writes = written_storages.additions
             if any(x in written_storages for x in tensors):
