@@ -4,6 +4,7 @@ import collections
 import importlib
 import json
 import math
+import shutil
 import zipfile
 
 import pytest
@@ -111,6 +112,25 @@ def test_a_guard_that_is_not_understood_is_a_warning(plain, tmp_path, guard):
     assert_same(model(torch.ones(3)), -torch.ones(3))
     with pytest.raises(pumice.UnsupportedError, match="cannot check, and guards are strict"):
         pumice.load(tmp_path / "model.pt2", guards="strict")
+
+
+@pytest.mark.parametrize(
+    "notes",
+    [
+        "{",
+        '{"guards": 1}',
+        '{"guards": [{"condition": "True"}]}',
+        '{"guards": [{"condition": "math.cos(1) > 0", "description": ""}]}',
+        '{"shared_state": [1]}',
+    ],
+)
+def test_damaged_notes_of_pumice_export_are_never_ignored(plain, tmp_path, notes):
+    path = shutil.copy(plain, tmp_path / "model.pt2")
+    with zipfile.ZipFile(path, "a") as archive:
+        root = archive.namelist()[0].partition("/")[0]
+        archive.writestr(f"{root}/extra/pumice.json", notes)
+    with pytest.raises(pumice.FormatError):
+        pumice.load(path)
 
 
 @pytest.mark.slow
