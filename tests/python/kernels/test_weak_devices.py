@@ -25,7 +25,7 @@ def test_a_cnn_an_encoder_and_a_decoder(name, limits):
     path.unlink()
     with torch.no_grad():
         for inputs in calls:
-            assert relative_error(model(*inputs), module(*inputs)) < 1e-3
+            assert relative_error(model(*inputs), module(*inputs)) < 2e-5
     if name == "distilgpt2":
         with pytest.raises(pumice.InputError, match="outside the table"):
             model(calls[0][0] + 1, calls[0][1])

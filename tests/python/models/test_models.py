@@ -9,7 +9,8 @@ from harness import export_file, relative_error
 from pretrained import is_downloaded
 from zoo import MODELS
 
-TOLERANCES = {"model": 1e-3, "fp16": 2e-2}
+# In fp32 the largest error is 5e-6, and in fp16 the smallest is 4e-4.
+TOLERANCES = {"model": 2e-5, "fp16": 2e-2}
 MOST_DISPATCHES = {"all-MiniLM-L6-v2": 60, "bert-base-uncased": 115, "u-net": 17, "upscaler": 4}
 QUICK = ["all-MiniLM-L6-v2", "u-net", "upscaler"]
 
