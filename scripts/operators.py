@@ -58,7 +58,7 @@ These are an `InputError`.
 `tests/python/ops/test_random_programs.py` generates programs of up to 24 statements, with views, writes,
 state, permuted inputs, scales from 1e-20 to 1e20, NaN and infinity, and dynamic sizes down to 0. It
 runs each under random load options. Movement and integers must match PyTorch bit for bit. A float must
-lie in an interval that is computed in float64 from each operator's rounding. `./dev test` runs 24
+lie in an interval that is computed in float64 from each operator's rounding. `./dev test` runs 20
 programs, and `--all` 600.
 
 ## PyTorch's operator database

@@ -65,6 +65,10 @@ def views_or_copies(rng, shape):
     ]
 
 
+def copies_with_the_same_strides(rng, shape):
+    return ["y.clone()", "y.flip(0)", "torch.empty_like(y).copy_(z)", "y.to(copy=True)"]
+
+
 def copies(rng, shape):
     rank, dim, other, size, few = _picks(rng, shape)
     pads = [rng.randint(-1, 3) for _ in range(2 * rng.randint(1, 2))]
@@ -280,7 +284,8 @@ class Program:
         read_only = set(map(_storage, inputs))
         with_gaps = {_storage(x) for x in inputs if x.untyped_storage().nbytes() > x.nbytes}
         tensors = {"x0": inputs[0], "x1": inputs[1]} | {k: x.clone() for k, x in self.state.items()}
-        kinds, writes = [views, views, views_or_copies, views_or_copies, copies], [overwrites]
+        kinds = [views, views, views_or_copies, copies_with_the_same_strides, copies]
+        writes = [overwrites]
         if not self.exact:
             kinds += [float_functions] * 4 + [float_layers] * 2
             writes += [float_updates] * 2
@@ -290,12 +295,18 @@ class Program:
         parents, unread, shown, kind = {}, set(), set(), None
         while len(self.lines) < length:
             names = list(tensors)
-            follows = kind is views_or_copies or rng.random() < 0.5
+            follows = kind in (views_or_copies, copies_with_the_same_strides) or rng.random() < 0.5
             y = names[-1] if follows else rng.choice(names)
             z = rng.choice([name for name in names if _broadcasts(tensors[name], tensors[y])])
             writable = _storage(tensors[y]) not in read_only and not _overlaps(tensors[y])
-            eagerness = 0.7 if kind is views_or_copies or y == "s0" else 0.15
-            kind = rng.choice(writes if writable and rng.random() < eagerness else kinds)
+            # Strides show only in a write to a reshaped tensor, so that sequence is made likely.
+            eagerness = 0.8 if kind is views_or_copies or y == "s0" else 0.15
+            if kind is copies_with_the_same_strides:
+                kind = views_or_copies
+            elif not self.lines and rng.random() < 0.5:
+                kind = copies_with_the_same_strides
+            else:
+                kind = rng.choice(writes if writable and rng.random() < eagerness else kinds)
             target = None if kind in writes else f"v{len(self.lines)}"
             text = rng.choice(kind(rng, tensors[y].shape))
             if "as_strided" in text and _storage(tensors[y]) in with_gaps:

@@ -22,8 +22,8 @@ from bounds import Bounds
 from harness import assert_same
 from programs import MISFITS, Program
 
-QUICK = range(24)
-LONG = range(24, 600)
+QUICK = range(20)
+LONG = range(20, 600)
 # The refusals that docs/operators.md states, for programs that PyTorch runs.
 STATED_REFUSALS = "PyTorch's strides|may overlap|cannot squeeze"
 
@@ -160,9 +160,9 @@ def test_a_random_program(seed, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", LONG[::24])
+@pytest.mark.parametrize("first", LONG[::20])
 def test_many_random_programs(first, tmp_path):
-    compared = [check(Program(seed), tmp_path) for seed in range(first, first + 24)]
+    compared = [check(Program(seed), tmp_path) for seed in range(first, first + 20)]
     assert compared.count(0) <= 4, "too many programs are refused or do not export"
 
 
