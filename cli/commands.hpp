@@ -26,6 +26,7 @@ void check(const Request& request);
 void run(const Request& request);
 void bench(const Request& request);
 void profile(const Request& request);
+void tune(const Request& request);
 void shaders(const Request& request);
 
 }  // namespace pumice::cli

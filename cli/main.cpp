@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <cstdio>
 #include <new>
 
@@ -22,12 +23,20 @@ CLI::App& add_command(CLI::App& app, Request& request, void (*command)(const Req
   return parser;
 }
 
+std::string option_of(std::string flag) {
+  std::ranges::replace(flag, '-', '_');
+  return flag;
+}
+
 CLI::Option* add_model(CLI::App& parser, Request& request) {
   const auto add = [&](const char* name, const char* values, const char* help) {
     parser
         .add_option_function<std::string>(
             fmt::format("--{}", name),
-            [&request, name](const std::string& value) { request.options.set(name, value); }, help)
+            [&request, name](const std::string& value) {
+              request.options.set(option_of(name), value);
+            },
+            help)
         ->type_name(values)
         ->group("Model options (the first value is the default)");
   };
@@ -42,6 +51,9 @@ CLI::Option* add_model(CLI::App& parser, Request& request) {
   add("guards", "warn|strict", "What a size that fails a guard of unknown origin leads to");
   parser.add_flag("--fuse,!--no-fuse", request.options.fuse, "Merge operators into one kernel")
       ->group("Model options (the first value is the default)");
+  parser.add_flag("--tune", request.options.tune, "Tune the kernels first, as `pumice tune` does")
+      ->group("Model options (the first value is the default)");
+  add("tune-seconds", "50|SECONDS", "About how long tuning may take");
   return parser.add_option("MODEL", request.model, "A .pt2 or .pte file")->type_name("");
 }
 
@@ -89,6 +101,12 @@ void add_commands(CLI::App& app, Request& request) {
   add_runs(profiler, request, "Calls to take the median of; by default 10");
   profiler.add_option("--trace", request.trace, "Write a trace that ui.perfetto.dev opens")
       ->type_name("FILE.json");
+
+  CLI::App& tuner =
+      add_command(app, request, tune, "tune",
+                  "Time a model's candidate kernels, and keep the fastest for later loads",
+                  "model.pt2 --precision fp16 --tune-seconds 5");
+  add_model(tuner, request)->required();
 
   CLI::App& dumper = add_command(app, request, shaders, "shaders",
                                  "Compile a model's shaders ahead of time, or every template",

@@ -44,6 +44,11 @@ struct PUMICE_API Options {
   /// It is only read. Empty compiles them at load.
   std::filesystem::path shaders;
   Guards guards = Guards::warn;
+  /// Times the candidate kernels on the device during the load, and keeps the fastest for later
+  /// loads, which use them without this.
+  bool tune = false;
+  /// About how long that may take. The next tuning goes on from where this one had to stop.
+  double tune_seconds = 50;
 
   /// Sets an option from text, as in `set("storage", "auto")` or `set("fuse", "off")`.
   /// Throws InputError for an unknown name or value.

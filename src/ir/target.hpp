@@ -115,6 +115,8 @@ struct Target {
   std::map<std::string, std::string> choices;
   /// For tests: names of candidates, whole or up to a '/', that every problem takes if it has them.
   std::vector<std::string> forced;
+  /// For tests of tuning: estimates are replaced by arbitrary numbers.
+  bool scrambles_estimates = false;
 
   bool has(Feature feature) const { return features.has(feature); }
   bool has_subgroups() const { return subgroup_size > 1; }

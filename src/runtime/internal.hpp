@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -100,6 +101,31 @@ struct KernelProfile {
 /// Times each kernel by itself with timestamp queries. The result is in order of execution.
 std::vector<KernelProfile> profile(const Model& model, const std::vector<Tensor>& inputs,
                                    int runs = 10);
+
+/// The time that a call's kernels take at some sizes.
+struct TunedSizes {
+  std::vector<std::pair<std::string, int64_t>> symbols;
+  double microseconds_before = 0;
+  double microseconds = 0;
+};
+
+/// What a load with `Options::tune` did.
+struct TuningReport {
+  struct Outcome {
+    std::string by_default;
+    std::string chosen;
+  };
+
+  double seconds = 0;
+  /// Candidates.
+  int64_t timed = 0;
+  int64_t untried = 0;
+  bool is_stored = true;
+  std::vector<TunedSizes> sizes;
+  std::map<std::string, Outcome> problems;
+};
+
+const TuningReport& tuning_report(const Model& model);
 
 struct ShaderFiles {
   std::string name;

@@ -10,7 +10,7 @@ namespace pumice::runtime {
 /// its end. Nothing is shown unless the program has called `internal::show_progress`.
 class Progress {
  public:
-  Progress(std::string_view doing, size_t total) : doing_(doing), total_(total) {}
+  Progress(std::string_view doing, size_t total);
   ~Progress();
 
   /// Thread-safe.
@@ -21,6 +21,8 @@ class Progress {
 
   std::string_view doing_;
   size_t total_;
+  /// Another on its thread has the line.
+  bool is_nested_;
   Clock::time_point start_ = Clock::now();
   std::mutex mutex_;
   size_t done_ = 0;

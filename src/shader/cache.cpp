@@ -53,8 +53,8 @@ std::optional<std::vector<std::byte>> Cache::find(std::string_view key) const {
   return value;
 }
 
-void Cache::store(std::string_view key, std::span<const std::byte> value) {
-  if (!folder_) return;
+bool Cache::store(std::string_view key, std::span<const std::byte> value) {
+  if (!folder_) return false;
   const Digest name = digest(key);
   const Digest checksum = digest(value, name);
   std::vector<std::byte> entry(value.size() + sizeof(checksum));
@@ -65,9 +65,10 @@ void Cache::store(std::string_view key, std::span<const std::byte> value) {
   try {
     platform::write_file(file_for(*folder_, name), entry);
     stored_ = true;
+    return true;
   } catch (const FormatError&) {
     // A read-only or full disk only makes the next load slower.
-    return;
+    return false;
   }
 }
 

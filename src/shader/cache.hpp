@@ -24,7 +24,8 @@ class Cache {
 
   /// `key` may be long: only its hash is stored.
   std::optional<std::vector<std::byte>> find(std::string_view key) const;
-  void store(std::string_view key, std::span<const std::byte> value);
+  /// False if it could not be kept.
+  bool store(std::string_view key, std::span<const std::byte> value);
 
   /// If entries were stored and the folder is over capacity, removes those least recently used.
   void trim();

@@ -16,7 +16,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Target, features, fast_integer_dot, matrix_sh
                                    compute_units, software, max_invocations, shared_bytes,
                                    max_groups, storage_buffers, storage_images, sampled_images,
                                    push_constant_bytes, uniform_bytes, binding_bytes,
-                                   offset_alignment, texture_size)
+                                   offset_alignment, texture_size, choices)
 
 namespace shader {
 namespace {
@@ -36,6 +36,11 @@ std::string checksum(std::span<const std::byte> bytes, std::string_view name) {
 std::string checksum(const std::vector<Target>& targets) {
   const std::string text = Json(targets).dump();
   return checksum(std::as_bytes(std::span(text)), format);
+}
+
+std::vector<Target> without_choices(std::vector<Target> targets) {
+  for (Target& target : targets) target.choices.clear();
+  return targets;
 }
 
 [[noreturn]] void refuse(const fs::path& folder, std::string_view why) {
@@ -74,7 +79,10 @@ Shipped Shipped::open(const fs::path& folder) {
 Shipped Shipped::create(const fs::path& folder, std::vector<Target> targets) {
   try {
     Shipped earlier = open(folder);
-    if (checksum(earlier.targets_) == checksum(targets)) return earlier;
+    if (checksum(without_choices(earlier.targets_)) == checksum(without_choices(targets))) {
+      earlier.targets_ = std::move(targets);
+      return earlier;
+    }
   } catch (const FormatError&) {
     // There is nothing to keep.
   }

@@ -24,10 +24,17 @@ const Candidate& pick(const Target& target, const std::string& problem,
   return candidates.front();
 }
 
+void scramble(const std::string& problem, Candidates& candidates) {
+  for (Candidate& candidate : candidates) {
+    candidate.estimate = static_cast<double>(std::hash<std::string>()(problem + candidate.name));
+  }
+}
+
 }  // namespace
 
 void add_chosen(const Context& context, std::string problem, Candidates candidates) {
   if (candidates.size() == 1) return candidates.front().add();
+  if (context.target.scrambles_estimates) scramble(problem, candidates);
   std::ranges::stable_sort(candidates, {}, [](const Candidate& one) {
     return std::pair(!one.by_default, one.estimate);
   });

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/fail.hpp"
+#include "ir/hash.hpp"
 #include "kernels/matmul/gemv.hpp"
 #include "kernels/select/single_row.hpp"
 
@@ -24,7 +25,7 @@ void add_fused_gemv(const Context& context, const Graph& graph, const GemvFusion
            gate ? &*gate : nullptr);
 }
 
-void add_activations(const Graph& graph, Context context, bool fuse) {
+void add_activations(const Graph& graph, Context context, bool fuse, std::optional<NodeId> only) {
   const std::vector<GemvFusion> fusions =
       fuse ? find_gemv_fusions(context, graph) : std::vector<GemvFusion>(graph.nodes.size());
   std::vector<bool> is_fused(graph.nodes.size());
@@ -33,7 +34,7 @@ void add_activations(const Graph& graph, Context context, bool fuse) {
     if (gate) is_fused[*gate] = true;
   }
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
-    if (graph.nodes[id].constant || is_fused[id]) continue;
+    if (graph.nodes[id].constant || is_fused[id] || id != only.value_or(id)) continue;
     context.current = id;
     if (fusions[id].norm || fusions[id].gate) {
       add_fused_gemv(context, graph, fusions[id]);
@@ -60,9 +61,18 @@ std::string label(const Graph& graph, const Node& node) {
   return fmt::format("{} {}", name, to_string(node.shape));
 }
 
+bool is_tuned_for_textures(const Graph& graph, const Options& options, const Target& target) {
+  if (options.storage != Storage::automatic) return false;
+  if (std::ranges::count(target.forced, "texture") > 0) return true;
+  if (target.choices.empty()) return false;
+  const auto tuned = target.choices.find(storage_problem(graph));
+  return tuned != target.choices.end() && tuned->second == "texture";
+}
+
 // Moves what no texture can hold to a buffer, and notes each tensor that is not as it was asked
 // for.
-void apply_limits(const Graph& graph, const Options& options, const Context& context) {
+void apply_limits(const Graph& graph, const Options& options, const Context& context,
+                  bool on_textures) {
   std::vector<bool> is_port(graph.nodes.size());
   for (const NodeId id : graph.parameters()) is_port[id] = true;
   for (const NodeId id : graph.results()) is_port[id] = true;
@@ -71,6 +81,7 @@ void apply_limits(const Graph& graph, const Options& options, const Context& con
     const Node& node = graph.nodes[id];
     if (node.constant || is_port[id] || node.overwrites) continue;
     Layout& layout = context.program.tensors[id].layout;
+    if (on_textures) layout.storage = Storage::texture;
     auto note = [&](const std::string& why) {
       context.program.fallbacks.push_back(label(graph, node) + ": " + why);
     };
@@ -129,26 +140,35 @@ void add_node(const Context& context, const Node& node, TensorId out) {
   }
 }
 
+std::string storage_problem(const Graph& graph) {
+  uint64_t hash = 0;
+  for (const Node& node : graph.nodes) hash = hash_combine(hash, node.fingerprint());
+  return fmt::format("activations {:016x}", hash);
+}
+
 Program select_constants(const Graph& graph, const Target& target) {
   Program program = tensors_of(graph);
   // Whether a texture can hold an activation is for each plan to find out.
   for (TensorPlan& tensor : program.tensors) tensor.layout.storage = Storage::buffer;
   ShapeClass no_symbols({});
+  // A model that tunes has its constants by then, and later loads must give the same bits.
+  Target untuned = target;
+  untuned.choices.clear();
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
     if (graph.nodes[id].constant)
-      add_node({target, graph.symbols, no_symbols, program, id}, graph.nodes[id], id);
+      add_node({untuned, graph.symbols, no_symbols, program, id}, graph.nodes[id], id);
   }
   return program;
 }
 
 Program select(const Graph& general, const Options& options, const Target& target,
-               ShapeClass& shapes) {
+               ShapeClass& shapes, std::optional<NodeId> only) {
   const std::optional<Graph> special = with_single_rows(general, shapes);
   const Graph& graph = special ? *special : general;
   Program program = tensors_of(graph);
   const Context context{target, graph.symbols, shapes, program};
-  apply_limits(graph, options, context);
-  add_activations(graph, context, options.fuse);
+  apply_limits(graph, options, context, is_tuned_for_textures(general, options, target));
+  add_activations(graph, context, options.fuse, only);
   join_versions(graph, program);
   return program;
 }

@@ -111,4 +111,8 @@ std::vector<KernelProfile> profile(const Model& model, const std::vector<Tensor>
   return ModelAccess::method(model).profile(inputs, runs);
 }
 
+const TuningReport& tuning_report(const Model& model) {
+  return ModelAccess::method(model).tuning_report();
+}
+
 }  // namespace pumice::internal

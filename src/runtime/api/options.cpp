@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <locale>
+#include <sstream>
 
 #include "ir/fail.hpp"
 
@@ -31,6 +33,16 @@ void parse(Value& option, std::string_view name, std::string_view value,
   option = static_cast<Value>(found - values.begin());
 }
 
+double parse_seconds(std::string_view name, std::string_view value) {
+  std::istringstream text{std::string(value)};
+  text.imbue(std::locale::classic());
+  double seconds = 0;
+  if (!(text >> seconds) || !text.eof() || seconds <= 0) {
+    fail<InputError>("option '{}': '{}' is not a number above 0", name, value);
+  }
+  return seconds;
+}
+
 }  // namespace
 
 void Options::set(std::string_view name, std::string_view value) {
@@ -50,6 +62,10 @@ void Options::set(std::string_view name, std::string_view value) {
     method = value;
   } else if (name == "shaders") {
     shaders = std::u8string(value.begin(), value.end());
+  } else if (name == "tune") {
+    parse(tune, name, value, switches);
+  } else if (name == "tune_seconds") {
+    tune_seconds = parse_seconds(name, value);
   } else if (name == "fuse") {
     parse(fuse, name, value, switches);
   } else if (name == "guards") {
@@ -57,7 +73,7 @@ void Options::set(std::string_view name, std::string_view value) {
   } else {
     fail<InputError>(
         "unknown option '{}': the options are device, precision, storage, packing, tier, limits, "
-        "fuse, method, shaders and guards",
+        "fuse, tune, tune_seconds, method, shaders and guards",
         name);
   }
 }

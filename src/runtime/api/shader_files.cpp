@@ -16,6 +16,7 @@
 #include "runtime/internal.hpp"
 #include "runtime/pipelines/parallel.hpp"
 #include "runtime/pipelines/shader_supply.hpp"
+#include "runtime/tuning/store.hpp"
 
 namespace pumice::internal {
 namespace {
@@ -31,7 +32,9 @@ std::vector<Target> targets_for(const Options& options) {
   try {
     const int index = Device::select(options.device).index;
     const auto device = runtime::OpenDevice::get(index, options.limits);
-    return {runtime::planning_target(device->capabilities().target, {.tier = options.tier})};
+    const gpu::Capabilities& capabilities = device->capabilities();
+    return {runtime::with_stored_choices(
+        capabilities, {}, runtime::planning_target(capabilities.target, {.tier = options.tier}))};
   } catch (const DeviceError& error) {
     fail<DeviceError>("{} (`--limits minimum` needs no device)", error.what());
   }

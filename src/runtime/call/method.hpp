@@ -32,6 +32,7 @@ class Method {
 
   void reset();
 
+  const internal::TuningReport& tuning_report() const { return model_->tuning; }
   Stats stats() const;
   std::string describe() const;
 

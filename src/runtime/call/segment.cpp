@@ -8,6 +8,8 @@
 #include "runtime/model/constants.hpp"
 #include "runtime/pipelines/fallback.hpp"
 #include "runtime/plan/queries.hpp"
+#include "runtime/tuning/store.hpp"
+#include "runtime/tuning/tuner.hpp"
 
 namespace pumice::runtime {
 namespace {
@@ -26,7 +28,7 @@ int64_t port_bytes(const Graph& graph, const Plan& plan) {
 Segment::Segment(LoadedModel& model, Graph graph, const Options& options, Target target)
     : model_(model),
       options_(options),
-      target_(std::move(target)),
+      target_(with_stored_choices(model.device->capabilities(), options, std::move(target))),
       poison_(platform::environment_flag("PUMICE_POISON")),
       graph_(std::move(graph)),
       arena_(model.device->context) {
@@ -37,6 +39,12 @@ Segment::Segment(LoadedModel& model, Graph graph, const Options& options, Target
     graph_ = std::move(wider);
     return load();
   });
+  if (options_.tune) {
+    tune({*model_.device, graph_, constants_, options_}, target_, model_.tuning);
+    std::list<Plan> tuned;
+    plan_ = &add_plan(tuned, graph_, typical_symbols(graph_));
+    plans_.swap(tuned);
+  }
   model_.weights.keep(graph_, constants_);
   model_.state.allocate();
   // This lets go of the file.

@@ -54,6 +54,7 @@ void force_kernels(Target& target) {
 Target planning_target(const Target& device, const Options& options) {
   Target own = device.capped(options.tier);
   force_kernels(own);
+  own.scrambles_estimates = platform::environment_flag("PUMICE_SCRAMBLE_ESTIMATES");
   if (options.shaders.empty()) return own;
 
   std::vector<Target> targets = shader::Shipped::open(options.shaders).targets();

@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "runtime/internal.hpp"
 #include "runtime/model/state.hpp"
 #include "runtime/model/weights.hpp"
 
@@ -19,6 +20,7 @@ class LoadedModel {
   const std::shared_ptr<OpenDevice> device;
   Weights weights;
   State state;
+  internal::TuningReport tuning;
 
  private:
   std::timed_mutex mutex_;

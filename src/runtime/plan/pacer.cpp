@@ -11,17 +11,17 @@ constexpr double flops_per_byte = 16;
 // position does, seldom need new cuts.
 constexpr double slack = 1.5;
 
+}  // namespace
+
 // A compute unit of a phone does about 10 GFLOP/s, which makes this well under a second there.
 // On an H100 it is a few milliseconds, far more than a submission costs. A software device has
 // no watchdog, but is so slow that a user would wait long for Ctrl-C.
-double budget_of(const Target& target) {
+double flops_per_submission(const Target& target) {
   return target.software ? 5e8 : 4e9 * target.compute_units;
 }
 
-}  // namespace
-
 Pacer::Pacer(const Target& target, const Program& program, std::span<const int> order)
-    : budget_(budget_of(target)),
+    : budget_(flops_per_submission(target)),
       least_groups_(target.compute_units),
       most_groups_(target.max_groups),
       places_(program.kernels.size()) {

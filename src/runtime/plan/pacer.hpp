@@ -5,6 +5,9 @@
 
 namespace pumice::runtime {
 
+/// The work that one submission should hold.
+double flops_per_submission(const Target& target);
+
 /// A kernel that is too long for one submission runs as `count` dispatches of `groups` workgroups.
 struct Stripes {
   int64_t count = 1;

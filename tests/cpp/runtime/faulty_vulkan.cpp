@@ -150,6 +150,7 @@ bool install() {
   WRAP(vkGetBufferMemoryRequirements2, nullptr);
   WRAP(vkGetDeviceQueue, nullptr);
   WRAP(vkCmdDispatch, nullptr);
+  WRAP(vkCmdWriteTimestamp, nullptr);
   WRAP(vkEnumerateInstanceVersion, nullptr);
   WRAP(vkEnumerateInstanceExtensionProperties, nullptr);
   WRAP(vkEnumerateInstanceLayerProperties, nullptr);

@@ -90,7 +90,18 @@ def test_executorch(module, pte, tmp_path):
     assert_close(run_examples("docs/executorch.md", pumice=pumice, x=x)["y"], module, x, 1e-4)
 
 
-def test_the_examples_of_help(module):
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    """So that no other test meets a tuning."""
+    monkeypatch.setenv("PUMICE_CACHE_DIR", str(tmp_path / "cache"))
+
+
+def test_tuning(module, own_cache):
+    x = np.load("x.npy")
+    assert_close(run_examples("docs/tuning.md", pumice=pumice)["model"](x), module, x, 1e-2)
+
+
+def test_the_examples_of_help(module, own_cache):
     overview = subprocess.check_output(["pumice", "--help"], text=True).split("SUBCOMMANDS:")[1]
     commands = re.findall(r"^  (\w+) ", overview, re.MULTILINE)
     assert len(commands) >= 6
