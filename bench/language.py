@@ -56,10 +56,10 @@ def make(cache: Path, case: LanguageCase) -> None:
     oracle = move_to_device_pass(torch.export.load(folder / "model.pt2"), device).module()
     tokens = torch.randint(case.shape["vocab_size"], (1, sum(CHECKED_COUNTS)))
     logits, position = [], 0
-    for piece in tokens.split(CHECKED_COUNTS, 1):
-        inputs = piece, torch.tensor(position), torch.tensor(1)
+    for chunk in tokens.split(CHECKED_COUNTS, 1):
+        inputs = chunk, torch.tensor(position), torch.tensor(1)
         logits.append(oracle(*(x.to(device) for x in inputs))["logits"].cpu())
-        position += piece.shape[1]
+        position += chunk.shape[1]
     np.savez(folder / "reference", tokens=tokens, counts=CHECKED_COUNTS, logits=torch.cat(logits))
 
 

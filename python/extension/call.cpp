@@ -12,12 +12,12 @@ bool is_sequence(nb::handle value) {
 }
 
 // Raises RecursionError for a list that contains itself.
-struct Descent {
-  Descent() {
+struct RecursionGuard {
+  RecursionGuard() {
     if (Py_EnterRecursiveCall(" in a model's inputs")) throw nb::python_error();
   }
-  Descent(const Descent&) = delete;
-  ~Descent() { Py_LeaveRecursiveCall(); }
+  RecursionGuard(const RecursionGuard&) = delete;
+  ~RecursionGuard() { Py_LeaveRecursiveCall(); }
 };
 
 Tensor on_host(const Tensor& tensor) {
@@ -35,7 +35,7 @@ Arguments::Arguments(const Model& model, const nb::args& args, const nb::kwargs&
 void Arguments::add(nb::handle value) {
   if (value.is_none()) return;
   if (is_sequence(value)) {
-    const Descent descent;
+    const RecursionGuard recursion;
     for (nb::handle item : value) add(item);
     return;
   }
@@ -49,7 +49,7 @@ void Arguments::add(nb::handle value) {
 // An export names the items of `x` x_0, x_1 and so on, or x_KEY.
 void Arguments::add(const std::string& name, nb::handle value) {
   if (value.is_none()) return;
-  const Descent descent;
+  const RecursionGuard recursion;
   if (is_sequence(value)) {
     int index = 0;
     for (nb::handle item : value) add(fmt::format("{}_{}", name, index++), item);

@@ -12,7 +12,7 @@ namespace pumice::python {
 
 namespace nb = nanobind;
 
-/// The kinds of array. A call returns the highest kind that came in.
+/// The kinds of array. A call's outputs are of the last kind in this list that any input had.
 enum class Kind { numpy, torch, resident };
 
 /// Borrows the memory of Python objects and keeps them alive. Needs the GIL to be destroyed.

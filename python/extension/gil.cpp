@@ -16,14 +16,15 @@ namespace nb = nanobind;
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-// Each look takes the GIL, for which it may wait 5 ms.
-constexpr auto time_between_looks = 100ms;
+// Polling for Ctrl-C takes the GIL, for which it may wait 5 ms.
+constexpr auto poll_interval = 100ms;
 constexpr auto patience_at_exit = 10s;
 
-/// One attempt at some work.
+/// One run of the work given to `without_gil`, which starts again after a Ctrl-C that raises
+/// nothing.
 struct Attempt {
   PyThreadState* state = nullptr;
-  Clock::time_point next_look;
+  Clock::time_point next_poll;
   bool interrupted = false;
 };
 
@@ -33,14 +34,14 @@ thread_local Attempt* watched = nullptr;
 std::atomic<int> running = 0;
 std::atomic<bool> exiting = false;
 
-// This runs no handler, which might call the very model whose lock is held.
+// Only notes a Ctrl-C. Python's handler runs later, as it might call the model whose lock is held.
 bool should_stop() {
   if (watched == nullptr) return exiting;
-  if (watched->interrupted || Clock::now() < watched->next_look) return watched->interrupted;
+  if (watched->interrupted || Clock::now() < watched->next_poll) return watched->interrupted;
   PyEval_RestoreThread(watched->state);
   watched->interrupted = PyOS_InterruptOccurred() != 0;
   PyEval_SaveThread();
-  watched->next_look = Clock::now() + time_between_looks;
+  watched->next_poll = Clock::now() + poll_interval;
   return watched->interrupted;
 }
 
@@ -87,7 +88,7 @@ void watch_for_interrupts() {
 void run_without_gil(const std::function<void()>& work) {
   for (;;) {
     ++running;
-    Attempt attempt{PyEval_SaveThread(), Clock::now() + time_between_looks};
+    Attempt attempt{PyEval_SaveThread(), Clock::now() + poll_interval};
     if (PyThread_get_thread_ident() == main_thread) watched = &attempt;
     std::exception_ptr failure;
     try {

@@ -35,7 +35,8 @@ void join_inputs(Graph& graph, NodeId id, NodeId first, NodeId second) {
   const Term tail = put_into(graph.load(second, unflatten(at - start, b.shape)), dtype);
   const Term body =
       guard(less(at, start), guard(less(at, numel(a.shape)), head, Term::constant(0, dtype)), tail);
-  // Narrowed tensors make a narrowed joint, which is widened if one of them is.
+  // If the passes chose fp16 for either tensor, the joined one counts as narrowed too, so that an
+  // overflow can move it to fp32 along with them.
   const bool narrowed = dtype == DType::float16 && (a.dtype != dtype || b.dtype != dtype);
   const NodeId joint =
       add_map(graph, {length}, narrowed ? DType::float32 : dtype, body, graph.nodes[id]);

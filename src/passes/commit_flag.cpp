@@ -15,8 +15,8 @@ Term any_of(const Term& a, const Term& b) {
   return b == Term(false) ? a : apply(Op::bit_or, {a, b});
 }
 
-/// Whether computing a term would report a fault.
-class Failure {
+/// Makes of a term the boolean term that says whether any of its index checks fails.
+class FaultCondition {
  public:
   Term operator()(const Term& term) {
     if (const auto known = done_.find(term.hash()); known != done_.end()) return known->second;
@@ -46,7 +46,8 @@ class Failure {
     Term fails = false;
     for (const Term& arg : term.args()) fails = any_of(fails, (*this)(arg));
     if (term.op() != Op::check) return fails;
-    // The check itself is compared, so that whatever clears the flag is also reported.
+    // This compares the `check` term and not its operand, so that the kernel which clears the flag
+    // also reports the bad index.
     const Term below = apply(Op::less, {term, Term::index(term.exprs()[0])});
     const Term above = apply(Op::less_equal, {Term::index(term.exprs()[1]), term});
     return any_of(fails, any_of(below, above));
@@ -55,7 +56,7 @@ class Failure {
   std::unordered_map<uint64_t, Term> done_;
 };
 
-// The layers of a model make the same check under different names.
+// Layers repeat the same check with different messages, and one of each is enough for the flag.
 uint64_t hash_without_faults(const Term& term) {
   return rewrite(term,
                  [](const Term& part) { return part.op() == Op::check ? part.args()[0] : part; })
@@ -63,7 +64,7 @@ uint64_t hash_without_faults(const Term& term) {
 }
 
 // A scalar that is positive if `fails` holds anywhere in the node's domain.
-Node anywhere(const Node& origin, const Term& fails) {
+Node reduce_over_domain(const Node& origin, const Term& fails) {
   const Shape domain = origin.domain();
   const Restriction used = restrict_to(fails, domain, sequence(0, domain.size()));
   Node node{
@@ -83,13 +84,13 @@ void add_commit_flag(Graph& graph) {
     if (graph.nodes[id].constant) continue;
     Term fails = false;
     for (const Term& term : graph.nodes[id].terms()) {
-      if (contains(term, Op::check)) fails = any_of(fails, Failure()(term));
+      if (contains(term, Op::check)) fails = any_of(fails, FaultCondition()(term));
     }
     if (fails == Term(false)) continue;
     if (contains(fails, Op::result)) fail<Error>("a node checks its own result");
-    Node count_of_faults = anywhere(graph.nodes[id], fails);
-    if (!seen.insert(hash_without_faults(count_of_faults.operands[Role::element])).second) continue;
-    const Term passes = apply(Op::less, {graph.load(graph.add(std::move(count_of_faults)), {}), 1});
+    Node any_fault = reduce_over_domain(graph.nodes[id], fails);
+    if (!seen.insert(hash_without_faults(any_fault.operands[Role::element])).second) continue;
+    const Term passes = apply(Op::less, {graph.load(graph.add(std::move(any_fault)), {}), 1});
     const Term all = commits == Term(true) ? passes : apply(Op::bit_and, {commits, passes});
     commits = graph.load(add_map(graph, {}, DType::boolean, all, {}), {});
   }

@@ -34,7 +34,8 @@ struct WrittenSize {
   }
 };
 
-// Whether it has a function that loops over the bits of data.
+// Whether the term applies to loaded data a function that is a loop in GLSL: int64 division,
+// integer pow or fmod.
 bool has_loop(const Term& term) {
   bool found = false;
   visit(term, [&](const Term& part) {
@@ -49,7 +50,7 @@ bool has_loop(const Term& term) {
 
 // A bias and a batch norm's scale and shift need only one binding, as `fit_bindings` can join them
 // at load.
-int spared_by_joining(const Graph& graph, const Node& node) {
+int bindings_saved_by_joining(const Graph& graph, const Node& node) {
   constexpr int most_joined = 3;
   const auto is_vector = [&](NodeId id) {
     const Node& input = graph.nodes[id];
@@ -75,15 +76,16 @@ int Budget::used_by(const Graph& graph, const Node& node) const {
   };
   int count = pieces(node) - 1;
   for (NodeId input : node.inputs()) count += pieces(graph.nodes[input]);
-  // A kernel in several steps reads its partial results too: a scan beside all else, and the others
-  // beside what their body reads.
+  // A primitive that takes several dispatches needs one more binding, for its partial results. A
+  // scan reads those together with all its inputs, and the others only with their epilogue's.
   if (node.kind == Kind::scan) return count + 1;
   if (node.operands.empty()) return count;
   return std::max(count, static_cast<int>(Node{.body = node.body}.inputs().size()) + 1);
 }
 
 bool Budget::admits(const Graph& graph, const Node& node) const {
-  // Inside a kernel's own loop, their rounds would multiply past what lavapipe lets a thread do.
+  // lavapipe ends a thread's loops after 65,535 iterations in all, which such a loop inside the
+  // kernel's own would exceed.
   if (target.software && std::ranges::any_of(node.operands, has_loop)) return false;
   int terms = 0;
   int loads = 0;
@@ -102,7 +104,7 @@ bool Budget::admits(const Graph& graph, const Node& node) const {
   return terms <= most_terms && std::ssize(written.terms) <= 2 * most_terms &&
          loads <= most_loads && written.guards_around_loads <= most_guards_around_loads &&
          heaviest <= most_index_weight &&
-         used_by(graph, node) - spared_by_joining(graph, node) <= inputs;
+         used_by(graph, node) - bindings_saved_by_joining(graph, node) <= inputs;
 }
 
 std::vector<int> count_readers(const Graph& graph) {

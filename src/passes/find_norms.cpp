@@ -1,4 +1,4 @@
-// Language models spell RMS norm out: x * rsqrt(mean(x * x) + epsilon). That is one row.
+// Language models spell RMS norm out: x * rsqrt(mean(x * x) + epsilon). This makes one `row` of it.
 #include <algorithm>
 
 #include "passes/passes.hpp"
@@ -6,8 +6,8 @@
 namespace pumice::passes {
 namespace {
 
-// The term, or what it is made of if it only loads from a map.
-Term opened(const Graph& graph, Term term) {
+// If the term is a load from a map: that map's formula, and so on until it is not.
+Term through_maps(const Graph& graph, Term term) {
   while (term.op() == Op::load && graph.nodes[term.node()].kind == Kind::map) {
     term = substitute(graph.nodes[term.node()].body, term.exprs());
   }
@@ -29,9 +29,9 @@ const Node* mean_of_squares(const Graph& graph, const Term& term) {
 // `map` as a row, if it is `x` times `root`, the reciprocal root of the mean square of `x`.
 std::optional<Node> as_norm(const Graph& graph, const Node& map, const Term& x, const Term& root) {
   if (root.op() != Op::rsqrt) return std::nullopt;
-  const Term sum = opened(graph, root.args()[0]);
+  const Term sum = through_maps(graph, root.args()[0]);
   if (sum.op() != Op::add || sum.args()[1].op() != Op::constant) return std::nullopt;
-  const Term mean = opened(graph, sum.args()[0]);
+  const Term mean = through_maps(graph, sum.args()[0]);
   const Node* reduction = mean_of_squares(graph, mean);
   if (reduction == nullptr) return std::nullopt;
 
@@ -39,7 +39,8 @@ std::optional<Node> as_norm(const Graph& graph, const Node& map, const Term& x, 
     if (map.shape[axis] != reduction->inner[0] || depends_on(mean, axis)) continue;
     Index index = mean.exprs();
     index.push_back(Expr::index(axis, map.shape[axis]));
-    if (opened(graph, substitute(reduction->operands[Role::element], index)) != x * x) continue;
+    if (through_maps(graph, substitute(reduction->operands[Role::element], index)) != x * x)
+      continue;
     Node row = map;
     row.kind = Kind::row;
     row.norm = Norm::rms;
@@ -61,7 +62,7 @@ void find_norms(Graph& graph) {
       continue;
     for (const int side : {0, 1}) {
       const std::vector<Term>& factors = node.body.args();
-      auto row = as_norm(graph, node, factors[side], opened(graph, factors[1 - side]));
+      auto row = as_norm(graph, node, factors[side], through_maps(graph, factors[1 - side]));
       if (!row) continue;
       node = std::move(*row);
       break;

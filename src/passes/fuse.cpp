@@ -34,7 +34,8 @@ Work work_of(const Term& body) {
   return work;
 }
 
-// As cheap to compute again as to load.
+// A view, here, is any map that is as cheap to compute again as to load. Dequantising counts as
+// one, so that the weights stay packed in memory.
 bool is_view(const Graph& graph, const Node& node) {
   if (node.kind != Kind::map) return false;
   if (node.constant && unpacks_weights(graph, node.body)) return true;
@@ -62,7 +63,7 @@ bool checks_result(const Term& term) {
 }
 
 // A conversion to 16 bits is best done by the producer, which then writes half as much.
-bool narrows(const Graph& graph, const Node& view) {
+bool casts_to_16_bits(const Graph& graph, const Node& view) {
   if (view.constant || view.body.op() != Op::cast || size_of(view.dtype) != 2) return false;
   const Term& wide = view.body.args()[0];
   return wide.op() == Op::load && wide.target() == DType::float32 &&
@@ -82,8 +83,9 @@ bool try_inline(const Graph& graph, Node& node, NodeId source, const Budget& bud
   return true;
 }
 
-// Where a load meets each element of `source` exactly once, in some order of the dimensions of
-// `shape`: the index into `shape` that belongs to each element of the source.
+// Inverts a load that only permutes and reshapes. Given the load's index into `source` as a
+// function of an index into `shape`, returns the index into `shape` as a function of one into
+// `source`. Returns nothing for any other load.
 std::optional<Index> inverse_of(const Term& load, const Shape& shape, const Shape& source) {
   if (shape == source && load.exprs() == variables(shape)) return load.exprs();
   if (numel(shape) != numel(source)) return std::nullopt;
@@ -106,7 +108,7 @@ std::optional<Index> inverse_of(const Term& load, const Shape& shape, const Shap
   return stride == numel(source) ? std::optional(inverse) : std::nullopt;
 }
 
-// Makes the map `id` the end of its producer's body, and leaves a view of that in its place.
+// Appends the map `id` to its producer's epilogue, and leaves a view of the producer in its place.
 bool try_epilogue(Graph& graph, NodeId id, NodeId producer, const Budget& budget) {
   const Node map = graph.nodes[id];
   std::vector<Term> loads = loads_of(map.body);
@@ -116,15 +118,17 @@ bool try_epilogue(Graph& graph, NodeId id, NodeId producer, const Budget& budget
 
   // A marker holds the producer's place while the map moves to the producer's index variables.
   const Term marker = Term::result(fused.dtype, 1);
-  const Term ending = replace(map.body, loads[0], marker);
-  // Kernels also finish values that they then drop, and those must report no fault.
-  if (checks_result(ending)) return false;
+  const Term epilogue = replace(map.body, loads[0], marker);
+  // Kernels also run the epilogue on padding, whose values they drop. An index check on those would
+  // report errors that are not there.
+  if (checks_result(epilogue)) return false;
   // A function of the element alone does not care in what order the elements are read.
-  const bool placeless = ending.indices() == 0 && !contains(ending, Op::check) &&
-                         !contains(ending, Op::guard) && numel(map.shape) == numel(fused.shape);
-  const auto inverse = placeless ? Index{} : inverse_of(loads[0], map.shape, fused.shape);
+  const bool ignores_index = epilogue.indices() == 0 && !contains(epilogue, Op::check) &&
+                             !contains(epilogue, Op::guard) &&
+                             numel(map.shape) == numel(fused.shape);
+  const auto inverse = ignores_index ? Index{} : inverse_of(loads[0], map.shape, fused.shape);
   if (!inverse) return false;
-  fused.body = replace(substitute(ending, *inverse), marker, fused.body);
+  fused.body = replace(substitute(epilogue, *inverse), marker, fused.body);
   fused.dtype = map.dtype;
   add_sources(fused, map);
   if (!budget.admits(graph, fused)) return false;
@@ -146,16 +150,16 @@ bool repeats_work(const Graph& graph, const Node& node, NodeId source) {
   const int64_t size = estimate(numel(map.shape), graph.symbols);
   const int64_t computed = reads * estimate(numel(node.shape), graph.symbols);
   const Work work = work_of(map.body);
-  // Concatenation has a load per input, but makes only one.
+  // A concatenation's formula has a load per input, but each element executes only one of them.
   const bool cheap = only_moves(map.body) || (work.loads <= 2 && work.arithmetic <= 4);
-  const bool chooses = node.kind == Kind::map && reads == 1 && node.body.op() == Op::guard;
-  return computed > size && !chooses && !(cheap && reads <= 2);
+  const bool selects_input = node.kind == Kind::map && reads == 1 && node.body.op() == Op::guard;
+  return computed > size && !selects_input && !(cheap && reads <= 2);
 }
 
 bool belongs_inside(const Graph& graph, const Node& node, NodeId source) {
   const Node& map = graph.nodes[source];
   if (map.kind != Kind::map || (map.constant && !node.constant)) return false;
-  // A matmul reads each element of its operands many times, at full speed only if plainly.
+  // A matmul loads each element of its operands many times, and would repeat fused work as often.
   auto in_operand = [&](const Term& operand) { return reads(operand, source); };
   if (rereads_operands(node) && std::ranges::any_of(node.operands, in_operand)) return false;
   return !repeats_work(graph, node, source);
@@ -186,12 +190,12 @@ std::vector<bool> cut_concatenations(const Graph& graph) {
 
 }  // namespace
 
-void fuse_forward(Graph& graph, const Budget& budget, bool last) {
-  // First views alone, so that what remains as a reader really is one.
+void fuse_views_and_epilogues(Graph& graph, const Budget& budget, bool last) {
+  // Views are inlined first, so that the count of readers below is of kernels that will really run.
   for (Node& node : graph.nodes) {
     for (NodeId input : node.inputs()) {
       const Node& source = graph.nodes[input];
-      if (!is_view(graph, source) || (!last && narrows(graph, source))) continue;
+      if (!is_view(graph, source) || (!last && casts_to_16_bits(graph, source))) continue;
       // Quantised weights must stay packed, even if their scales then have to share a binding.
       Budget allowed = budget;
       if (source.constant && unpacks_weights(graph, source.body)) ++allowed.inputs;
@@ -213,7 +217,7 @@ void fuse_forward(Graph& graph, const Budget& budget, bool last) {
       const Node& producer = graph.nodes[input];
       return producer.operands.empty() || producer.constant || readers[input] != 1;
     });
-    // The latest, as the others' results are then ready and add no wait.
+    // Prefer the producer that runs last: the epilogue's other inputs are ready by then.
     std::ranges::sort(producers, std::greater{});
     for (NodeId producer : producers) {
       if (!try_epilogue(graph, id, producer, budget)) continue;

@@ -11,8 +11,9 @@ namespace {
 // The kernels keep a tile of keys in 16 KiB of shared memory.
 constexpr int64_t largest_head = 256;
 
-// So few keys are a block or two, and skipping one would not pay for the search.
-constexpr int64_t most_keys_unsearched = 256;
+// So few keys fill only a tile or two, and skipping one would not pay for the dispatch that finds
+// the `key_limit`.
+constexpr int64_t most_keys_without_limit = 256;
 
 bool is_head_size(const Expr& size) { return size.constant() && size.offset() <= largest_head; }
 
@@ -28,7 +29,7 @@ bool is_softmax(const Node& node) {
 
 // PyTorch's attention gives zeros to a query that sees no key. This is the condition for that, if
 // the body of a softmax is `where(condition, 0, result)`.
-std::optional<Term> hidden_in(const Node& row) {
+std::optional<Term> fully_masked_condition(const Node& row) {
   const Term& body = without_rounding(row.body);
   if (body.op() != Op::select || body.args()[1] != Term(0.0) ||
       without_rounding(body.args()[2]).op() != Op::result || has_result(body.args()[0]) ||
@@ -39,39 +40,39 @@ std::optional<Term> hidden_in(const Node& row) {
 }
 
 // What is added to a matmul to make `score`, looking through at most `depth` nodes.
-std::optional<Term> mask_in(const Graph& graph, const Term& score, int depth) {
+std::optional<Term> additive_mask_of(const Graph& graph, const Term& score, int depth) {
   if (score.op() == Op::result) return Term(0.0);
   if (score.op() == Op::load) {
     const Node& node = graph.nodes[score.node()];
     const bool open = node.kind == Kind::map || is_plain_matmul(node);
     if (depth == 0 || !open || node.dtype != DType::float32) return std::nullopt;
-    return mask_in(graph, substitute(node.body, score.exprs()), depth - 1);
+    return additive_mask_of(graph, substitute(node.body, score.exprs()), depth - 1);
   }
   if (score.op() != Op::add) return std::nullopt;
   for (const int side : {0, 1}) {
     const Term& other = score.args()[1 - side];
     if (has_result(other)) continue;
-    if (const auto mask = mask_in(graph, score.args()[side], depth)) return *mask + other;
+    if (const auto mask = additive_mask_of(graph, score.args()[side], depth)) return *mask + other;
   }
   return std::nullopt;
 }
 
-// The decomposed form finds hidden queries by comparing the scores with minus infinity, which would
-// keep them in memory. Finite dot products have no say in that, so the mask alone is compared, as
-// when the attention is lowered whole. Returns whether anything changed.
-bool find_hidden_from_masks(Graph& graph) {
+// Decomposed attention finds the queries whose keys are all masked by comparing the scores with
+// minus infinity, which would force the scores into memory. A finite dot product cannot change that
+// test, so this rewrites it to compare the mask alone. Returns whether anything changed.
+bool compare_masks_instead_of_scores(Graph& graph) {
   const Term lowest = -std::numeric_limits<double>::infinity();
   const auto on_mask = [&](const Term& part) {
     if (part.op() != Op::equal || part.args()[1] != lowest) return part;
-    const auto mask = mask_in(graph, part.args()[0], 2);
+    const auto mask = additive_mask_of(graph, part.args()[0], 2);
     return mask ? part.with({*mask, lowest}, {}) : part;
   };
   const std::vector<int> readers = count_readers(graph);
   bool changed = false;
   for (const Node& row : graph.nodes) {
-    const auto hidden = is_softmax(row) ? hidden_in(row) : std::nullopt;
-    if (!hidden) continue;
-    for (const Term& load : loads_of(*hidden)) {
+    const auto fully_masked = is_softmax(row) ? fully_masked_condition(row) : std::nullopt;
+    if (!fully_masked) continue;
+    for (const Term& load : loads_of(*fully_masked)) {
       Node& any = graph.nodes[load.node()];
       if (any.kind != Kind::reduce || readers[load.node()] != 1) continue;
       const Term operand = rewrite(any.operands[Role::element], on_mask);
@@ -84,13 +85,14 @@ bool find_hidden_from_masks(Graph& graph) {
 
 // The scores in terms of the index variables of `weighted_sum`, if its first operand is their
 // softmax.
-std::optional<Term> scores_under(const Graph& graph, const Node& weighted_sum,
-                                 const std::vector<int>& readers) {
+std::optional<Term> scores_before_softmax(const Graph& graph, const Node& weighted_sum,
+                                          const std::vector<int>& readers) {
   // Rounding the weights to the model's dtype is what the kernels do anyway.
   const Term& weights = without_rounding(weighted_sum.operands[Role::lhs]);
   if (weights.op() != Op::load || readers[weights.node()] != 1) return std::nullopt;
   const Node& row = graph.nodes[weights.node()];
-  if (!is_softmax(row) || (without_rounding(row.body).op() != Op::result && !hidden_in(row))) {
+  if (!is_softmax(row) ||
+      (without_rounding(row.body).op() != Op::result && !fully_masked_condition(row))) {
     return std::nullopt;
   }
   const Expr key = Expr::index(static_cast<int>(weighted_sum.shape.size()), weighted_sum.inner[0]);
@@ -109,7 +111,7 @@ std::optional<Node> as_attention(const Graph& graph, const Node& weighted_sum,
   const auto rank = static_cast<int>(weighted_sum.shape.size());
   if (!is_plain_matmul(weighted_sum) || rank < 2 || !is_head_size(weighted_sum.shape.back()))
     return std::nullopt;
-  const auto scores = scores_under(graph, weighted_sum, readers);
+  const auto scores = scores_before_softmax(graph, weighted_sum, readers);
   if (!scores) return std::nullopt;
   std::vector<Term> loads = loads_of(*scores);
   std::erase_if(loads, [&](const Term& load) {
@@ -139,23 +141,24 @@ std::optional<Node> as_attention(const Graph& graph, const Node& weighted_sum,
                         {Role::score, replace(*scores, loads[0], substitute(scoring.body, index))}};
   const Term& weights = without_rounding(weighted_sum.operands[Role::lhs]);
   const Node& row = graph.nodes[weights.node()];
-  if (const auto hidden = hidden_in(row)) {
+  if (const auto fully_masked = fully_masked_condition(row)) {
     const Term mixed = Term::result(DType::float32);
-    attention.body =
-        replace(weighted_sum.body, mixed, select(substitute(*hidden, weights.exprs()), 0.0, mixed));
+    attention.body = replace(weighted_sum.body, mixed,
+                             select(substitute(*fully_masked, weights.exprs()), 0.0, mixed));
   }
   add_sources(attention, scoring);
   add_sources(attention, row);
   return attention;
 }
 
-// The node that says where the keys end that each query may see, and its index. A mask that layers
-// share is searched once. Causal masks, padding and the unfilled part of a cache all end early.
+// Adds a reduction that finds the end of the keys that each query may see, and returns a load from
+// it. Attention stops there, which skips the rest of a causal mask, padding and the unfilled part
+// of a KV cache. Layers that share a mask share this node.
 std::optional<Term> add_key_limit(Graph& graph, const Node& attention) {
   const auto rank = static_cast<int>(attention.shape.size());
   const Expr& keys = attention.inner[0];
   const Term& score = without_rounding(attention.operands[Role::score]);
-  if (keys.range().max <= most_keys_unsearched || score.op() != Op::select) return std::nullopt;
+  if (keys.range().max <= most_keys_without_limit || score.op() != Op::select) return std::nullopt;
   const Term lowest = -std::numeric_limits<double>::infinity();
   const bool fills = score.args()[1] == lowest;
   if (!fills && score.args()[2] != lowest) return std::nullopt;
@@ -179,7 +182,7 @@ std::optional<Term> add_key_limit(Graph& graph, const Node& attention) {
 }  // namespace
 
 void fuse_attention(Graph& graph, const Budget& budget) {
-  if (find_hidden_from_masks(graph)) {
+  if (compare_masks_instead_of_scores(graph)) {
     compact(graph);
     fuse_maps(graph, budget);
   }

@@ -61,6 +61,7 @@ void prefer_unfiltered_dim(const Graph& graph, const Node& map, std::vector<int>
   }
 }
 
+// By node: the packed dimension that its first consumer with a preference would like.
 std::vector<int> find_preferences(const Graph& graph, Storage storage) {
   std::vector<int> preferred(graph.nodes.size(), no_preference);
   for (const Node& node : graph.nodes) {
@@ -90,6 +91,8 @@ std::vector<double> strides_in(const Graph& graph, const Term& term, size_t coun
   return strides_of(*largest, count, source.layout.strides(source.shape), graph.symbols);
 }
 
+// The packed dimension that suits the node's own kernel: N for a matmul, and otherwise the one
+// along which its largest input has the shortest stride.
 int natural_dim(const Graph& graph, const Node& node) {
   const auto rank = static_cast<int>(node.shape.size());
   if (node.kind == Kind::matmul) {
@@ -99,11 +102,11 @@ int natural_dim(const Graph& graph, const Node& node) {
   }
   const std::vector<double> strides = strides_in(graph, node.terms().front(), rank);
   int best = no_preference;
-  auto reach = [&](int dim) {
+  auto cost = [&](int dim) {
     return std::pair(node.shape[dim] == 1, strides[dim] == 0 ? 1e30 : strides[dim]);
   };
   for (int dim = rank; dim-- > 0;) {
-    if (can_pack(node, dim) && (best == no_preference || reach(dim) < reach(best))) best = dim;
+    if (can_pack(node, dim) && (best == no_preference || cost(dim) < cost(best))) best = dim;
   }
   return best == no_preference ? rank - 1 : best;
 }
@@ -125,8 +128,8 @@ Layout layout_for(const Graph& graph, const Node& node, int preferred, const Opt
                       granted || !may_be_dense || node.shape[dim].range().max >= shortest_padded);
 }
 
-// Sums over the inner dimension that is contiguous in memory last, as in a patch embedding of a
-// planar image. Returns whether there is one.
+// Reorders the dimensions of a matmul's K so that the one which is contiguous in `lhs` comes last,
+// as a patch embedding of an NCHW image needs. Returns whether the last one is then contiguous.
 bool sum_contiguously(const Graph& graph, Node& node) {
   const size_t rank = node.shape.size();
   const size_t last = rank + node.inner.size() - 1;
@@ -146,8 +149,8 @@ bool sum_contiguously(const Graph& graph, Node& node) {
   return true;
 }
 
-// A convolution reads each element many times, so a copy in the right order soon pays. With as few
-// channels as an image has, it would not.
+// A convolution reads each element many times, so a channels-last copy of its input soon pays. With
+// four channels or fewer, as in an RGB image, it would not.
 void repack_input(Graph& graph, NodeId id) {
   const Node& node = graph.nodes[id];
   const std::vector<Term> loads = loads_of(node.operands[Role::lhs]);

@@ -5,7 +5,8 @@
 namespace pumice::passes {
 namespace {
 
-// One workgroup takes a row, so few long ones leave most of the device idle.
+// The row kernel gives each softmax or norm row one workgroup, so a few long rows would leave most
+// of the device idle.
 constexpr int64_t longest_row = 32768;
 
 // lavapipe cuts very long loops short, and a dynamic row is not known to be long until the call.

@@ -21,7 +21,8 @@ constexpr double least_harmless_scale = 0x1p-16;
 constexpr Magnitude activation{.inexact = true};
 constexpr Magnitude outgrown{.inexact = true, .large = true};
 
-// `Bits` holds one element, whose magnitudes order as its bits do.
+// The largest finite magnitude in an array of floats, as bits. Without their signs, floats order as
+// their bits do.
 template <class Bits>
 Bits largest_below(std::span<const std::byte> bytes, Bits infinity) {
   Bits largest = 0;
@@ -34,7 +35,7 @@ Bits largest_below(std::span<const std::byte> bytes, Bits infinity) {
   return largest;
 }
 
-// Zero for what is no weight, or has no float wider than fp16.
+// The largest finite magnitude in a weight. Zero for other nodes, and for integer and fp16 weights.
 double largest_finite(const Node& node) {
   const std::span<const std::byte> bytes = node.bytes.span;
   switch (node.dtype) {
@@ -180,7 +181,7 @@ Magnitude Magnitudes::of_part(const Term& part, const Parts& parts, Magnitude re
   const Growth growth = traits_of(part.op()).growth;
   if (growth == Growth::steep) return sum.is_exact() ? Magnitude{} : outgrown;
   if (growth != Growth::bounded) return sum;
-  // Near zero, these give what they get.
+  // Near zero these functions are about the identity, so a tiny operand gives a tiny result.
   const bool stays = part.op() == Op::tanh || part.op() == Op::sin || part.op() == Op::log1p;
   return either(within_range(sum), {.tiny = stays && sum.tiny});
 }

@@ -6,10 +6,10 @@
 
 namespace pumice::passes {
 
-/// What is known at load of a float's size, as far as fp16 is concerned.
+/// A guess, made at load, at whether a tensor's values can be stored in fp16.
 struct Magnitude {
-  /// It comes from activations or weight matrices, and not from integers and small constants alone,
-  /// as positions and masks do.
+  /// It comes from activations or weight matrices, and so tolerates rounding. Positions and masks
+  /// do not: they come from integers and small constants alone.
   bool inexact = false;
   /// It is likely to outgrow fp16: a square, an exponential, a long sum.
   bool large = false;

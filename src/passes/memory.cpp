@@ -35,8 +35,8 @@ struct Arrangement {
 /// Puts each lifetime, in the given order, at the lowest address that is free throughout it.
 Arrangement pack(std::span<const Lifetime> lifetimes, std::span<const int> order,
                  int64_t block_limit) {
-  // Those placed so far, by spans of levels, so that the cost does not grow with the graph's
-  // length.
+  // The lifetimes placed so far, in buckets of 16 levels. Only the buckets that a lifetime overlaps
+  // are searched, so the cost does not grow with the graph's length.
   constexpr int span = 16;
   std::vector<std::vector<int>> placed((level_count(lifetimes) + span - 1) / span);
   Arrangement arrangement{std::vector<int64_t>(lifetimes.size())};
@@ -116,7 +116,7 @@ Placement place(std::span<const Lifetime> lifetimes, int64_t alignment, int64_t 
 }
 
 std::vector<int> share_objects(std::span<const Lifetime> lifetimes) {
-  // For each object, its tenants' first levels by their last.
+  // For each object, the lifetimes that it holds: a map from last level to first level.
   std::vector<std::map<int, int>> tenants;
   std::vector<int> objects(lifetimes.size());
   for (const int id : descending(lifetimes.size(), [&](int i) { return lifetimes[i].bytes; })) {

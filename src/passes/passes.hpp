@@ -18,6 +18,7 @@ struct Budget {
   static constexpr int most_loads = 24;
 
   const Target& target;
+  /// The most bindings that a kernel may use for its inputs.
   int inputs;
 
   Budget(const Target& target, const Options& options);
@@ -27,9 +28,10 @@ struct Budget {
   bool admits(const Graph& graph, const Node& node) const;
 };
 
-/// Consumers read through views, and a map that alone reads a primitive's result joins its body.
-/// Until the `last` time, a conversion to 16 bits is no view.
-void fuse_forward(Graph& graph, const Budget& budget, bool last);
+/// Inlines each view into its consumers, and makes a map that alone reads a primitive's result that
+/// primitive's epilogue. Unless this is the `last` run of the pass, a cast to 16 bits is not
+/// inlined, so that it can become its producer's epilogue and halve what that writes.
+void fuse_views_and_epilogues(Graph& graph, const Budget& budget, bool last);
 /// A map with one consumer is computed inside it.
 void fuse_maps(Graph& graph, const Budget& budget);
 /// A matmul, a softmax of it and a matmul of that become one attention node.
@@ -43,7 +45,8 @@ void find_quantized_weights(Graph& graph);
 void copy_outputs(Graph& graph);
 /// Undoes each such copy whose source can be written straight into the output.
 void write_outputs_in_place(Graph& graph);
-/// Converts the caller's inputs and outputs by kernels of their own, for a forced layout.
+/// Where the options force a storage or packing: adds a transfer after each input and before each
+/// output, as the caller's tensors are always row-major buffers.
 void copy_caller_ports(Graph& graph);
 
 /// Sets `Graph::commit_flag`.
@@ -65,9 +68,10 @@ void mark_narrowed(Graph& graph);
 void choose_layouts(Graph& graph, const Options& options);
 /// Lays out constant operands, once, in the order and type that their kernels read.
 void pack_weights(Graph& graph);
-/// Makes one step of a constant map and its only copy, so that a computed weight is written once.
+/// Fuses a constant map with the transfer that packs it, so that a weight computed at load is
+/// written once.
 void join_constant_copies(Graph& graph);
-/// Joins inputs into one tensor until each node is within the budget.
+/// Where a node reads more tensors than the device can bind, concatenates some of them into one.
 void fit_bindings(Graph& graph, const Budget& budget);
 
 // Shared by the steps.
@@ -87,7 +91,8 @@ bool is_guarded(const Term& term, const Term& part);
 void add_sources(Node& node, const Node& other);
 /// Whether the term loads, and only what is known at load.
 bool is_constant(const Graph& graph, const Term& term);
-/// Whether the term widens integer weights, which must then stay as small as they are.
+/// Whether the term dequantises weights. Such a term must not be computed at load, which would
+/// store the weights as floats.
 bool unpacks_weights(const Graph& graph, const Term& term);
 /// Those of a node's index variables that a term depends on, numbered anew for another node.
 struct Restriction {

@@ -15,8 +15,9 @@ bool is_unchanged(const Term& term) {
          contains(term, Op::field);
 }
 
-// Reductions over whole dimensions, and what is made of those alone. They are small, and with their
-// epsilons and reciprocals they reach both ends of the range.
+// A statistic, such as a mean or variance, is a reduction over whole dimensions or a map of only
+// those. They stay in fp32: they take little memory, and their epsilons and reciprocals reach both
+// ends of fp16's range.
 bool is_statistic(const Graph& graph, const Node& node, const std::vector<bool>& statistics) {
   if (node.kind == Kind::reduce)
     return !node.operands.has(Role::step_limit) && !slides_window(node);
@@ -69,7 +70,7 @@ void choose_precision(Graph& graph, Precision precision) {
                          !(narrows && sensitive.operands[id]);
     statistics[id] = is_statistic(graph, node, statistics);
     node.layout = Layout::dense(node.dtype, node.shape.size());
-    // Storing rounds too, and in fewer instructions.
+    // The store rounds to fp16 anyway, and in fewer instructions than the cast.
     const bool rounds = node.body.op() == Op::cast && node.body.target() == DType::float16;
     if (rounds && node.dtype == DType::float16 && !node.operands.empty())
       node.body = cast(node.body.args()[0], DType::float32);

@@ -17,12 +17,12 @@ Graph prepare(Graph graph, const Options& options, const Target& target) {
     compact(graph);
   }
   if (options.fuse) {
-    fuse_forward(graph, budget, false);
+    fuse_views_and_epilogues(graph, budget, false);
     find_quantized_weights(graph);
     fuse_maps(graph, budget);
     fuse_attention(graph, budget);
     // Chains that branch and join again are single maps now, and may be epilogues too.
-    fuse_forward(graph, budget, true);
+    fuse_views_and_epilogues(graph, budget, true);
   }
   write_outputs_in_place(graph);
   if (stateful) {

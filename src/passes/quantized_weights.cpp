@@ -32,7 +32,8 @@ std::optional<Expr> shift_distance(const Term& shift) {
   return proven(within(distance, 8)) ? std::optional(distance) : std::nullopt;
 }
 
-// Follows an integer term back to a byte, operation by operation, so that the spelling is free.
+// Follows an integer term back to a loaded byte, one shift or cast at a time, so that any order of
+// them in the model is recognised.
 std::optional<BitField> as_bit_field(const Term& term) {
   if (term.op() == Op::load && term.target() == DType::int8) return BitField{term};
   const bool shifts = term.op() == Op::shift_left || term.op() == Op::shift_right;
@@ -52,9 +53,9 @@ std::optional<BitField> as_bit_field(const Term& term) {
   return proven(within(width - 1, 32)) ? field : std::nullopt;
 }
 
-class FieldFinder {
+class BitFieldRewriter {
  public:
-  explicit FieldFinder(Graph& graph) : graph_(graph) {}
+  explicit BitFieldRewriter(Graph& graph) : graph_(graph) {}
 
   Term operator()(const Term& part) {
     if (part.op() != Op::cast || !is_float(part.target())) return part;
@@ -92,12 +93,12 @@ class FieldFinder {
 }  // namespace
 
 void find_quantized_weights(Graph& graph) {
-  FieldFinder finder(graph);
+  BitFieldRewriter rewriter(graph);
   for (size_t id = 0, count = graph.nodes.size(); id < count; ++id) {
     const auto unpacks = [&](const Term& term) { return unpacks_weights(graph, term); };
     if (std::ranges::none_of(graph.nodes[id].terms(), unpacks)) continue;
     Node node = graph.nodes[id];
-    node.transform([&](const Term& term) { return rewrite(term, std::ref(finder)); });
+    node.transform([&](const Term& term) { return rewrite(term, std::ref(rewriter)); });
     graph.nodes[id] = std::move(node);
   }
 }

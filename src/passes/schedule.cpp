@@ -8,7 +8,7 @@ namespace pumice::passes {
 namespace {
 
 // Moving a kernel further back than this saves no barrier, and makes scheduling quadratic.
-constexpr int reach = 64;
+constexpr int most_levels_back = 64;
 
 struct Access {
   TensorId tensor = 0;
@@ -59,21 +59,21 @@ Schedule schedule(const Program& program, std::span<const int64_t> bytes) {
   for (int k = 0; k < int(program.kernels.size()); ++k) {
     const std::vector<Access> accesses = accesses_of(program.kernels[k]);
     const int fresh = int(result.levels.size());
-    int earliest = std::max(0, fresh - reach);
-    int64_t born = 0;
+    int earliest = std::max(0, fresh - most_levels_back);
+    int64_t new_bytes = 0;
     for (const auto [tensor, written] : accesses) {
       earliest = std::max(earliest, 1 + (written ? result.uses[tensor].last : last_write[tensor]));
-      if (in_order[tensor].first == k) born += bytes[tensor];
+      if (in_order[tensor].first == k) new_bytes += bytes[tensor];
     }
     int level = fresh;
-    while (level > earliest && (born == 0 || live[level - 1] + born <= budget)) --level;
+    while (level > earliest && (new_bytes == 0 || live[level - 1] + new_bytes <= budget)) --level;
     if (level == fresh) {
       result.levels.emplace_back();
       live.push_back(live.back());
     }
     result.levels[level].push_back(k);
 
-    for (size_t l = level; l < live.size(); ++l) live[l] += born;
+    for (size_t l = level; l < live.size(); ++l) live[l] += new_bytes;
     for (const auto [tensor, written] : accesses) {
       Schedule::Use& use = result.uses[tensor];
       use.first = use.first < 0 ? level : std::min(use.first, level);

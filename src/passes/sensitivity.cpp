@@ -8,7 +8,8 @@
 namespace pumice::passes {
 namespace {
 
-// Beside this, fp16 keeps nothing of a score's fraction.
+// A constant this large may be an additive mask. Added to a score in fp16, it leaves nothing of the
+// score's fraction.
 constexpr double least_mask_value = 1024;
 
 bool is_layer(const Node& node) {
@@ -35,7 +36,8 @@ class SensitivityFinder {
       const Node& node = graph_.nodes[id];
       if (found_.stored[id]) keep_digits(id, node.body);
       for (const Term& term : node.terms()) {
-        visit(term, [&](const Term& part) { look_at(id, part, term == node.body); });
+        visit(term,
+              [&](const Term& part) { keep_sensitive_operands(id, part, term == node.body); });
       }
       if (node.kind == Kind::attention) keep_masked(node.operands[Role::score]);
       if (node.kind == Kind::row &&
@@ -85,7 +87,7 @@ class SensitivityFinder {
     for (const Term& operand : node.operands) keep_loads(operand);
   }
 
-  void look_at(NodeId id, const Term& part, bool in_body) {
+  void keep_sensitive_operands(NodeId id, const Term& part, bool in_body) {
     const OpTraits& traits = traits_of(part.op());
     const bool truncates = part.op() == Op::cast && is_integer(part.target());
     for (const Term& arg : part.args()) {
@@ -101,9 +103,10 @@ class SensitivityFinder {
   }
 
   const Graph& graph_;
-  /// By node: it is a constant, or comes from the inputs through no layer.
+  /// By node: it is a constant, or no matmul, attention or sliding window lies between the inputs
+  /// and it. Such values may be times, coordinates or ids, and not activations.
   std::vector<bool> is_raw_;
-  /// By node: a raw input or a large number is a term of it, and may be a mask.
+  /// By node: its formula has a raw input or a large constant in it, so a mask may have been added.
   std::vector<bool> is_masked_;
   Sensitivity found_;
 };

@@ -67,7 +67,8 @@ class StateUpdater {
     node.body = if_committed(node.body, commits_, graph_.load(old, variables(node.shape)));
   }
 
-  // Fails where something needs both an old version and a newer one, as a late check does.
+  // Fails, and changes nothing, if the writes would make a cycle: some node needs both an old
+  // version and a newer one, or an index check that decides the commit flag needs a new one.
   bool overwrite_all(const std::vector<NodeId>& chain) {
     if (chain.empty()) return false;
     std::vector<Node> originals;

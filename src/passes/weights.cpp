@@ -22,7 +22,9 @@ bool is_plain_copy(const Graph& graph, const Node& node) {
              flatten(variables(node.shape), node.shape);
 }
 
-Term packed(Graph& graph, const Node& node, const Term& factor) {
+// For a constant factor: a load from a copy that is made at load, in the order and dtype that the
+// node's kernel reads. Returns the factor itself where a copy would gain nothing.
+Term prepacked(Graph& graph, const Node& node, const Term& factor) {
   if (!is_constant(graph, factor) || unpacks_weights(graph, factor)) return factor;
   int64_t stored = 0;
   for (const Term& load : loads_of(factor))
@@ -45,11 +47,11 @@ void pack_weights(Graph& graph) {
     Node node = graph.nodes[id];
     if (node.constant) continue;
     if (node.kind == Kind::matmul) {
-      for (Term& operand : node.operands) operand = packed(graph, node, operand);
+      for (Term& operand : node.operands) operand = prepacked(graph, node, operand);
     } else if (node.kind == Kind::reduce && node.operands[Role::element].op() == Op::mul) {
       const std::vector<Term> factors = node.operands[Role::element].args();
-      const Term first = packed(graph, node, factors[0]);
-      node.operands.set(Role::element, first * packed(graph, node, factors[1]));
+      const Term first = prepacked(graph, node, factors[0]);
+      node.operands.set(Role::element, first * prepacked(graph, node, factors[1]));
     }
     graph.nodes[id] = std::move(node);
   }

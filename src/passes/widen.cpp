@@ -44,7 +44,7 @@ bool widen(Graph& graph, std::span<const Overflow> overflows, Reach reach) {
   const NodeId first = std::ranges::min(overflows, {}, &Overflow::node).node;
   for (NodeId id = first; id < std::ssize(graph.nodes); ++id) {
     Node& node = graph.nodes[id];
-    const bool all = reach == Reach::rest && node.constant == graph.nodes[first].constant;
+    const bool all = reach == Reach::all_later && node.constant == graph.nodes[first].constant;
     const auto is_large = [&](const Term& factor) { return inherits(factor, large); };
     if (all || std::ranges::any_of(factors_of(node), is_large)) {
       changed |= std::exchange(node.half_operands, false);

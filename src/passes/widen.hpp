@@ -8,10 +8,11 @@ namespace pumice::passes {
 
 /// What is widened along with a tensor that overflowed.
 enum class Reach {
-  /// The tensors that inherit its size, as a residual stream does, up to a norm or a layer.
-  heirs,
+  /// The tensors whose values are likely to be as large because of it, as along a residual stream.
+  /// A norm or a matmul ends the chain.
+  affected,
   /// Every activation after it.
-  rest,
+  all_later,
 };
 
 /// Stores in fp32 what overflowed fp16 in a prepared graph, and stops its readers from rounding it.

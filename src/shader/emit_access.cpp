@@ -11,8 +11,9 @@
 namespace pumice::shader {
 namespace {
 
-// A tensor that is accessed as integers gives its bits, which keeps pure movement exact.
-std::string_view coding(DType stored, DType type) {
+// The suffix of the GLSL `decode_` and `encode_` functions. A float tensor that is accessed as
+// integers gives its raw bits, which keeps copies exact.
+std::string_view codec_name(DType stored, DType type) {
   if (compute_type(stored) == type || is_integer(stored)) return name_of(stored);
   if (stored == DType::boolean) return "uint8";
   return size_of(stored) == 2 ? "int16" : size_of(stored) == 4 ? "int32" : "int64";
@@ -31,8 +32,8 @@ bool fills_unit(const Expr& offset, int width) {
   return first % width == 0;
 }
 
-// A condition becomes part of later masks, which are evaluated in every component. So the data that
-// it reads must carry its own guard.
+// A guard's condition becomes part of the masks below it, which are evaluated even for components
+// that are masked off. So any load inside the condition needs a guard of its own.
 Expr with_guarded_data(const Expr& condition, const Expr& mask) {
   if (mask == 1 || !has_data(condition)) return condition;
   return replace_leaves(condition, [&](const Atom& leaf) {
@@ -105,14 +106,15 @@ std::string Emitter::load(const Term& term, const Expr& mask) {
     }
     bits = fmt::format("gather{}({})", size_of(stored), fmt::join(parts, ", "));
   }
-  return fmt::format("decode_{}({})", coding(stored, term.type()), bits);
+  return fmt::format("decode_{}({})", codec_name(stored, term.type()), bits);
 }
 
-std::string Emitter::watched(Report::Kind overflow, const Term& term, const Expr& mask) {
+std::string Emitter::overflow_checked(Report::Kind overflow, const Term& term, const Expr& mask) {
   std::string result = value(term, mask);
   // Quantised weights are unpacked in a matmul's inner loop, and the passes have seen their scales.
-  const bool is_vetted = overflow == Report::Kind::operand_overflow && contains(term, Op::field);
-  if (!is_vetted && may_overflow_half(term, resources_.environment().tensors)) {
+  const bool checked_at_load =
+      overflow == Report::Kind::operand_overflow && contains(term, Op::field);
+  if (!checked_at_load && may_overflow_half(term, resources_.environment().tensors)) {
     block_.statement(resources_.watch(overflow, result));
   }
   return result;
@@ -132,9 +134,10 @@ std::string Emitter::halves(const Term& term) {
     }
   }
   const Expr component = Expr::index(0, 4);
-  const std::string low = watched(Report::Kind::operand_overflow, substitute(term, {component}));
+  const std::string low =
+      overflow_checked(Report::Kind::operand_overflow, substitute(term, {component}));
   const std::string high =
-      watched(Report::Kind::operand_overflow, substitute(term, {component + 4}));
+      overflow_checked(Report::Kind::operand_overflow, substitute(term, {component + 4}));
   return fmt::format("uvec4(encode_float16({}), encode_float16({}))", low, high);
 }
 
@@ -145,8 +148,8 @@ void Emitter::store(TensorId tensor, const Expr& offset, const Term& term, const
   auto encoded = [&](const Expr& mask) {
     const bool narrows = layout.narrowed && layout.dtype == DType::float16;
     const std::string result =
-        narrows ? watched(Report::Kind::result_overflow, term, mask) : value(term, mask);
-    return fmt::format("encode_{}({})", coding(layout.dtype, term.type()), result);
+        narrows ? overflow_checked(Report::Kind::result_overflow, term, mask) : value(term, mask);
+    return fmt::format("encode_{}({})", codec_name(layout.dtype, term.type()), result);
   };
   if (fills_unit(offset, 4)) {
     block_.open(fmt::format("if ({})", condition(masks[0])));

@@ -28,7 +28,7 @@ int64_t single_bits(std::span<const int64_t> x) {
 
 int64_t high_word(std::span<const int64_t> x) { return x[0] >> 32; }
 
-// A literal divisor lets the driver fold the coordinates of an unrolled window.
+// A literal divisor lets the driver constant-fold the coordinates of an unrolled window.
 constexpr int64_t small_divisor = 16;
 
 }  // namespace
@@ -48,8 +48,10 @@ std::string Emitter::quotient(const std::string& dividend, const Expr& divisor) 
   if (divisor.constant() && divisor.offset() <= small_divisor) {
     return block_.let("int", fmt::format("int(uint({}) / {}u)", dividend, divisor.offset()));
   }
-  const std::string magic = resources_.shared(Expr::host({"magic", division_magic, {}}, {divisor}));
-  const std::string shift = resources_.shared(Expr::host({"shift", division_shift, {}}, {divisor}));
+  const std::string magic =
+      resources_.non_literal(Expr::host({"magic", division_magic, {}}, {divisor}));
+  const std::string shift =
+      resources_.non_literal(Expr::host({"shift", division_shift, {}}, {divisor}));
   return block_.let("int", fmt::format("divide({}, {}, {})", dividend, magic, shift));
 }
 

@@ -10,10 +10,11 @@
 namespace pumice::shader {
 namespace {
 
-// From here on, a result's slot names one component of an argument.
+// A `Term::result` with a lower slot is a whole argument of the function. Slot 16 + 4 * a + c is
+// component c of argument a.
 constexpr int first_component_slot = 16;
-// Under this many guards lie the parts of a long concatenation. Their numbers are parameters, so
-// that the kernels for its other stretches have the same shader.
+// Guards nested this deep come from a long concatenation, which is cut into several kernels. Float
+// constants there become parameters, so that those kernels share one shader.
 constexpr int many_guards = 4;
 
 std::string argument_value(const Declaration& function, const Term& term) {
@@ -57,7 +58,7 @@ bool only_picks(Op op) {
 }
 
 // Whether a float comes from no arithmetic of the same formula.
-bool is_given(const Term& term) {
+bool has_no_arithmetic(const Term& term) {
   if (term.op() == Op::cast) return is_integer(term.args()[0].type());
   return only_moves(term) || term.op() == Op::result || term.op() == Op::field ||
          term.op() == Op::host_real;
@@ -67,7 +68,7 @@ bool is_given(const Term& term) {
 // result less than the order of the sum's own terms does.
 bool may_contract(const Term& function, const Term& operand) {
   return function.op() == Op::add && operand.op() == Op::mul &&
-         operand.args()[0].op() == Op::result && is_given(operand.args()[1]);
+         operand.args()[0].op() == Op::result && has_no_arithmetic(operand.args()[1]);
 }
 
 }  // namespace
@@ -117,7 +118,7 @@ std::string Emitter::checked(const Term& term, const Expr& mask) {
 // Metal. So an operand that was computed passes through integer bits that they cannot follow.
 std::string Emitter::operand(const Term& function, const Term& term, const Expr& mask) {
   std::string result = value(term, mask);
-  if (term.type() != DType::float32 || only_picks(function.op()) || is_given(term) ||
+  if (term.type() != DType::float32 || only_picks(function.op()) || has_no_arithmetic(term) ||
       may_contract(function, term))
     return result;
   return block_.let("vec4", fmt::format("opaque({}, {})", result, resources_.hidden_zero()));
@@ -129,7 +130,7 @@ std::string Emitter::compute(const Term& term, const Expr& mask) {
       if (guards_ < many_guards || term.type() != DType::float32) return constant(term);
       return fmt::format(
           "vec4(intBitsToFloat({}))",
-          resources_.shared(std::bit_cast<int32_t>(static_cast<float>(term.real()))));
+          resources_.non_literal(std::bit_cast<int32_t>(static_cast<float>(term.real()))));
     case Op::index:
     case Op::host_real:
       return index_value(term, mask);

@@ -43,8 +43,8 @@ class Emitter {
   std::string element(TensorId tensor, const Expr& offset, const Expr& mask);
   std::string load(const Term& term, const Expr& mask);
   std::string guarded(const Term& term, const Expr& mask);
-  /// The value, shown on the way to the check for overflow unless it is sure to fit fp16.
-  std::string watched(Report::Kind overflow, const Term& term, const Expr& mask = 1);
+  /// As `value`, and adds the result to the check for overflow unless it is sure to fit fp16.
+  std::string overflow_checked(Report::Kind overflow, const Term& term, const Expr& mask = 1);
 
   // emit_term.cpp
   std::string compute(const Term& term, const Expr& mask);
@@ -61,7 +61,8 @@ class Emitter {
   int guards_ = 0;
 };
 
-/// A term of `Term::result`s, rewritten so that an index made of one can tell its components apart.
+/// Indices are scalars, but a `Term::result` is a vector of four. For a term that indexes by data,
+/// this spells each result as a choice among its components, so that each gets its own index.
 Term with_separate_components(const Term& term);
 
 /// The GLSL type of four components of a compute type.

@@ -7,10 +7,11 @@
 
 namespace pumice::shader {
 
-/// What a shader's conversions between fp32 and fp16 can be trusted with. The rest is done by bits.
+/// How exact the device's own conversions between fp32 and fp16 are. Where they fall short, shaders
+/// convert with integer operations.
 struct HalfConversion {
   bool keeps_subnormals = false;
-  /// That, and rounding to nearest even.
+  /// They keep subnormals and round to nearest even, so they can be used as they are.
   bool is_native = false;
 };
 

@@ -47,10 +47,10 @@ std::string Resources::parameter(const Expr& value) {
   if (value.constant() && value.offset() >= -small_literal && value.offset() <= small_literal) {
     return literal(value.offset());
   }
-  return shared(value);
+  return non_literal(value);
 }
 
-std::string Resources::shared(const Expr& value) {
+std::string Resources::non_literal(const Expr& value) {
   const auto known = parameters_.find(value.hash());
   if (known != parameters_.end()) return known->second;
   return parameters_[value.hash()] = named(fmt::format("p{}", parameters_.size()), value);

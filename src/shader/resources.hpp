@@ -36,9 +36,10 @@ class Resources {
   /// GLSL for a host-known int. A static one is a push constant, or a literal when it is small or
   /// there is no room. A dynamic one is a uniform.
   std::string parameter(const Expr& value);
-  /// The same, but never a literal merely for being small.
-  std::string shared(const Expr& value);
-  /// As `shared`, under a name of its own.
+  /// The same, but a small value is a push constant too, so that kernels which differ only in it
+  /// share a pipeline.
+  std::string non_literal(const Expr& value);
+  /// As `non_literal`, under a name of its own.
   std::string named(const std::string& name, const Expr& value);
   /// From here on, static values that find no room among the push constants are uniforms.
   void spill_to_uniforms() { spills_ = true; }
@@ -53,7 +54,8 @@ class Resources {
 
   /// A GLSL statement that raises the flag of a report.
   std::string raise(const Report& report);
-  /// A GLSL statement that shows four floats to the check for an overflow of this kind.
+  /// A GLSL statement that takes four floats into the thread's running maximum, which
+  /// `final_checks` tests for an fp16 overflow of this kind.
   std::string watch(Report::Kind overflow, const std::string& value);
   /// The GLSL statements of those checks, which a thread makes once, as its last step.
   std::string final_checks();

@@ -79,12 +79,12 @@ def logits_in_calls(run, tokens, counts):
     `run` is a loaded file: Pumice's model, or the module that torch.export.load gives.
     """
     logits, position = [], 0
-    for piece in torch.as_tensor(tokens)[None].split(counts, 1):
-        outputs = run(piece, torch.tensor(position), torch.tensor(piece.shape[1]))
+    for chunk in torch.as_tensor(tokens)[None].split(counts, 1):
+        outputs = run(chunk, torch.tensor(position), torch.tensor(chunk.shape[1]))
         token, rows = outputs if isinstance(run, pumice.Model) else outputs.values()
         assert token == rows[-1].argmax()
         logits.append(rows)
-        position += piece.shape[1]
+        position += chunk.shape[1]
     return torch.cat(logits)
 
 

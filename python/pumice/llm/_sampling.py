@@ -7,16 +7,17 @@ from numpy.typing import NDArray
 
 # A nucleus is seldom larger than this, and sorting a whole vocabulary takes longer than the model.
 _FIRST_GUESS = 256
-_FOLD = 16
+_ROWS = 16
 
 
 def _likeliest(weights: NDArray[np.float32], count: int) -> NDArray[np.intp]:
     """The places of the `count` largest weights, in falling order."""
-    # So many weights reach the `count`th largest of some maxima, and few more do.
-    columns = weights.size // _FOLD
+    # Avoids sorting them all: at least `count` weights reach the `count`th largest of the columns'
+    # maxima, and few more do.
+    columns = weights.size // _ROWS
     bound = -np.inf
     if count <= columns:
-        maxima = weights[: _FOLD * columns].reshape(_FOLD, columns).max(0)
+        maxima = weights[: _ROWS * columns].reshape(_ROWS, columns).max(0)
         bound = np.partition(maxima, -count)[-count]
     places = np.flatnonzero(weights >= bound)
     return places[np.argsort(-weights[places], kind="stable")[:count]]

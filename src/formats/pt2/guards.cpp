@@ -26,7 +26,7 @@ struct Infix {
 constexpr int not_precedence = 3;
 constexpr int sign_precedence = 7;
 
-// A token stands before any other that is its beginning.
+// A token comes before any shorter one that it starts with, so that "<=" is not read as "<".
 constexpr Infix infixes[] = {{"or", "or_", 1}, {"and", "and_", 2},    {"==", "eq", 4},
                              {"!=", "ne", 4},  {"<=", "le", 4},       {">=", "ge", 4},
                              {"<", "lt", 4},   {">", "gt", 4},        {"+", "add", 5},
@@ -239,9 +239,9 @@ void read_plain_guard(const std::string& text, const Sources& sources, GraphBuil
   } catch (const FormatError&) {
     condition = {builder.call("sym.unknown", "guard", {})};
   }
-  // An equality is built into the graph, whoever asked. Most other guards are only cases that
-  // PyTorch's own operators told apart: a slice that is not empty, or whose length, a minimum or
-  // quotient, is 1.
+  // The graph depends on an equality, whether the model or PyTorch tested it, so failing one is an
+  // error. Most other guards only record a special case inside PyTorch's own operators: a slice
+  // that is not empty, or whose length, a minimum or quotient, is 1.
   auto has = [&](const char* part) { return text.find(part) != std::string::npos; };
   const bool built_in = has("==") && !has("min(") && !has("//");
   add_guard(builder, condition, readable(text), !built_in);

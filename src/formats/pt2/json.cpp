@@ -52,7 +52,8 @@ class TextBuffer : public std::streambuf {
 
 Json parse_json(std::string_view text, std::string_view what) {
   check_limits(text, what);
-  // Json::parse would destroy a half-built result itself. A stream fills one that is ours.
+  // On failure, Json::parse would destroy its half-built result, which allocates. Reading from a
+  // stream leaves that result to us, to `dismantle`.
   TextBuffer buffer(text);
   std::istream stream(&buffer);
   Json json;

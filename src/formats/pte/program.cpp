@@ -26,7 +26,7 @@ class MethodReader {
       builder_.graph.outputs.push_back(
           {numbered_name("output", i, outputs.size()), values_.read(outputs[i])});
     }
-    free_used_integers(inputs);
+    make_read_integers_dynamic(inputs);
     return std::move(builder_.graph);
   }
 
@@ -88,8 +88,9 @@ class MethodReader {
     return ids;
   }
 
-  /// An integer that the export fixed is built into the instructions, so one that they read is not.
-  void free_used_integers(const std::vector<int64_t>& ids) {
+  /// The export builds a fixed integer into the instructions, which then never read the input. So
+  /// an integer input that they do read is dynamic, and gets a symbol.
+  void make_read_integers_dynamic(const std::vector<int64_t>& ids) {
     for (size_t i = 0; i < ids.size(); ++i) {
       const fb::Integer* integer = values_.value(ids[i]).content_as_Integer();
       if (integer == nullptr || !values_.was_read(ids[i])) continue;

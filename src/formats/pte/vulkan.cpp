@@ -26,7 +26,7 @@ DType stored_dtype(const fb::VulkanTensor& tensor) {
   return dtypes[tensor.type()];
 }
 
-/// The exporter writes int64 as int32, so that stands for both, and the wider loses nothing.
+/// The exporter writes both int32 and int64 as int32. Reading it as int64 is right for either.
 DType meant_dtype(const fb::VulkanTensor& tensor) {
   const DType dtype = stored_dtype(tensor);
   return dtype == DType::int32 ? DType::int64 : dtype;
@@ -256,7 +256,7 @@ class Inliner {
     for (size_t i = first_result; i < operands.size(); ++i) {
       if (operands[i].is_defined) first_result = i + 1;
     }
-    // An unused operand that could have stood for the input before it leaves the matter open.
+    // If a skipped operand has the sizes of the one matched before it, the match is ambiguous.
     for (size_t i = 0; i < inputs.size(); ++i) {
       const size_t end = i + 1 < inputs.size() ? places[i + 1] : first_result;
       for (size_t j = places[i] + 1; j < end; ++j) {

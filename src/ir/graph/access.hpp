@@ -18,10 +18,12 @@ const Term& without_rounding(const Term& term);
 int64_t estimate(const Expr& expr, const std::vector<Symbol>& symbols,
                  std::span<const int64_t> indices = {});
 
-/// How many elements a load moves per step of each of the first `count` index variables.
+/// For each of the first `count` index variables: how far, in elements, the load's address moves
+/// when that variable grows by one.
 std::vector<double> strides_of(const Term& load, size_t count, const Shape& strides,
                                const std::vector<Symbol>& symbols);
 
+/// Whether the term uses index variable `id`.
 inline bool depends_on(const Term& term, int id) { return (term.indices() >> id & 1) != 0; }
 
 /// Whether a reduction or matmul reads through a window that moves with the output, as in pooling.

@@ -22,11 +22,13 @@ enum class Kind {
   /// Only a body. Elementwise functions, views, concatenation, gathers and resampling are all maps.
   map,
   /// Combines its `element` over `inner`. Pooling and depthwise convolution are reductions. An
-  /// optional `step_limit` says after how many steps the element is sure to be the identity.
+  /// optional `step_limit` lets the kernel stop early: after that many steps, the element is sure
+  /// to leave the result unchanged.
   reduce,
   /// Sums the floats `lhs` * `rhs` over `inner`, which is K. The dimensions that only `lhs` depends
   /// on are M, and those of only `rhs` are N. Convolution is a matmul whose `lhs` reads through a
   /// sliding window: an implicit im2col. Operands should be contiguous in the last of `inner`.
+  /// The kernel swaps the two if that puts the result's packed dimension in N.
   matmul,
   /// Normalises its `element` over the dimensions `axes`, as `norm` says.
   row,
@@ -36,10 +38,10 @@ enum class Kind {
   attention,
   /// Combines its `element` cumulatively along axes[0].
   scan,
-  /// Where each place along axes[0] gets its `element`, an integer, from in a stable sort.
+  /// A stable argsort of the integer `element` along axes[0].
   sort,
-  /// For how many steps along inner[0] its `element` holds: a condition that stays false once it
-  /// is.
+  /// A binary search: counts the leading steps along inner[0] at which `element` is true. Once that
+  /// condition is false, it must stay false.
   search,
 };
 
@@ -56,6 +58,7 @@ struct Node {
   Kind kind = Kind::map;
   Shape shape;
   DType dtype = DType::float32;
+  /// The extents of the loops that each element of the result runs, such as a matmul's K.
   Shape inner;
   Operands operands;
   /// The epilogue, and all there is of a map.
@@ -113,6 +116,7 @@ struct Requirement {
   bool origin_unknown = false;
 };
 
+/// An input or output of the model, and the node that holds its elements.
 struct Endpoint {
   Port port;
   /// After the passes, this node's memory is the port's elements in row-major order, whatever its
@@ -129,9 +133,9 @@ struct StateTensor {
   /// Its value as the call leaves it. After the passes, this `overwrites` the old one.
   NodeId after = 0;
   Bytes initial;
-  /// Set by the passes: a call that runs twice leaves what one run would, even if the floats of the
-  /// first were wrong. That holds for a cache, which is written at a given position before it is
-  /// read.
+  /// Set by the passes: a call that overflowed fp16 can run again without this state being restored
+  /// first, as the second run overwrites all that the first wrote. That holds for a KV cache, which
+  /// is written at a given position before it is read.
   bool idempotent = false;
 };
 
@@ -148,7 +152,8 @@ struct Graph {
   std::vector<Requirement> requirements;
   /// The messages of the guards that could not be made requirements.
   std::vector<std::string> unchecked_guards;
-  /// What each `check` guards, as in "embedding 'tokens': an id is outside the table".
+  /// The error message for each `check` of an index, as in "embedding 'tokens': an id is outside
+  /// the table".
   std::vector<std::string> faults;
   std::vector<Source> sources;
   /// For the user, once, at load.

@@ -37,7 +37,8 @@ struct Binding {
   Kind kind = Kind::buffer;
   TensorId tensor = -1;
   bool written = false;
-  /// For a tensor beyond one binding: which `Target::piece_bytes()` of it. Otherwise -1.
+  /// For a tensor too large for one binding: the number of the piece that is bound, each being
+  /// `Target::piece_bytes()` long. Otherwise -1.
   int piece = -1;
 };
 
@@ -71,9 +72,10 @@ struct Shader {
   std::string name;
   /// Complete GLSL. Kernels with equal source share a pipeline.
   std::string source;
-  /// The lowest that allows its kernel.
+  /// The lowest tier at which this kernel may be chosen.
   Tier tier = Tier::baseline;
-  /// Those of the kernel, and what the generator's own code takes where the device has it.
+  /// The features that the kernel asked for, plus the optional ones that the generated code uses,
+  /// such as float controls.
   Needs needs;
   std::vector<Binding> bindings;
   std::vector<int32_t> push_constants;
@@ -95,7 +97,8 @@ struct Kernel {
   Expr bytes;
 };
 
-/// A problem for which there were several kernels to choose from.
+/// The record of one choice among candidate kernels. A *problem* is an operation with its sizes and
+/// dtypes, as text, so that equal layers get the same choice.
 struct Choice {
   /// The key in `Target::choices`.
   std::string problem;
@@ -111,7 +114,7 @@ struct Program {
   std::vector<TensorPlan> tensors;
   /// In dependency order. Several may write one tensor.
   std::vector<Kernel> kernels;
-  /// One that lies within another comes before it.
+  /// A choice made for one step of a candidate comes before the choice of that candidate.
   std::vector<Choice> choices;
   /// The activations that could not take a forced storage or packing, and why.
   std::vector<std::string> fallbacks;
@@ -123,6 +126,7 @@ class ShapeClass {
  public:
   explicit ShapeClass(std::vector<int64_t> symbols) : symbols_(std::move(symbols)) {}
 
+  /// Evaluates the condition at the sizes at hand, and restricts the class to sizes that agree.
   bool holds(const Expr& condition);
   /// The smallest power of `base` that is at least `size`, but no more than `cap`.
   int64_t bucket(const Expr& size, int64_t base, int64_t cap);

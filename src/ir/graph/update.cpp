@@ -9,16 +9,17 @@
 namespace pumice {
 namespace {
 
-/// The part of a box that a condition leaves, and what else the condition asks.
-struct Narrowing {
+/// The range of indices [start, end) outside which a condition is false. `rest` is the part of the
+/// condition that must still be tested inside it.
+struct SubBox {
   Index start;
   Shape end;
   Expr rest = 1;
 };
 
-// Takes in one factor of a condition, if that bounds one index variable by a host-known value.
-// Returns whether the box then implies it.
-bool take_bound(const Atom& factor, const Shape& shape, const Shape& box, Narrowing& part) {
+// Shrinks `part` by one factor of a condition, if that compares one index variable with a
+// host-known value. Returns whether the factor then holds all over `part`, and so needs no test.
+bool take_bound(const Atom& factor, const Shape& shape, const Shape& box, SubBox& part) {
   if (factor.kind != Atom::Kind::non_negative || !std::has_single_bit(factor.indices)) return false;
   const int dim = std::countr_zero(factor.indices);
   // Along the last dimension the box is rounded out to whole quads.
@@ -35,8 +36,8 @@ bool take_bound(const Atom& factor, const Shape& shape, const Shape& box, Narrow
   return !last;
 }
 
-Narrowing narrow(const Expr& condition, const Shape& shape, const Shape& box) {
-  Narrowing part{Index(box.size()), box};
+SubBox shrink_box(const Expr& condition, const Shape& shape, const Shape& box) {
+  SubBox part{Index(box.size()), box};
   const Factors factors = condition.monomials().front().factors;
   if (condition != to_expr(Monomial{1, factors})) return {part.start, box, condition};
   for (const auto& factor : factors) {
@@ -62,7 +63,7 @@ Update update_of(const Node& map, NodeId old) {
   while (keeps_elsewhere(update.value, old) &&
          is_own_element(update.value.args()[1], old, update.element)) {
     const Term& value = update.value;
-    const Narrowing part = narrow(value.exprs()[0], map.shape, update.extents);
+    const SubBox part = shrink_box(value.exprs()[0], map.shape, update.extents);
     Index moved;
     for (int dim = 0; dim < std::ssize(map.shape); ++dim) {
       update.extents[dim] = max(part.end[dim] - part.start[dim], 0);

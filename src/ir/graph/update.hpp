@@ -21,7 +21,7 @@ Update update_of(const Node& map, NodeId old);
 /// Whether each element depends on no old element but its own, so that threads do not race.
 bool can_overwrite(const Node& map, NodeId old);
 
-/// Whether the term is a guard that leaves the old tensor's element where it fails.
+/// Whether the term has the form `condition ? new value : a load from old`.
 bool keeps_elsewhere(const Term& term, NodeId old);
 
 }  // namespace pumice

@@ -51,7 +51,8 @@ std::optional<Expr> exact_quotient(const Expr& dividend, const Expr& divisor) {
   return std::nullopt;
 }
 
-// Takes whole multiples out, as far as that leaves shaders a remainder that is not negative.
+// Moves multiples of the divisor from the dividend into the quotient. Shaders divide without a
+// sign, so a remainder that they compute must not turn negative.
 Split take_multiples(const Expr& dividend, const Expr& divisor) {
   Split split = long_division(dividend, divisor);
   const bool on_host = split.remainder.on_host();
@@ -82,16 +83,16 @@ struct Digits {
 // Finds the factor that `(4 * i + 1) / 8` shares with its divisor, to make it `i / 2`.
 std::optional<Digits> common_unit(const Expr& dividend, const Expr& divisor) {
   std::vector<Expr> units;
-  auto whole_content = [](const Expr& x) { return std::gcd(content(x), x.offset()); };
+  auto gcd_with_offset = [](const Expr& x) { return std::gcd(coefficient_gcd(x), x.offset()); };
   if (dividend.offset() == unbounded.min || divisor.offset() == unbounded.min) return std::nullopt;
   for (const Group& group : groups_of(dividend)) {
     if (group.factors.empty()) continue;
     if (!group.coefficient.constant() && never_negative(group.coefficient)) {
       units.push_back(group.coefficient);
     }
-    units.emplace_back(std::gcd(whole_content(group.coefficient), whole_content(divisor)));
+    units.emplace_back(std::gcd(gcd_with_offset(group.coefficient), gcd_with_offset(divisor)));
   }
-  units.emplace_back(std::gcd(content(dividend), whole_content(divisor)));
+  units.emplace_back(std::gcd(coefficient_gcd(dividend), gcd_with_offset(divisor)));
   for (const Expr& unit : units) {
     if (unit == 1 || unit == 0) continue;
     const auto rest = exact_quotient(divisor, unit);

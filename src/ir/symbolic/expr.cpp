@@ -18,7 +18,7 @@ Expr non_negative(const Expr& value) {
   if (never_negative(value)) return 1;
   if (value.range().max < 0 || never_negative(-1 - value)) return 0;
   // Dividing through makes the four components of `4 * i + component < 64` one condition.
-  const int64_t divisor = content(value);
+  const int64_t divisor = coefficient_gcd(value);
   return make_atom(Kind::non_negative, {value / divisor}, {0, 1});
 }
 

@@ -58,7 +58,7 @@ class Expr {
   std::string to_string() const;
 
   uint64_t hash() const;
-  /// Equal expressions have equal values, while unequal ones may too. The hashes decide, and a
+  /// Compares forms: expressions that differ may still have equal values. The hashes decide, and a
   /// build with assertions checks that equal hashes come from equal structures.
   bool operator==(const Expr& other) const;
 
@@ -100,7 +100,7 @@ Expr choose(const Expr& condition, const Expr& if_true, const Expr& if_false);
 /// True when the condition holds for every value of its variables.
 inline bool proven(const Expr& condition) { return condition == 1; }
 
-/// Rebuilds the expression with `replace` applied to each symbol, index variable and datum.
+/// Rebuilds the expression with `replace` applied to each symbol, index variable and `data`.
 Expr replace_leaves(const Expr& expr, const std::function<Expr(const Atom&)>& replace);
 
 /// A host-known double, for sizes computed through floats and for resampling scales.

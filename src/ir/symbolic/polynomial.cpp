@@ -190,7 +190,8 @@ Expr operator*(const Expr& a, const Expr& b) {
 }
 
 Expr make_atom(Atom atom) {
-  // A datum stays even where it can only be zero, for the sake of its bounds check.
+  // An index that comes from data is kept even where it can only be zero, or its bounds check would
+  // be lost.
   if (atom.range.min == atom.range.max && !atom.value) return atom.range.min;
   atom.hash = hash_combine(static_cast<uint64_t>(atom.kind), atom.id);
   for (char letter : atom.name) atom.hash = hash_combine(atom.hash, letter);
@@ -262,7 +263,7 @@ int64_t weight(const Expr& expr) {
   return total;
 }
 
-int64_t content(const Expr& expr) {
+int64_t coefficient_gcd(const Expr& expr) {
   int64_t divisor = 0;
   for (const Monomial& monomial : expr.monomials()) {
     if (monomial.coefficient == std::numeric_limits<int64_t>::min()) return 1;

@@ -5,6 +5,7 @@
 // The normal form of Expr: a polynomial over atoms, for the simplifier and the shader generator.
 namespace pumice {
 
+/// A factor that the polynomial cannot break down: a variable, or a function such as a quotient.
 struct Atom : std::enable_shared_from_this<Atom> {
   enum class Kind {
     symbol,        // id, name
@@ -55,10 +56,10 @@ const Atom* as_atom(const Expr& expr);
 int compare(const Expr& a, const Expr& b);
 bool has_data(const Expr& expr);
 bool has_symbols(const Expr& expr);
-/// The size of the expression as a tree.
+/// The number of atoms in the expression, nested ones included: a measure of its cost.
 int64_t weight(const Expr& expr);
 /// The greatest common divisor of the monomials' coefficients.
-int64_t content(const Expr& expr);
+int64_t coefficient_gcd(const Expr& expr);
 
 /// The monomials that share the device-side `factors`, and the sum of what multiplies them.
 struct Group {

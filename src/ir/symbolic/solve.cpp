@@ -77,7 +77,7 @@ struct Bounds {
 };
 
 /// A box that may hold a solution, and the conditions that it does not yet decide.
-struct Candidate {
+struct OpenBox {
   Box box;
   std::vector<const Expr*> open;
   /// The symbols that those depend on.
@@ -85,7 +85,7 @@ struct Candidate {
 };
 
 /// Nothing if some condition fails all over the box.
-std::optional<Candidate> examine(const Box& box, const std::vector<const Expr*>& conditions) {
+std::optional<OpenBox> examine(const Box& box, const std::vector<const Expr*>& conditions) {
   Bounds bounds{box};
   std::vector<const Expr*> open;
   for (const Expr* condition : conditions) {
@@ -100,7 +100,7 @@ std::optional<Candidate> examine(const Box& box, const std::vector<const Expr*>&
   }
   std::ranges::sort(bounds.symbols);
   bounds.symbols.erase(std::ranges::unique(bounds.symbols).begin(), bounds.symbols.end());
-  return Candidate{box, std::move(open), std::move(bounds.symbols)};
+  return OpenBox{box, std::move(open), std::move(bounds.symbols)};
 }
 
 /// Sizes multiply, so ranges are compared and halved by ratio rather than by difference.
@@ -120,7 +120,7 @@ std::optional<std::vector<int64_t>> solve(const std::vector<Expr>& conditions,
   std::vector<const Expr*> all;
   for (const Expr& condition : conditions) all.push_back(&condition);
   // Breadth first, so that a long border which holds no solution cannot hide a wide region.
-  std::deque<Candidate> queue;
+  std::deque<OpenBox> queue;
   if (auto whole = examine(ranges, all)) queue.push_back(std::move(*whole));
   for (int count = 0; !queue.empty() && count < most_boxes; ++count, queue.pop_front()) {
     const auto& [box, open, symbols] = queue.front();

@@ -88,8 +88,8 @@ std::optional<Term> without_identity(Op op, const std::vector<Term>& args) {
   return std::nullopt;
 }
 
-// Drivers simplify x * 0, x - x and 0 / x to zero, whatever x is. This keeps the NaNs that they
-// give.
+// Drivers simplify x * 0, x - x and 0 / x to zero, whatever x is, but PyTorch gives NaN for some x.
+// So these are written as an explicit choice between zero and NaN.
 std::optional<Term> zero_or_nan(Op op, const std::vector<Term>& args) {
   const bool is_arithmetic = op == Op::add || op == Op::sub || op == Op::mul || op == Op::div;
   if (!is_arithmetic || args[0].type() != DType::float32) return std::nullopt;

@@ -83,7 +83,7 @@ void Method::run_wider(Call& call, const std::vector<Overflow>& overflows) {
     state.is_torn = !state.restore(signature_);
   };
   undo();
-  heal(segment_.graph(), overflows, [&](Graph wider) {
+  widen_until_no_overflow(segment_.graph(), overflows, [&](Graph wider) {
     segment_.replace_graph(std::move(wider), call.arguments.symbols);
     submit(call);
     std::vector<Overflow> more = wait(call);
@@ -100,7 +100,7 @@ std::vector<Tensor> Method::run(const std::vector<Tensor>& inputs) {
   if (model_->state.is_torn) {
     fail<DeviceError>("an earlier failure left the model's state half written: call reset()");
   }
-  // Half a step would leave the state neither as it was nor as it should be.
+  // A stateful call ignores Ctrl-C, as stopping midway would leave the state half written.
   const platform::Uninterrupted whole(!signature_.states.empty());
   Call call{arguments};
   try {

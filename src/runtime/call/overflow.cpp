@@ -8,7 +8,7 @@ namespace {
 
 // The infinities of one overflow hide those after it, so each run may find only one more. After so
 // many, the model is taken to be out of fp16's range from there on.
-constexpr int most_careful_rounds = 32;
+constexpr int most_selective_rounds = 32;
 
 // A copy comes from no operator, so it goes by the name of a reader.
 const Source* source_of(const Graph& graph, NodeId id) {
@@ -31,12 +31,13 @@ std::string describe_overflow(const Graph& graph, const Overflow& overflow) {
                      source->module.empty() ? "" : " in ", source->module);
 }
 
-void heal(const Graph& graph, std::vector<Overflow> overflows,
-          const std::function<std::vector<Overflow>(Graph)>& retry) {
+void widen_until_no_overflow(const Graph& graph, std::vector<Overflow> overflows,
+                             const std::function<std::vector<Overflow>(Graph)>& retry) {
   for (int round = 1; !overflows.empty(); ++round) {
     const std::string cause = describe_overflow(graph, overflows.front());
     Graph wider = graph;
-    const auto reach = round <= most_careful_rounds ? passes::Reach::heirs : passes::Reach::rest;
+    const auto reach =
+        round <= most_selective_rounds ? passes::Reach::affected : passes::Reach::all_later;
     if (!passes::widen(wider, overflows, reach)) fail<Error>("{}, and cannot be widened", cause);
     try {
       overflows = retry(std::move(wider));

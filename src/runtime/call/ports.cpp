@@ -15,8 +15,8 @@ namespace {
 constexpr int64_t direct_input_bytes = 256 << 10;
 constexpr int64_t direct_output_bytes = 64 << 10;
 
-// A recorded copy has a fixed size. Moving this much too many takes about 10 us, far less than
-// recording again for a new size.
+// A recorded copy has a fixed size, so sizes are rounded up to this step. Copying that much extra
+// takes about 10 us, far less than recording again for a new size.
 constexpr int64_t copy_step = 512 << 10;
 
 constexpr size_t idle_outputs = 4;
@@ -96,7 +96,7 @@ std::vector<Tensor> Ports::open(const Arguments& arguments, const Plan& plan) {
   return outputs;
 }
 
-void Ports::identify(std::vector<uint64_t>& key) const {
+void Ports::append_key(std::vector<uint64_t>& key) const {
   const auto id = [](const gpu::Buffer* buffer) { return buffer != nullptr ? buffer->id() : 0; };
   for (const auto* side : {&inputs_, &outputs_}) {
     for (const Buffers& buffers : *side) {

@@ -22,9 +22,11 @@ class Ports {
   /// Chooses the routes of a call and writes its host inputs. The result will be its outputs.
   std::vector<Tensor> open(const Arguments& arguments, const Plan& plan);
 
-  /// Appends what tells these routes from others, as far as recorded commands go.
-  void identify(std::vector<uint64_t>& key) const;
+  /// Appends the routes' buffers and copy sizes. A recording can be replayed by calls with equal
+  /// keys.
+  void append_key(std::vector<uint64_t>& key) const;
   void locate(Locations& locations) const;
+  /// The copies from staging buffers before the kernels, and to them after the kernels.
   void record_entry(gpu::Commands& commands) const;
   void record_exit(gpu::Commands& commands) const;
 

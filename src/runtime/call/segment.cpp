@@ -35,7 +35,7 @@ Segment::Segment(LoadedModel& model, Graph graph, const Options& options, Target
   platform::stop_if_interrupted();
   check_element_counts(graph_, typical_symbols(graph_));
   model_.state.add(graph_);
-  heal(graph_, load(), [&](Graph wider) {
+  widen_until_no_overflow(graph_, load(), [&](Graph wider) {
     graph_ = std::move(wider);
     return load();
   });
@@ -154,7 +154,7 @@ void Segment::record(gpu::Commands& commands, const Ports& ports, const State& s
 
 gpu::Commands& Segment::recording(const Ports& ports) {
   key_.clear();
-  ports.identify(key_);
+  ports.append_key(key_);
   const auto found = std::ranges::find_if(
       recordings_, [&](const Recording& one) { return one.plan == plan_ && one.key == key_; });
   if (found != recordings_.end()) {

@@ -19,6 +19,8 @@ class Segment {
 
   const Graph& graph() const { return graph_; }
   Plan& plan() const { return *plan_; }
+  /// For tests (PUMICE_POISON): memory is filled with NaNs before use, to expose reads of what no
+  /// kernel wrote.
   bool poisons() const { return poison_; }
 
   bool is_set_for(const std::vector<int64_t>& symbols) const { return symbols_ == symbols; }

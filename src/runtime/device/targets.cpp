@@ -34,7 +34,7 @@ bool has_subgroups_of(const Target& device, const Target& wanted) {
 }
 
 // A software device would cut the longest loops of a GPU's shaders short.
-bool stands_in_for(const Target& device, const Target& wanted) {
+bool can_run_shaders_of(const Target& device, const Target& wanted) {
   return device.software == wanted.software && has_features_of(device, wanted) &&
          has_subgroups_of(device, wanted) && has_limits_of(device, wanted);
 }
@@ -58,7 +58,7 @@ Target planning_target(const Target& device, const Options& options) {
   if (options.shaders.empty()) return own;
 
   std::vector<Target> targets = shader::Shipped::open(options.shaders).targets();
-  std::erase_if(targets, [&](const Target& target) { return !stands_in_for(own, target); });
+  std::erase_if(targets, [&](const Target& target) { return !can_run_shaders_of(own, target); });
   return targets.empty() ? own : std::ranges::max(targets, {}, &Target::tier);
 }
 

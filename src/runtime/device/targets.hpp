@@ -4,12 +4,13 @@
 
 namespace pumice::runtime {
 
-/// What to plan for on a device that offers `device`: that, up to the tier that the options allow.
-/// With shipped shaders it is the best of their targets that the device can stand in for, as only
-/// that target gives the very sources that were shipped.
+/// The target to plan for: the device's own, capped at the options' tier. With shipped shaders it
+/// is the best of their targets that the device can run, as only planning for that target generates
+/// the same sources, by which the shipped SPIR-V is found.
 Target planning_target(const Target& device, const Options& options);
 
-/// The weakest devices of each tier up to this one. Every device can stand in for one of them.
+/// The weakest devices of each tier up to this one. Every device can run the shaders of one of
+/// them.
 std::vector<Target> portable_targets(Tier tier);
 
 }  // namespace pumice::runtime

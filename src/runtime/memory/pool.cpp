@@ -17,7 +17,8 @@ std::shared_ptr<const gpu::Buffer> Pool::acquire(int64_t bytes, int64_t roomy_by
           }};
 }
 
-// The oldest that suits, so that the order in which tensors were released does not matter.
+// Takes the oldest buffer that fits, whatever the order of release, so that a loop keeps getting
+// the same buffers and can replay its recording.
 gpu::Buffer Pool::take_idle(int64_t bytes) {
   const int64_t wasteful = 4 * bytes + (128 << 10);
   const std::scoped_lock lock(mutex_);

@@ -111,7 +111,8 @@ void State::locate(const Graph& graph, Locations& locations) const {
 }
 
 bool State::needs_backup(const StateTensor& tensor) const {
-  // A small one costs next to nothing, and then even a call that cannot run again loses nothing.
+  // An idempotent state needs no backup for a second run. A small one gets it anyway: that is
+  // cheap, and keeps the state intact if the second run cannot be made.
   constexpr int64_t small_bytes = 64 << 10;
   return !tensor.idempotent || entries_.at(tensor.name).bytes <= small_bytes;
 }

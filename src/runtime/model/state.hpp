@@ -24,7 +24,8 @@ class State {
   std::vector<std::string> names() const;
   void locate(const Graph& graph, Locations& locations) const;
 
-  /// For a call that may have to run again: copies what a second run would not get right.
+  /// For a call that may overflow fp16 and run again: backs up the tensors that it must first
+  /// restore.
   void record_backup(const Graph& graph, gpu::Commands& commands);
   /// Puts those copies back. Returns whether that undoes all that the call wrote.
   bool restore(const Graph& graph);

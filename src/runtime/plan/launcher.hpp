@@ -29,7 +29,8 @@ class Launcher {
   /// The kernels that have work to do for the symbols last set.
   int64_t dispatches() const { return dispatches_; }
 
-  /// Rewrites uniforms and grids. Recorded commands follow without being recorded again.
+  /// Rewrites the uniforms and the indirect dispatch sizes. Recorded commands read those from a
+  /// buffer, so they stay valid.
   void set_symbols(std::span<const int64_t> symbols);
 
   void record(gpu::Commands& commands, int kernel, const Locations& locations,

@@ -15,8 +15,9 @@ namespace {
 // Shaders index in 32 bits.
 constexpr int64_t max_elements = (int64_t{1} << 31) - 1;
 
-// A tensor whose size follows a position gets room for every position at once if that takes no
-// more than this, so that moving the position never records again.
+// A *position* is an integer input, such as the length of a KV cache so far. A tensor whose size
+// depends on one gets room for its largest value at once, if that takes no more than this, so that
+// decoding does not record its commands again as it goes.
 constexpr int64_t position_allowance = 16 << 20;
 
 /// What kernels reach of each buffer, through a whole binding or through the pieces they bind.

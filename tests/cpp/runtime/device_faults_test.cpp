@@ -307,7 +307,7 @@ TEST(Limits, EachDispatchIsCheckedAgainstThoseInForce) {
 TEST(Limits, AScatterTooLongForASoftwareDeviceIsRefused) {
   const auto device = OpenDevice::get(Device::select().index, Limits::minimum);
   if (!device->capabilities().target.software) GTEST_SKIP();
-  // Folds as many ones as its input says, as a scatter does its writes to one place.
+  // Sums as many ones as its input says, as a scatter does its writes to one place.
   Graph graph;
   const NodeId count = graph.add({.kind = Kind::input, .dtype = DType::int32});
   const Term steps = graph.load(count, {});
@@ -322,12 +322,12 @@ TEST(Limits, AScatterTooLongForASoftwareDeviceIsRefused) {
   graph.inputs = {{{.name = "count", .dtype = DType::int32}, count}};
   graph.outputs = {{{.name = "sum", .dtype = DType::int32}, sum}};
   Method method(device, graph, {}, device->capabilities().target);
-  const auto fold = [&](int32_t writes) {
+  const auto sum_ones = [&](int32_t writes) {
     return *static_cast<const int32_t*>(
         method.run({Tensor::borrow(DType::int32, {}, &writes)}).at(0).data());
   };
-  EXPECT_EQ(fold(7'680'000), 7'680'000);
-  EXPECT_THAT([&] { fold(9'000'000); }, ThrowsMessage<InputError>(HasSubstr("too often")));
+  EXPECT_EQ(sum_ones(7'680'000), 7'680'000);
+  EXPECT_THAT([&] { sum_ones(9'000'000); }, ThrowsMessage<InputError>(HasSubstr("too often")));
 }
 
 /// Makes `action` meet an interrupt at the first place that asks.

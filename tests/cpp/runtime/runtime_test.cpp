@@ -28,7 +28,7 @@ TEST(Options, AreSetFromText) {
   EXPECT_THROW(options.set("speed", "high"), InputError);
 }
 
-TEST(Grid, FoldsWithinTheLimitAndWastesLittle) {
+TEST(Grid, SpreadsWithinTheLimitAndWastesLittle) {
   EXPECT_EQ(runtime::spread_grid(0, 65535)[0], 0);
   for (const int64_t limit : {7, 65535}) {
     for (const int64_t groups : {int64_t{1}, limit, limit + 1, limit * limit, limit * limit + 1}) {

@@ -115,7 +115,7 @@ def test_a_decoding_step_is_fused(exported):
     assert (model.stats.pipelines, model.stats.recordings) == (before.pipelines, before.recordings)
 
 
-def test_a_long_prompt_goes_in_pieces_and_attention_in_parts(exported):
+def test_a_long_prompt_goes_in_chunks_and_attention_in_parts(exported):
     prompt = torch.randint(VOCABULARY, (1500,), generator=torch.Generator().manual_seed(2)).tolist()
     generator = pumice.llm.Generator(exported("qwen3", max_tokens=1600))
     assert list(generator.generate(prompt, 8)) == greedy(random_decoder("qwen3"), prompt, 8)

@@ -170,7 +170,7 @@ def test_fp16_keeps_sums_and_epsilons_in_range():
     check(Module(), x, torch.full((2, 16), 70_000), precision="fp16")
 
 
-def test_half_model_keeps_half_weights_when_its_norm_folds():
+def test_half_model_keeps_half_weights_when_its_norm_is_fused():
     module = nn.Sequential(nn.Conv2d(16, 16, 3), nn.BatchNorm2d(16)).half().eval()
     model = check(module, torch.randn(1, 16, 6, 6).half())
     assert model.stats.weight_bytes < 1.2 * 2 * module[0].weight.numel()
