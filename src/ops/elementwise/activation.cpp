@@ -46,7 +46,7 @@ Value glu(Call& c) {
 }
 
 /// Dropout is the identity, unless it would draw random numbers.
-Value undropped(Call& c, bool training) {
+Value dropout_input(Call& c, bool training) {
   const bool drops = c.constant("p") != 0;
   if (c.flag("train", training) && drops) {
     fail<UnsupportedError>("it draws random numbers; call eval() on the model before exporting it");
@@ -112,9 +112,9 @@ void add_activation(Table& table) {
             }));
 
   table.add_view("aten.dropout aten.feature_dropout aten.alpha_dropout aten.feature_alpha_dropout",
-                 [](Call& c) { return identity_view(undropped(c, false).shape()); });
+                 [](Call& c) { return identity_view(dropout_input(c, false).shape()); });
   table.add("aten.native_dropout", [](Call& c) {
-    const Value x = undropped(c, true);
+    const Value x = dropout_input(c, true);
     return Values{x, c.full(x.shape(), DType::boolean, true)};
   });
 }

@@ -57,7 +57,7 @@ Value power(Call& c) {
   return pow(base, c.tensor("exponent"));
 }
 
-Value bounded(Call& c) {
+Value clamp_to_arguments(Call& c) {
   Values all = {c.tensor("self")};
   for (const char* name : {"min", "max"}) {
     if (c.has(name)) all.push_back(c.tensor(name));
@@ -160,7 +160,7 @@ void add_arithmetic(Table& table) {
   table.add(
       "aten.clamp.default|Tensor aten.clip.default|Tensor aten.clamp_min.default|Tensor "
       "aten.clamp_max.default|Tensor",
-      bounded);
+      clamp_to_arguments);
   add_real_functions(table);
 }
 

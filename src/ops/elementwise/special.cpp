@@ -13,7 +13,7 @@ Value polynomial(const Value& x, const std::vector<double>& coefficients) {
   return sum;
 }
 
-/// pi * x less a multiple of pi, taken off while that is still exact.
+/// pi * x modulo pi. The whole part of x goes first, as the product would round its fraction away.
 Value reduced_angle(const Value& x) { return (x - round(x)) * pi; }
 
 /// The gamma functions use their asymptotic series from here on, and a recurrence to get here.

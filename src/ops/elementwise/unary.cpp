@@ -7,7 +7,7 @@ namespace {
 
 using std::numbers::ln2;
 
-/// Beyond this, 1 is lost beside a square.
+/// Beyond this, x * x + 1 equals x * x in float32.
 constexpr double huge = 1e8;
 
 Value sinh(const Value& x) {

@@ -11,7 +11,7 @@ enum class Pooling { sum, mean, max };
 Term is_less(const Term& a, const Term& b) { return apply(Op::less, Terms{a, b}); }
 Term and_not(const Term& a, const Term& b) { return select(b, false, a); }
 
-/// Which ids each bag holds. Lengths are data, so each bag looks at every id.
+/// Which ids each bag holds. Only the GPU knows the offsets, so each bag tests every id.
 struct Bags {
   Value ids;
   Value offsets;
@@ -47,7 +47,7 @@ Value embedding_bag(Call& c) {
   std::optional<Value> weights = c.optional_tensor("per_sample_weights");
   if (weights) weights = expand(c, *weights, bags.ids.shape());
   auto pooling = static_cast<Pooling>(c.integer("mode", 0));
-  Op fold = pooling == Pooling::max ? Op::maximum : Op::add;
+  Op combine = pooling == Pooling::max ? Op::maximum : Op::add;
   int fault = c.fault("an id is outside the table");
 
   Expr count = bags.offsets.size(0) - (c.flag("include_last_offset", false) ? 1 : 0);
@@ -56,12 +56,12 @@ Value embedding_bag(Call& c) {
                              return cast(bags.holds(bag[0], place[0]), DType::int32);
                            });
   return c.reduce(
-      fold, {count, table.size(1)}, table.dtype(), bags.ids.shape(),
+      combine, {count, table.size(1)}, table.dtype(), bags.ids.shape(),
       [&](const Index& index, const Index& place) {
         Expr row = checked_position(bags.ids.at(place), table.size(0), fault, false);
         Term value = checked_element(table, {row, index[1]});
         return select(bags.holds(index[0], place[0]), weights ? value * weights->at(place) : value,
-                      identity_of(fold, value.type()));
+                      identity_of(combine, value.type()));
       },
       [&](const Term& pooled, const Index& index) {
         if (pooling == Pooling::sum) return pooled;

@@ -7,12 +7,12 @@ namespace pumice::ops {
 namespace {
 
 /// Turns elements of `indices` into positions along a dimension of `size`.
-auto locator(Call& c, const Value& indices, const Expr& size, std::string_view complaint,
-             bool from_end = false) {
+auto index_checker(Call& c, const Value& indices, const Expr& size, std::string_view message,
+                   bool from_end = false) {
   require_indices(indices);
   c.require(either(less(0, size), equal(numel(indices.shape()), 0)),
-            fmt::format("{}, which is empty", complaint));
-  return [size, from_end, fault = c.fault(complaint)](const Term& index) {
+            fmt::format("{}, which is empty", message));
+  return [size, from_end, fault = c.fault(message)](const Term& index) {
     return checked_position(index, size, fault, from_end);
   };
 }
@@ -25,14 +25,14 @@ Value flat(const Value& x) { return reshape(x, {numel(x.shape())}); }
 Value at_least_vector(const Value& x) { return x.rank() == 0 ? flat(x) : x; }
 
 /// `x` with dimension `dim` replaced by those of `indices`.
-Value take_slices(Call& c, const Value& x, int dim, const Value& indices,
-                  std::string_view complaint, bool from_end = false) {
-  auto locate = locator(c, indices, x.size(dim), complaint, from_end);
+Value take_slices(Call& c, const Value& x, int dim, const Value& indices, std::string_view message,
+                  bool from_end = false) {
+  auto checked = index_checker(c, indices, x.size(dim), message, from_end);
   Shape shape = erased(x.shape(), dim);
   shape.insert(shape.begin() + dim, indices.shape().begin(), indices.shape().end());
   return gathered(c, x, shape, [&](Index index) {
     auto first = index.begin() + dim;
-    Expr position = locate(indices.at({first, first + indices.rank()}));
+    Expr position = checked(indices.at({first, first + indices.rank()}));
     index.insert(index.erase(first, first + indices.rank()), position);
     return index;
   });
@@ -57,9 +57,9 @@ Value gather(Call& c, const Value& self, int dim, const Value& given, bool from_
               "the indices have size {} in dimension {}, but the tensor has {}",
               {indices.size(d), d, x.size(d)});
   }
-  auto locate = locator(c, indices, x.size(dim), out_of_bounds(dim), from_end);
+  auto checked = index_checker(c, indices, x.size(dim), out_of_bounds(dim), from_end);
   Value result = gathered(c, x, indices.shape(), [&](const Index& index) {
-    return replaced(index, dim, locate(indices.at(index)));
+    return replaced(index, dim, checked(indices.at(index)));
   });
   return reshape(result, given.shape());
 }

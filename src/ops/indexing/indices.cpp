@@ -127,19 +127,19 @@ AdvancedIndex::AdvancedIndex(Call& call, Shape from,
     if (entry) {
       require_indices(*entry);
       picked = broadcast_shapes(call, picked, entry->shape());
-      shape_ = erased(shape_, dim - static_cast<int>(picks_.size()));
-      picks_.push_back(
+      shape_ = erased(shape_, dim - static_cast<int>(indexed_.size()));
+      indexed_.push_back(
           {dim, *entry, call.fault(fmt::format("an index is out of bounds in dimension {}", dim))});
     }
     ++dim;
   }
   // Indices side by side keep their place; separated ones go to the front.
-  if (!picks_.empty() && picks_.back().dim - picks_.front().dim + 1 == std::ssize(picks_)) {
-    first_ = picks_.front().dim;
+  if (!indexed_.empty() && indexed_.back().dim - indexed_.front().dim + 1 == std::ssize(indexed_)) {
+    first_ = indexed_.front().dim;
   }
   picked_rank_ = static_cast<int>(picked.size());
   shape_.insert(shape_.begin() + first_, picked.begin(), picked.end());
-  for (Pick& pick : picks_) {
+  for (IndexedDim& pick : indexed_) {
     pick.indices = expand(call, pick.indices, picked);
     call.require(either(less(0, from_[pick.dim]), equal(numel(picked), 0)),
                  "an index is out of bounds in dimension {}, which is empty", {pick.dim});
@@ -148,18 +148,18 @@ AdvancedIndex::AdvancedIndex(Call& call, Shape from,
 
 Expr AdvancedIndex::slots() const {
   Expr count = 1;
-  for (const Pick& pick : picks_) count = count * from_[pick.dim];
+  for (const IndexedDim& pick : indexed_) count = count * from_[pick.dim];
   return count;
 }
 
 Expr AdvancedIndex::slot(const Index& index) const {
   Expr position = 0;
-  for (const Pick& pick : picks_) position = position * from_[pick.dim] + index[pick.dim];
+  for (const IndexedDim& pick : indexed_) position = position * from_[pick.dim] + index[pick.dim];
   return position;
 }
 
 Index AdvancedIndex::target(Index index, const Expr& pick) const {
-  for (size_t i = picks_.size(); i-- > 0;) index = erased(index, picks_[i].dim);
+  for (size_t i = indexed_.size(); i-- > 0;) index = erased(index, indexed_[i].dim);
   const Index picked = unflatten(pick, picked_shape());
   index.insert(index.begin() + first_, picked.begin(), picked.end());
   return index;
@@ -169,7 +169,7 @@ Index AdvancedIndex::source(const Index& index) const {
   Index picked(index.begin() + first_, index.begin() + first_ + picked_rank_);
   Index result = index;
   result.erase(result.begin() + first_, result.begin() + first_ + picked_rank_);
-  for (const Pick& pick : picks_) {
+  for (const IndexedDim& pick : indexed_) {
     Term chosen = pick.indices.at(picked);
     result =
         inserted(result, pick.dim, checked_position(chosen, from_[pick.dim], pick.fault, true));

@@ -37,16 +37,17 @@ class AdvancedIndex {
   const Shape& shape() const { return shape_; }
   Index source(const Index& index) const;
 
-  // For writing: each of `count()` picks lands on one of `slots()` in the indexed dimensions.
+  // For index_put. The broadcast index tensors have `count()` elements, the picks. Each pick names
+  // a slot: one of the `slots()` positions in the indexed dimensions of `x`, flattened.
   Expr count() const { return numel(picked_shape()); }
   Expr slots() const;
-  /// Of an index into `x`.
+  /// The slot of an index into `x`.
   Expr slot(const Index& index) const;
-  /// The index into the result at which pick number `pick` meets an index into `x`.
+  /// Where the values to write hold what pick number `pick` brings to this index into `x`.
   Index target(Index index, const Expr& pick) const;
 
  private:
-  struct Pick {
+  struct IndexedDim {
     int dim = 0;
     Value indices;
     int fault = 0;
@@ -57,7 +58,7 @@ class AdvancedIndex {
   }
 
   Shape from_;
-  std::vector<Pick> picks_;
+  std::vector<IndexedDim> indexed_;
   /// The indices broadcast to `picked_rank_` dimensions, which start at `first_` in the result.
   int first_ = 0;
   int picked_rank_ = 0;

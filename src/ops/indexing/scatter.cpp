@@ -1,5 +1,5 @@
-// Writing at positions that a tensor gives. Each element of the result looks up the writes that
-// land on it, in their order, so no atomics are needed and results never vary between runs.
+// Scatters, computed as gathers: each element of the result looks up the writes that go to it, in
+// their order. So no atomics are needed, and results never vary between runs.
 #include <algorithm>
 
 #include "ops/elementwise/math.hpp"
@@ -13,135 +13,139 @@ namespace {
 /// With no more writes than this, trying each is quicker than sorting them.
 constexpr int64_t few_writes = 32;
 
-/// Which writes land where. `places` is int32 [lines..., writes], and says to which of a line's
-/// `slots` each write goes. A slot's index is [lines..., slot].
-class Landings {
+/// The inverse of a scatter's indices: for each slot, the writes that go to it. A slot is a
+/// position along the scattered dimension, and has the index [batch..., slot]. `destinations` is
+/// int32 [batch..., writes], and holds each write's slot. Many writes are sorted by slot, so that
+/// those of one slot are a segment that a bisection finds.
+class WritesBySlot {
  public:
-  Landings(Call& call, const Value& places, const Expr& slots)
+  WritesBySlot(Call& call, const Value& destinations, const Expr& slots)
       : call_(call),
-        places_(call.store(places)),
-        last_(places.rank() - 1),
-        writes_(places.size(last_)),
-        slots_(replaced(places.shape(), last_, slots)) {
-    if (writes_.range().max <= few_writes) return;
-    const Value order = sorting_order(call, places_, last_);
-    const Value sorted = call.store(reordered(call, places_, last_, order));
+        destinations_(call.store(destinations)),
+        last_(destinations.rank() - 1),
+        count_(destinations.size(last_)),
+        slots_(replaced(destinations.shape(), last_, slots)) {
+    if (count_.range().max <= few_writes) return;
+    const Value order = sorting_order(call, destinations_, last_);
+    const Value sorted = call.store(reordered(call, destinations_, last_, order));
     auto count = [&](Op comparison) {
-      return count_while(call, slots_, writes_, [&](const Index& slot, const Expr& k) {
+      return partition_point(call, slots_, count_, [&](const Index& slot, const Expr& k) {
         return apply(comparison,
                      Terms{sorted.at(replaced(slot, last_, k)), Term::index(slot[last_])});
       });
     };
-    runs_ = Runs{order, count(Op::less), count(Op::less_equal)};
+    segments_ = Segments{order, count(Op::less), count(Op::less_equal)};
   }
 
-  /// By slot, the last write that lands there, or -1.
+  /// By slot, the last write that goes there, or -1.
   Value last_write() const {
-    if (!runs_) {
-      return call_.reduce(Op::maximum, slots_, DType::int32, {writes_},
+    if (!segments_) {
+      return call_.reduce(Op::maximum, slots_, DType::int32, {count_},
                           [&](const Index& slot, const Index& k) {
-                            return select(lands(slot, k[0]), Term::index(k[0]), -1);
+                            return select(goes_to(slot, k[0]), Term::index(k[0]), -1);
                           });
     }
     return call_.store(call_.generate(slots_, DType::int32, [&](const Index& slot) {
-      const Term end = runs_->end.at(slot);
-      return select(apply(Op::less, Terms{runs_->start.at(slot), end}), sorted_write(slot, end - 1),
-                    -1);
+      const Term end = segments_->end.at(slot);
+      return select(apply(Op::less, Terms{segments_->start.at(slot), end}),
+                    sorted_write(slot, end - 1), -1);
     }));
   }
 
-  /// For each index of `shape`, the fold of `value` over the writes that land on its slot.
-  Value fold(Op op, const Shape& shape, DType dtype,
-             const std::function<Index(const Index&)>& slot_of,
-             const std::function<Term(const Index&, const Expr&)>& value) const {
+  /// For each index of `shape`, `value` of all the writes to its slot, combined with `op`.
+  Value combine_writes(Op op, const Shape& shape, DType dtype,
+                       const std::function<Index(const Index&)>& slot_of,
+                       const std::function<Term(const Index&, const Expr&)>& value) const {
     const Index index = variables(shape);
     const Index slot = slot_of(index);
-    const Expr step = Expr::index(static_cast<int>(shape.size()), writes_);
+    const Expr step = Expr::index(static_cast<int>(shape.size()), count_);
     const Term identity = identity_of(op, compute_type(dtype));
     Node node{
-        .kind = Kind::reduce, .shape = shape, .dtype = dtype, .inner = {writes_}, .combine = op};
+        .kind = Kind::reduce, .shape = shape, .dtype = dtype, .inner = {count_}, .combine = op};
     node.body = Term::result(dtype);
-    if (runs_) {
-      const Term count = runs_->end.at(slot) - runs_->start.at(slot);
+    if (segments_) {
+      const Term count = segments_->end.at(slot) - segments_->start.at(slot);
       const Expr write =
-          Expr::data(sorted_write(slot, runs_->start.at(slot) + Term::index(step)), writes_);
+          Expr::data(sorted_write(slot, segments_->start.at(slot) + Term::index(step)), count_);
       node.operands = {{Role::element, select(apply(Op::less, Terms{Term::index(step), count}),
                                               value(index, write), identity)},
                        {Role::step_limit, count}};
     } else {
-      node.operands = {{Role::element, select(lands(slot, step), value(index, step), identity)}};
+      node.operands = {{Role::element, select(goes_to(slot, step), value(index, step), identity)}};
     }
     return call_.add(std::move(node));
   }
 
   Value counts() const {
-    if (runs_) return runs_->end - runs_->start;
-    return fold(Op::add, slots_, DType::int32, std::identity(), [](auto&&...) { return Term(1); });
+    if (segments_) return segments_->end - segments_->start;
+    return combine_writes(Op::add, slots_, DType::int32, std::identity(),
+                          [](auto&&...) { return Term(1); });
   }
 
-  const Expr& writes() const { return writes_; }
+  const Expr& count() const { return count_; }
 
  private:
   /// A slot's writes are those from `start` up to `end` of the sorted `order`.
-  struct Runs {
+  struct Segments {
     Value order;
     Value start;
     Value end;
   };
 
-  Term lands(const Index& slot, const Expr& write) const {
+  Term goes_to(const Index& slot, const Expr& write) const {
     return apply(Op::equal,
-                 Terms{places_.at(replaced(slot, last_, write)), Term::index(slot[last_])});
+                 Terms{destinations_.at(replaced(slot, last_, write)), Term::index(slot[last_])});
   }
 
   Term sorted_write(const Index& slot, const Term& position) const {
-    return runs_->order.at(replaced(slot, last_, Expr::data(position, writes_)));
+    return segments_->order.at(replaced(slot, last_, Expr::data(position, count_)));
   }
 
   Call& call_;
-  Value places_;
+  Value destinations_;
   int last_;
-  Expr writes_;
+  Expr count_;
   Shape slots_;
-  std::optional<Runs> runs_;
+  std::optional<Segments> segments_;
 };
 
-/// How writes meet what is there.
-struct Mode {
-  /// Absent where the last write replaces it.
-  std::optional<Op> fold;
+/// How the writes to one element combine, with each other and with its old value.
+struct ScatterMode {
+  /// Absent where the last write wins.
+  std::optional<Op> combine;
   bool mean = false;
   bool include_self = true;
 
-  static Mode named(const std::string& name, bool include_self = true) {
-    static const std::map<std::string, Op> folds{
+  static ScatterMode named(const std::string& name, bool include_self = true) {
+    static const std::map<std::string, Op> reductions{
         {"add", Op::add},  {"sum", Op::add},      {"mean", Op::add},    {"multiply", Op::mul},
         {"prod", Op::mul}, {"amax", Op::maximum}, {"amin", Op::minimum}};
     if (name.empty()) return {};
-    if (!folds.contains(name)) fail<FormatError>("there is no reduction '{}'", name);
-    return {folds.at(name), name == "mean", include_self};
+    if (!reductions.contains(name)) fail<FormatError>("there is no reduction '{}'", name);
+    return {reductions.at(name), name == "mean", include_self};
   }
 };
 
 /// `x` after the writes. `slot_of` maps its indices to slots, and `value` gives what a write
 /// brings.
-Value apply_writes(Call& c, const Value& x, const Landings& landings, const Mode& mode,
+Value apply_writes(Call& c, const Value& x, const WritesBySlot& writes, const ScatterMode& mode,
                    const std::function<Index(const Index&)>& slot_of,
                    const std::function<Term(const Index&, const Expr&)>& value) {
-  if (!mode.fold) {
-    const Value last = landings.last_write();
+  if (!mode.combine) {
+    const Value last = writes.last_write();
     return c.generate(x.shape(), x.dtype(), [&](const Index& index) {
-      const Expr write = Expr::data(last.at(slot_of(index)) + 1, landings.writes() + 1);
+      const Expr write = Expr::data(last.at(slot_of(index)) + 1, writes.count() + 1);
       return guard(less(0, write), value(index, write - 1), x.at(index));
     });
   }
   const DType type = x.dtype() == DType::boolean ? DType::int32 : compute_type(x.dtype());
-  const Value folded =
-      landings.fold(*mode.fold, x.shape(), type, slot_of,
-                    [&](const Index& i, const Expr& k) { return cast(value(i, k), type); });
-  Value total = mode.include_self ? ops::apply(*mode.fold, Values{x.as(type), folded}) : folded;
+  const Value combined =
+      writes.combine_writes(*mode.combine, x.shape(), type, slot_of,
+                            [&](const Index& i, const Expr& k) { return cast(value(i, k), type); });
+  Value total =
+      mode.include_self ? ops::apply(*mode.combine, Values{x.as(type), combined}) : combined;
   if (mode.include_self && !mode.mean) return total.as(x.dtype());
-  const Value counts = remap(c, landings.counts(), x.shape(), slot_of);
+  const Value counts = remap(c, writes.counts(), x.shape(), slot_of);
   if (mode.mean) {
     const Value divisor = maximum(counts + int{mode.include_self}, 1).as(type);
     const Value quotient = ops::apply(Op::div, Values{total, divisor});
@@ -153,7 +157,7 @@ Value apply_writes(Call& c, const Value& x, const Landings& landings, const Mode
 
 Value as_vector(const Value& x) { return x.rank() == 0 ? reshape(x, {1}) : x; }
 
-Value scatter(Call& c, const Mode& mode) {
+Value scatter(Call& c, const ScatterMode& mode) {
   const Value self = c.tensor("self");
   const int dim = c.dim("dim", self.rank());
   const Value x = as_vector(self);
@@ -176,15 +180,16 @@ Value scatter(Call& c, const Mode& mode) {
   const int last = x.rank() - 1;
   const int fault = c.fault(fmt::format("an index is out of bounds in dimension {}", dim));
   auto slot_of = [&](const Index& i) { return inserted(erased(i, dim), last, i[dim]); };
-  const Value places = c.generate(slot_of(indices.shape()), DType::int32, [&](const Index& i) {
-    return Term::index(checked_position(indices.at(inserted(erased(i, last), dim, i[last])),
-                                        x.size(dim), fault, false));
-  });
+  const Value destinations =
+      c.generate(slot_of(indices.shape()), DType::int32, [&](const Index& i) {
+        return Term::index(checked_position(indices.at(inserted(erased(i, last), dim, i[last])),
+                                            x.size(dim), fault, false));
+      });
   // Writes reach only the corner of `x` that the indices span.
   const Shape corner = replaced(indices.shape(), dim, x.size(dim));
   const Value written = apply_writes(
-      c, remap(c, x, corner, std::identity()), Landings(c, places, x.size(dim)), mode, slot_of,
-      [&](const Index& i, const Expr& k) { return source.at(replaced(i, dim, k)); });
+      c, remap(c, x, corner, std::identity()), WritesBySlot(c, destinations, x.size(dim)), mode,
+      slot_of, [&](const Index& i, const Expr& k) { return source.at(replaced(i, dim, k)); });
   const Value result = c.generate(x.shape(), x.dtype(), [&](const Index& i) {
     Expr inside = 1;
     for (int d = 0; d < x.rank(); ++d) inside = both(inside, less(i[d], corner[d]));
@@ -194,18 +199,18 @@ Value scatter(Call& c, const Mode& mode) {
 }
 
 Value put(Call& c, const Value& x, const std::vector<std::optional<Value>>& entries,
-          const Value& given, const Mode& mode) {
+          const Value& given, const ScatterMode& mode) {
   const AdvancedIndex picks(c, x.shape(), entries);
   // As in PyTorch, the values may have leading dimensions of size 1 to spare.
   Shape trimmed = given.shape();
   while (trimmed.size() > picks.shape().size() && trimmed[0] == 1) trimmed = erased(trimmed, 0);
   const Value values = expand(c, reshape(given.to(x.dtype()), trimmed), picks.shape());
   if (numel(picks.shape()) == 0 || numel(x.shape()) == 0) return x;
-  const Value places = c.generate({picks.count()}, DType::int32, [&](const Index& k) {
+  const Value destinations = c.generate({picks.count()}, DType::int32, [&](const Index& k) {
     return Term::index(picks.slot(picks.source(picks.target(Index(x.rank()), k[0]))));
   });
   return apply_writes(
-      c, x, Landings(c, places, picks.slots()), mode,
+      c, x, WritesBySlot(c, destinations, picks.slots()), mode,
       [&](const Index& i) { return Index{picks.slot(i)}; },
       [&](const Index& i, const Expr& k) { return values.at(picks.target(i, k)); });
 }
@@ -216,14 +221,14 @@ Value index_put(Call& c) {
   const auto entries = c.optional_tensors("indices");
   const Value values = c.tensor("values");
   const bool accumulate = c.flag("accumulate", false);
-  // `x[mask] = number` has a size that depends on the data only on the way.
+  // `x[mask] = number` is a `where`, and so needs no list of the mask's true elements.
   const auto dim =
       std::ranges::find_if(entries, [](const auto& entry) { return entry.has_value(); }) -
       entries.begin();
   const bool lone_mask =
       dim + 1 == std::ssize(entries) && entries.back()->dtype() == DType::boolean;
   if (!lone_mask || numel(values.shape()) != 1)
-    return put(c, x, entries, values, Mode::named(accumulate ? "sum" : ""));
+    return put(c, x, entries, values, ScatterMode::named(accumulate ? "sum" : ""));
   Shape shape = entries.back()->shape();
   Call::require_rank(x, static_cast<int>(dim + shape.size()), x.rank());
   shape.resize(x.rank() - dim, 1);
@@ -233,7 +238,7 @@ Value index_put(Call& c) {
 }
 
 /// The operators that write whole slices along "dim" at the positions "index".
-Value put_slices(Call& c, const Value& slices, const Mode& mode) {
+Value put_slices(Call& c, const Value& slices, const ScatterMode& mode) {
   const Value self = c.tensor("self");
   std::vector<std::optional<Value>> entries(c.dim("dim", self.rank()));
   entries.emplace_back(as_vector(c.tensor("index")));
@@ -244,10 +249,10 @@ Value put_slices(Call& c, const Value& slices, const Mode& mode) {
 
 void add_scatter(Table& table) {
   table.add("aten.scatter.src|value|reduce|value_reduce",
-            [](Call& c) { return scatter(c, Mode::named(c.text("reduce", ""))); });
-  table.add("aten.scatter_add", [](Call& c) { return scatter(c, Mode::named("sum")); });
+            [](Call& c) { return scatter(c, ScatterMode::named(c.text("reduce", ""))); });
+  table.add("aten.scatter_add", [](Call& c) { return scatter(c, ScatterMode::named("sum")); });
   table.add("aten.scatter_reduce.two", [](Call& c) {
-    return scatter(c, Mode::named(c.text("reduce"), c.flag("include_self", true)));
+    return scatter(c, ScatterMode::named(c.text("reduce"), c.flag("include_self", true)));
   });
   table.add("aten.index_put.default|hacked_twin aten._unsafe_index_put aten._index_put_impl",
             index_put);
@@ -255,16 +260,17 @@ void add_scatter(Table& table) {
   table.add("aten.index_fill.int_Scalar|int_Tensor",
             [](Call& c) { return put_slices(c, c.tensor("value"), {}); });
   table.add("aten.index_add", [](Call& c) {
-    return put_slices(c, scaled(c.tensor("source"), c.tensor("alpha", 1)), Mode::named("sum"));
+    return put_slices(c, scaled(c.tensor("source"), c.tensor("alpha", 1)),
+                      ScatterMode::named("sum"));
   });
   table.add("aten.index_reduce", [](Call& c) {
     return put_slices(c, c.tensor("source"),
-                      Mode::named(c.text("reduce"), c.flag("include_self", true)));
+                      ScatterMode::named(c.text("reduce"), c.flag("include_self", true)));
   });
   table.add("aten.put", [](Call& c) {
     const Value x = c.tensor("self");
     auto flat = [](const Value& value) { return reshape(value, {numel(value.shape())}); };
-    const Mode mode = Mode::named(c.flag("accumulate", false) ? "sum" : "");
+    const ScatterMode mode = ScatterMode::named(c.flag("accumulate", false) ? "sum" : "");
     return reshape(put(c, flat(x), {flat(c.tensor("index"))}, flat(c.tensor("source")), mode),
                    x.shape());
   });

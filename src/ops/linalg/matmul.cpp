@@ -4,26 +4,26 @@
 
 #include "ops/elementwise/math.hpp"
 #include "ops/movement/movement.hpp"
-#include "ops/reduce/fold.hpp"
+#include "ops/reduce/reduce.hpp"
 
 namespace pumice::ops {
 namespace {
 
-Value ranked(Call& c, Call::Name name, int rank) {
+Value tensor_of_rank(Call& c, Call::Name name, int rank) {
   const Value x = c.tensor(name);
   Call::require_rank(x, rank, rank);
   return x;
 }
 
-Operator plain_product(int left, Call::Name second, int right) {
+Operator mm_of_ranks(int lhs_rank, Call::Name rhs, int rhs_rank) {
   return [=](Call& c) {
-    const Value a = ranked(c, "self", left);
-    return matmul(c, a.as(c.dtype("out_dtype", a.dtype())), ranked(c, second, right));
+    const Value a = tensor_of_rank(c, "self", lhs_rank);
+    return matmul(c, a.as(c.dtype("out_dtype", a.dtype())), tensor_of_rank(c, rhs, rhs_rank));
   };
 }
 
 /// beta * self + alpha * product. Where beta is 0, not even a NaN of self gets through.
-Epilogue accumulating(Call& c) {
+Epilogue alpha_beta_epilogue(Call& c) {
   return [&c](const Value& product) {
     const Value beta = c.tensor("beta", 1).as(product.dtype());
     const Value self = expand(c, c.tensor("self"), product.shape());
@@ -32,27 +32,28 @@ Epilogue accumulating(Call& c) {
   };
 }
 
-Operator added_product(Call::Name first, int left, Call::Name second, int right) {
+Operator addmm_of_ranks(Call::Name lhs, int lhs_rank, Call::Name rhs, int rhs_rank) {
   return [=](Call& c) {
-    const Value a = ranked(c, first, left);
-    return matmul(c, a, ranked(c, second, right), accumulating(c));
+    const Value a = tensor_of_rank(c, lhs, lhs_rank);
+    return matmul(c, a, tensor_of_rank(c, rhs, rhs_rank), alpha_beta_epilogue(c));
   };
 }
 
 Value addbmm(Call& c) {
-  const Value a = ranked(c, "batch1", 3);
-  const Value b = ranked(c, "batch2", 3);
+  const Value a = tensor_of_rank(c, "batch1", 3);
+  const Value b = tensor_of_rank(c, "batch2", 3);
   c.require(both(equal(a.size(0), b.size(0)), equal(a.size(2), b.size(1))),
             "the shapes do not match");
-  return contract(
+  return matmul_with_epilogue(
       c, {a.size(1), b.size(2)}, a.dtype(), {a.size(0), a.size(2)},
       [&](const Index& i, const Index& k) { return a.at({k[0], i[0], k[1]}); },
-      [&](const Index& i, const Index& k) { return b.at({k[0], k[1], i[1]}); }, accumulating(c));
+      [&](const Index& i, const Index& k) { return b.at({k[0], k[1], i[1]}); },
+      alpha_beta_epilogue(c));
 }
 
 Value outer(Call& c, Call::Name first) {
-  const Value a = ranked(c, first, 1);
-  return reshape(a, {a.size(0), 1}) * ranked(c, "vec2", 1);
+  const Value a = tensor_of_rank(c, first, 1);
+  return reshape(a, {a.size(0), 1}) * tensor_of_rank(c, "vec2", 1);
 }
 
 Value kron(Call& c) {
@@ -78,16 +79,16 @@ Value cross(Call& c, std::optional<int64_t> fallback) {
   const int64_t first = std::ranges::find(shape, Expr(3)) - shape.begin();
   const int dim = c.dim("dim", a.rank(), fallback.value_or(first));
   c.require(equal(a.size(dim), 3), "a cross product needs size 3, not {}", {a.size(dim)});
-  const auto turned = [&](const Value& x, int by) {
+  const auto rotated = [&](const Value& x, int by) {
     return remap(c, x, shape, [&](const Index& i) { return replaced(i, dim, (i[dim] + by) % 3); });
   };
-  return turned(a, 1) * turned(b, 2) - turned(a, 2) * turned(b, 1);
+  return rotated(a, 1) * rotated(b, 2) - rotated(a, 2) * rotated(b, 1);
 }
 
 Value bilinear(Call& c) {
   const Value a = c.tensor("input1");
   const Value b = c.tensor("input2");
-  const Value weight = ranked(c, "weight", 3);
+  const Value weight = tensor_of_rank(c, "weight", 3);
   Call::require_rank(a, std::max(b.rank(), 1), b.rank());
   const Value pairs = read(unsqueeze_view(a.shape(), a.rank()), a) *
                       read(unsqueeze_view(b.shape(), b.rank() - 1), b);
@@ -99,23 +100,25 @@ Value bilinear(Call& c) {
 
 }  // namespace
 
-Value contract(Call& call, const Shape& shape, DType dtype, const Shape& inner,
-               const InnerElement& first, const InnerElement& second, const Epilogue& epilogue) {
-  // Applied even for an empty product, so that it asks for its arguments.
+Value matmul_with_epilogue(Call& call, const Shape& shape, DType dtype, const Shape& inner,
+                           const InnerElement& lhs, const InnerElement& rhs,
+                           const Epilogue& epilogue) {
+  // The epilogue runs even for an empty result, or its arguments would count as unsupported.
   const bool logical = dtype == DType::boolean;
   const Term result = Term::result(logical ? DType::int32 : compute_type(dtype));
   const Value product(&call, shape, dtype, result);
-  const Value ending = epilogue ? expand(call, epilogue(product), shape) : product;
-  return call.matmul(shape, dtype, inner, first, second,
-                     [&](const Term&, const Index&) { return ending.term(); });
+  const Value finished = epilogue ? expand(call, epilogue(product), shape) : product;
+  return call.matmul(shape, dtype, inner, lhs, rhs,
+                     [&](const Term&, const Index&) { return finished.term(); });
 }
 
 Value matmul(Call& call, const Value& a, const Value& b, const Epilogue& epilogue) {
-  const bool rows = a.rank() > 1;
-  const bool columns = b.rank() > 1;
-  const Expr& depth = a.size(-1);
-  const Expr& other = b.size(columns ? -2 : -1);
-  call.require(equal(depth, other), "the inner sizes {} and {} differ", {depth, other});
+  // [batch..., M, K] times [batch..., K, N]. A vector has only K.
+  const bool has_m = a.rank() > 1;
+  const bool has_n = b.rank() > 1;
+  const Expr& a_k = a.size(-1);
+  const Expr& b_k = b.size(has_n ? -2 : -1);
+  call.require(equal(a_k, b_k), "the inner sizes {} and {} differ", {a_k, b_k});
   const auto batch_of = [](const Value& x) {
     return Shape(x.shape().begin(), x.shape().end() - std::min(x.rank(), 2));
   };
@@ -128,22 +131,23 @@ Value matmul(Call& call, const Value& a, const Value& b, const Epilogue& epilogu
   };
   const Value left = batched(a);
   const Value right = batched(b);
-  if (rows) shape.push_back(a.size(-2));
-  if (columns) shape.push_back(b.size(-1));
+  if (has_m) shape.push_back(a.size(-2));
+  if (has_n) shape.push_back(b.size(-1));
 
-  const auto first = [&](const Index& i, const Index& k) {
-    Index index(i.begin(), i.end() - int{columns});
+  const auto lhs = [&](const Index& i, const Index& k) {
+    Index index(i.begin(), i.end() - int{has_n});
     index.push_back(k[0]);
     return left.at(index);
   };
-  const auto second = [&](const Index& i, const Index& k) {
+  const auto rhs = [&](const Index& i, const Index& k) {
     Index index(i.begin(), i.begin() + batch);
     index.push_back(k[0]);
-    if (columns) index.push_back(i.back());
+    if (has_n) index.push_back(i.back());
     return right.at(index);
   };
-  const Expr inner = depth.constant() ? depth : other;
-  return contract(call, shape, promote(a.dtype(), b.dtype()), {inner}, first, second, epilogue);
+  const Expr inner = a_k.constant() ? a_k : b_k;
+  return matmul_with_epilogue(call, shape, promote(a.dtype(), b.dtype()), {inner}, lhs, rhs,
+                              epilogue);
 }
 
 Value linear(Call& call, const Value& x, const Value& weight, const std::optional<Value>& bias) {
@@ -165,19 +169,19 @@ void add_matmul(Table& table) {
   });
   table.add("aten.matmul aten.linalg_matmul",
             [](Call& c) { return matmul(c, c.tensor("self"), c.tensor("other")); });
-  table.add("aten.mm.default|dtype", plain_product(2, "mat2", 2));
-  table.add("aten.bmm.default|dtype", plain_product(3, "mat2", 3));
-  table.add("aten.mv", plain_product(2, "vec", 1));
-  table.add("aten.dot", plain_product(1, "tensor", 1));
-  table.add("aten.vdot", plain_product(1, "other", 1));
+  table.add("aten.mm.default|dtype", mm_of_ranks(2, "mat2", 2));
+  table.add("aten.bmm.default|dtype", mm_of_ranks(3, "mat2", 3));
+  table.add("aten.mv", mm_of_ranks(2, "vec", 1));
+  table.add("aten.dot", mm_of_ranks(1, "tensor", 1));
+  table.add("aten.vdot", mm_of_ranks(1, "other", 1));
   table.add("aten._int_mm", [](Call& c) {
-    return matmul(c, ranked(c, "self", 2).to(DType::int32), ranked(c, "mat2", 2));
+    return matmul(c, tensor_of_rank(c, "self", 2).to(DType::int32), tensor_of_rank(c, "mat2", 2));
   });
-  table.add("aten.addmm", added_product("mat1", 2, "mat2", 2));
-  table.add("aten.addmv", added_product("mat", 2, "vec", 1));
-  table.add("aten.baddbmm", added_product("batch1", 3, "batch2", 3));
+  table.add("aten.addmm", addmm_of_ranks("mat1", 2, "mat2", 2));
+  table.add("aten.addmv", addmm_of_ranks("mat", 2, "vec", 1));
+  table.add("aten.baddbmm", addmm_of_ranks("batch1", 3, "batch2", 3));
   table.add("aten.addbmm", addbmm);
-  table.add("aten.addr", [](Call& c) { return accumulating(c)(outer(c, "vec1")); });
+  table.add("aten.addr", [](Call& c) { return alpha_beta_epilogue(c)(outer(c, "vec1")); });
   table.add("aten.outer aten.ger", [](Call& c) { return outer(c, "self"); });
   table.add("aten.kron", kron);
   table.add("aten.cross", [](Call& c) { return cross(c, std::nullopt); });

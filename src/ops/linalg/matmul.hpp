@@ -4,12 +4,10 @@
 
 namespace pumice::ops {
 
-/// Makes a node's elements from the whole product, before that is stored.
-using Epilogue = std::function<Value(const Value&)>;
-
-/// A matmul node whose body is `epilogue`, which must be elementwise and keep the shape.
-Value contract(Call& call, const Shape& shape, DType dtype, const Shape& inner,
-               const InnerElement& first, const InnerElement& second, const Epilogue& epilogue);
+/// `Call::matmul`, with an epilogue that works on whole tensors. It must keep the shape.
+Value matmul_with_epilogue(Call& call, const Shape& shape, DType dtype, const Shape& inner,
+                           const InnerElement& lhs, const InnerElement& rhs,
+                           const Epilogue& epilogue);
 
 /// torch.matmul: batch dimensions broadcast, and either side may be a vector.
 Value matmul(Call& call, const Value& a, const Value& b, const Epilogue& epilogue = {});

@@ -17,9 +17,11 @@ class Scope;
 
 /// The formula for the element at an index.
 using Element = std::function<Term(const Index&)>;
-/// The same for an index of the node and one of its inner loop.
+/// The same for an operand of a reduction or a matmul: it takes an index of the result, and one of
+/// the dimensions that are summed over.
 using InnerElement = std::function<Term(const Index&, const Index&)>;
-/// What a node makes of its primitive's result at an index. Empty keeps the result.
+/// A node's epilogue as a formula: from its primitive's result at an index, to the element to
+/// store. Empty stores the result.
 using Body = std::function<Term(const Term&, const Index&)>;
 
 /// Where PyTorch would keep a tensor within its storage, in elements.
@@ -35,7 +37,7 @@ struct Strided {
 /// One operator call being lowered: its arguments by schema name, and the graph that it adds to.
 ///
 /// An argument that is absent or None takes the `fallback`; without one, or when it is of another
-/// kind, that is a FormatError. An argument that the operator never asks for makes the call an
+/// kind, that is a FormatError. An argument that the operator never reads makes the call an
 /// UnsupportedError, unless it cannot matter (device, layout, memory format and the like). Lowering
 /// puts the operator, node and shapes before the message of every Error that an operator throws.
 class Call {
@@ -46,7 +48,7 @@ class Call {
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
 
-  /// Present and not None. Counts as asking for it.
+  /// Present and not None. Like each getter below, it marks the argument as read.
   bool has(Name name);
   /// The argument is a tensor, rather than a number, a list or nothing.
   bool is_tensor(Name name);
@@ -89,8 +91,8 @@ class Call {
   Strided strided(Name name);
   /// The tensor argument as it was when the model was traced, if the file says.
   const aten::Example* example(Name name) const;
-  /// The value of a one-element integer tensor that the host can know at each call: a constant, or
-  /// an input, for which it makes a symbol.
+  /// `.item()` without the GPU: the value of a one-element tensor that follows from constants,
+  /// sizes and integer inputs. Such an input becomes a symbol.
   std::optional<Number> host_value(const Value& x);
 
   /// Overwrites a tensor argument, for the few operators that do so besides returning a result.
@@ -105,7 +107,8 @@ class Call {
   void require(const Expr& condition, std::string_view message, std::vector<Expr> values = {});
   /// A FormatError unless the rank is within [low, high].
   static void require_rank(const Value& x, int low, int high);
-  /// A slot for `check`, as in `fault("an id is outside the table")`.
+  /// Registers a message, such as "an id is outside the table", for an index that only the GPU can
+  /// test. `check` takes the number that this returns.
   int fault(std::string_view message);
 
   /// A lazy tensor. Sizes are required not to be negative. `element` is called at once.
@@ -113,13 +116,16 @@ class Call {
   Value full(const Shape& shape, DType dtype, const Value& fill);
 
   // Each of these adds a node and returns a plain load of it.
-  /// Adds none for what is a plain load already.
+  /// Stores `x` as a tensor, unless it is one already.
   Value store(const Value& x);
-  /// The fold is in the operand's type.
-  Value reduce(Op fold, const Shape& shape, DType dtype, const Shape& inner,
+  /// Combines `operand` over the `inner` dimensions, in the operand's type.
+  Value reduce(Op combine, const Shape& shape, DType dtype, const Shape& inner,
                const InnerElement& operand, const Body& body = {});
-  Value matmul(const Shape& shape, DType dtype, const Shape& inner, const InnerElement& first,
-               const InnerElement& second, const Body& body = {});
+  /// Sums lhs * rhs over `inner`, which is K. The dimensions of `shape` that only lhs depends on
+  /// are M, and those of only rhs are N.
+  Value matmul(const Shape& shape, DType dtype, const Shape& inner, const InnerElement& lhs,
+               const InnerElement& rhs, const Body& body = {});
+  /// A softmax or a norm over `axes`.
   Value row(Norm norm, const Value& x, std::vector<int> axes, double epsilon = 0,
             const Body& body = {});
   /// Sets the node's source. For primitives that have no helper above.
@@ -129,7 +135,7 @@ class Call {
   std::string label() const;
   const aten::Node& node() const { return node_; }
   Scope& scope() const { return scope_; }
-  /// The first argument that matters and was never asked for.
+  /// The first argument that matters and that the operator never read.
   std::optional<std::string> unread() const;
 
  private:

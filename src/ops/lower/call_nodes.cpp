@@ -8,7 +8,7 @@
 namespace pumice::ops {
 namespace {
 
-/// A node's own and inner dimensions must fit the 64 bits of `Term::indices` together.
+/// `Term::indices` has 64 bits, one for each dimension of a node's result and of its inner loop.
 constexpr size_t max_rank = 24;
 /// Far beyond any device, yet small enough that sizes in bytes cannot overflow.
 constexpr double max_elements = 1e15;
@@ -21,7 +21,7 @@ std::string fill_in(std::string message, const std::vector<Expr>& values) {
   return message;
 }
 
-Term finish(const Body& body, DType type, const Shape& shape, DType dtype) {
+Term epilogue_term(const Body& body, DType type, const Shape& shape, DType dtype) {
   const Term result = Term::result(type);
   const Term term = body ? body(result, variables(shape)) : result;
   const bool exact = term.type() == (is_float(dtype) ? DType::float32 : dtype);
@@ -82,36 +82,36 @@ Value Call::store(const Value& x) {
   return {this, x.shape(), x.dtype(), scope_.graph.load(node_of(*this, x), variables(x.shape()))};
 }
 
-Value Call::reduce(Op fold, const Shape& shape, DType dtype, const Shape& inner,
+Value Call::reduce(Op combine, const Shape& shape, DType dtype, const Shape& inner,
                    const InnerElement& operand, const Body& body) {
   require_shape(shape);
   require_shape(inner);
   if (numel(shape) == 0) return full(shape, dtype, 0);
   const Term term = operand(variables(shape), variables(inner, static_cast<int>(shape.size())));
-  Term ending = finish(body, term.type(), shape, dtype);
+  Term epilogue = epilogue_term(body, term.type(), shape, dtype);
   if (numel(inner) == 0 || numel(inner) == 1) {
-    const Term only = numel(inner) == 0 ? identity_of(fold, term.type()) : term;
-    ending = rewrite(ending, [&](const Term& t) { return t.op() == Op::result ? only : t; });
-    return store({this, shape, dtype, ending});
+    const Term only = numel(inner) == 0 ? identity_of(combine, term.type()) : term;
+    epilogue = rewrite(epilogue, [&](const Term& t) { return t.op() == Op::result ? only : t; });
+    return store({this, shape, dtype, epilogue});
   }
   return add({.kind = Kind::reduce,
               .shape = shape,
               .dtype = dtype,
               .inner = inner,
               .operands = {{Role::element, term}},
-              .body = ending,
-              .combine = fold});
+              .body = epilogue,
+              .combine = combine});
 }
 
-Value Call::matmul(const Shape& shape, DType dtype, const Shape& inner, const InnerElement& first,
-                   const InnerElement& second, const Body& body) {
+Value Call::matmul(const Shape& shape, DType dtype, const Shape& inner, const InnerElement& lhs,
+                   const InnerElement& rhs, const Body& body) {
   require_shape(shape);
   require_shape(inner);
-  // Integers must stay exact, and with at most one term there is nothing to tile.
+  // The matmul kernels compute in floats, and with K at most 1 there is nothing to tile.
   if (!is_float(dtype) || numel(shape) == 0 || numel(inner) == 0 || numel(inner) == 1) {
     const DType type = dtype == DType::boolean ? DType::int32 : compute_type(dtype);
     const auto product = [&](const Index& i, const Index& k) {
-      return cast(first(i, k), type) * cast(second(i, k), type);
+      return cast(lhs(i, k), type) * cast(rhs(i, k), type);
     };
     return reduce(Op::add, shape, dtype, inner, product, body);
   }
@@ -121,9 +121,9 @@ Value Call::matmul(const Shape& shape, DType dtype, const Shape& inner, const In
               .shape = shape,
               .dtype = dtype,
               .inner = inner,
-              .operands = {{Role::lhs, cast(first(i, k), DType::float32)},
-                           {Role::rhs, cast(second(i, k), DType::float32)}},
-              .body = finish(body, DType::float32, shape, dtype)});
+              .operands = {{Role::lhs, cast(lhs(i, k), DType::float32)},
+                           {Role::rhs, cast(rhs(i, k), DType::float32)}},
+              .body = epilogue_term(body, DType::float32, shape, dtype)});
 }
 
 Value Call::row(Norm norm, const Value& x, std::vector<int> axes, double epsilon,
@@ -139,7 +139,7 @@ Value Call::row(Norm norm, const Value& x, std::vector<int> axes, double epsilon
               .shape = x.shape(),
               .dtype = input.dtype(),
               .operands = {{Role::element, input.term()}},
-              .body = finish(body, DType::float32, x.shape(), input.dtype()),
+              .body = epilogue_term(body, DType::float32, x.shape(), input.dtype()),
               .norm = norm,
               .axes = std::move(axes),
               .epsilon = epsilon});

@@ -10,7 +10,7 @@ namespace pumice::ops {
   X(einsum) X(attention) X(convolution) X(pooling) X(normalization) X(loss) X(recurrent) \
   X(cumulative) X(order) X(numbers) X(refusal) \
   /* Data movement. */     \
-  X(reshape) X(slice) X(strided) X(rearrange) X(concat) X(pad) X(patches) \
+  X(reshape) X(slice) X(strided) X(rearrange) X(concat) X(pad) X(im2col) \
   X(resample) X(antialias) X(grid) X(gather) X(bag) X(scatter) \
   /* ExecuTorch and quantisation. */ \
   X(executorch) X(quantize) X(quantized_layers) \

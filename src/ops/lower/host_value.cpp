@@ -65,12 +65,13 @@ std::optional<Number> weight_element(const Node& weight, const Index& index) {
   return std::nullopt;
 }
 
-class Tracer {
+class HostEvaluator {
  public:
-  /// Unless it may `commit`, it only finds out whether there is an answer.
-  Tracer(Call& call, bool commit) : call_(call), graph_(call.scope().graph), commit_(commit) {}
+  /// Without `commit` it is a dry run, which adds no symbol and no requirement to the graph.
+  HostEvaluator(Call& call, bool commit)
+      : call_(call), graph_(call.scope().graph), commit_(commit) {}
 
-  std::optional<Number> trace(const Term& term) {
+  std::optional<Number> evaluate(const Term& term) {
     if (--budget_ < 0) return std::nullopt;
     for (const Expr& expr : term.exprs()) {
       if (!expr.on_host()) return std::nullopt;
@@ -90,7 +91,7 @@ class Tracer {
     }
     std::vector<Expr> args;
     for (const Term& arg : term.args()) {
-      const auto number = real || arg.type() == DType::float32 ? std::nullopt : trace(arg);
+      const auto number = real || arg.type() == DType::float32 ? std::nullopt : evaluate(arg);
       if (!number) return std::nullopt;
       args.push_back(number->bits);
     }
@@ -101,7 +102,7 @@ class Tracer {
  private:
   std::optional<Number> load(NodeId id, const Index& index) {
     const Node& node = graph_.nodes[id];
-    if (node.kind == Kind::map) return trace(substitute(node.body, index));
+    if (node.kind == Kind::map) return evaluate(substitute(node.body, index));
     if (node.kind == Kind::weight) {
       if (commit_) call_.scope().read_at_load.insert(id);
       return weight_element(node, index);
@@ -123,8 +124,8 @@ class Tracer {
     return std::nullopt;
   }
 
-  /// The host does not wrap, so a value that would is refused.
-  Expr fitted(const Expr& value, DType dtype) {
+  /// The GPU would wrap a value beyond its dtype and the host would not, so such a call is refused.
+  Expr without_overflow(const Expr& value, DType dtype) {
     if (dtype == DType::boolean) return negate(equal(value, 0));
     if (dtype != DType::int64 && commit_) {
       const Range range = range_of(dtype);
@@ -138,19 +139,19 @@ class Tracer {
     const bool logical = term.type() == DType::boolean;
     switch (term.op()) {
       case Op::cast:
-        return fitted(args[0], term.target());
+        return without_overflow(args[0], term.target());
       case Op::guard:
         return choose(term.exprs()[0], args[0], args[1]);
       case Op::select:
         return choose(args[0], args[1], args[2]);
       case Op::neg:
-        return fitted(-args[0], term.type());
+        return without_overflow(-args[0], term.type());
       case Op::add:
-        return fitted(args[0] + args[1], term.type());
+        return without_overflow(args[0] + args[1], term.type());
       case Op::sub:
-        return fitted(args[0] - args[1], term.type());
+        return without_overflow(args[0] - args[1], term.type());
       case Op::mul:
-        return fitted(args[0] * args[1], term.type());
+        return without_overflow(args[0] * args[1], term.type());
       case Op::minimum:
         return min(args[0], args[1]);
       case Op::maximum:
@@ -184,8 +185,8 @@ class Tracer {
 std::optional<Number> Call::host_value(const Value& x) {
   if (numel(x.shape()) != 1) return std::nullopt;
   const Term term = x.at(Index(x.rank(), 0));
-  if (!Tracer(*this, false).trace(term)) return std::nullopt;
-  auto number = Tracer(*this, true).trace(term);
+  if (!HostEvaluator(*this, false).evaluate(term)) return std::nullopt;
+  auto number = HostEvaluator(*this, true).evaluate(term);
   if (number && x.dtype() == DType::boolean) {
     return Number::boolean(negate(equal(number->bits, 0)));
   }

@@ -119,7 +119,8 @@ std::vector<bool> live_calls(const aten::Graph& source) {
     }
   }
 
-  // Going backwards, `used` has the values that later calls take, and `observed` their memories.
+  // A call is live if a live call reads its result (`used`), or reads any alias of what it writes
+  // (`observed`). Going backwards finds the readers first.
   std::vector<bool> used(std::max(source.value_count, 0));
   std::vector<bool> observed = used;
   const auto use = [&](const std::vector<ValueId>& ids) {

@@ -5,9 +5,9 @@
 #include <set>
 #include <tuple>
 
-#include "ops/lower/dispatch.hpp"
+#include "ops/lower/guessed_sizes.hpp"
 #include "ops/lower/liveness.hpp"
-#include "ops/lower/settle.hpp"
+#include "ops/lower/lower_call.hpp"
 #include "ops/lower/strides.hpp"
 
 namespace pumice::ops {
@@ -75,7 +75,8 @@ void note_if_guard(Scope& scope, const aten::Node& node) {
   }
 }
 
-/// Assertions and arithmetic on sizes keep nothing alive, but hold wherever their arguments exist.
+/// For a call that no output depends on. An assertion, and the arithmetic on sizes that feeds it,
+/// is still lowered if its arguments were. It is no reason to compute a tensor.
 void lower_if_possible(Scope& scope, const aten::Node& node) {
   const auto match = table().find(node.op);
   const bool about_sizes = node.op.starts_with("sym.") || node.op.starts_with("aten.sym_");
@@ -84,7 +85,7 @@ void lower_if_possible(Scope& scope, const aten::Node& node) {
     if (std::holds_alternative<std::monostate>(scope.slot(id))) return note_if_guard(scope, node);
   }
   try {
-    dispatch(scope, node, *match);
+    lower_call(scope, node, *match);
   } catch (const UnsupportedError&) {
     note_if_guard(scope, node);
   }
@@ -237,7 +238,7 @@ void refuse_missing(const std::vector<std::string>& ops) {
 }  // namespace
 
 Graph lower(const aten::Graph& source) {
-  if (source.sizes_are_guessed) return lower(settle_sizes(source));
+  if (source.sizes_are_guessed) return lower(infer_dynamic_sizes(source));
   const std::vector<bool> live = live_calls(source);
   refuse_missing(missing(source, live));
 
@@ -254,7 +255,7 @@ Graph lower(const aten::Graph& source) {
     if (!live[i]) {
       lower_if_possible(scope, node);
     } else if (const auto match = table().find(node.op)) {
-      dispatch(scope, node, *match);
+      lower_call(scope, node, *match);
     }
   }
   for (const aten::Output& output : source.outputs) add_output(scope, output.name, output.value);

@@ -76,6 +76,8 @@ class Value {
 
 using Values = std::vector<Value>;
 using Terms = std::vector<Term>;
+/// An elementwise function that a matmul or a reduction applies to its result before storing it.
+using Epilogue = std::function<Value(const Value&)>;
 
 /// torch.promote_types
 DType promote(DType a, DType b);

@@ -13,9 +13,9 @@ using DimOrder = std::vector<int>;
 /// keeps the view and applies it again after each write to the base, so its functions must capture
 /// by value, and only sizes and positions: no Value, no Call.
 struct View {
-  /// Where an element of the base shows in the view.
+  /// Where an element of the base appears in the view.
   struct Place {
-    /// Whether it shows at all.
+    /// Whether the view includes it at all.
     Expr inside = 1;
     /// Only used where `inside` holds.
     Index index;

@@ -2,7 +2,7 @@
 
 #include "ops/lower/table.hpp"
 
-// The pieces of data movement that several families build on.
+// The views and index helpers that several families build on.
 namespace pumice::ops {
 
 /// A shape or an index with entry `dim` changed, added or left out.

@@ -10,7 +10,7 @@ using Views = std::vector<View>;
 /// No dimension is this long, as shaders index in 32 bits.
 constexpr int64_t beyond_any_size = std::numeric_limits<int32_t>::max();
 
-/// A slice's bound as a distance from the front. It may still lie past the end.
+/// A slice's bound, with a negative one counted from the end. It may still lie past the end.
 Expr from_front(const Expr& bound, const Expr& size) {
   Range range = bound.range();
   if (range.min >= beyond_any_size) return size;

@@ -1,7 +1,7 @@
 #include "ops/elementwise/math.hpp"
 #include "ops/linalg/matmul.hpp"
 #include "ops/movement/movement.hpp"
-#include "ops/reduce/fold.hpp"
+#include "ops/reduce/reduce.hpp"
 
 namespace pumice::ops {
 namespace {
@@ -52,8 +52,8 @@ Value attention(Call& c) {
   const Value weights = c.row(Norm::softmax, scores, {scores.rank() - 1}).to(query.dtype());
   if (!mask) return matmul(c, weights, value);
   // A query that sees no key gives zeros, where softmax gives NaN.
-  const Value sees = fold(c, Op::maximum, *visible, {{visible->rank() - 1}, true}, DType::boolean,
-                          [](const Value& any) { return any > 0; });
+  const Value sees = reduce_over(c, Op::maximum, *visible, {{visible->rank() - 1}, true},
+                                 DType::boolean, [](const Value& any) { return any > 0; });
   return matmul(c, weights, value, [&](const Value& mixed) { return where(sees, mixed, 0); });
 }
 

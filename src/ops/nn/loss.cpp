@@ -1,7 +1,7 @@
 #include "ops/elementwise/math.hpp"
 #include "ops/indexing/indices.hpp"
 #include "ops/movement/movement.hpp"
-#include "ops/reduce/fold.hpp"
+#include "ops/reduce/reduce.hpp"
 
 // Losses and distances.
 namespace pumice::ops {
@@ -58,9 +58,9 @@ Value hinge_embedding(Call& c, const Value& x, const Value& target) {
 }
 
 /// Scores by class against the labels in "target", as `nll_loss` and `cross_entropy` have them.
-class Labelled {
+class ClassLoss {
  public:
-  Labelled(Call& c, const Value& scores)
+  ClassLoss(Call& c, const Value& scores)
       : call_(c),
         scores_(scores),
         dim_(scores.rank() > 1 ? 1 : 0),
@@ -111,21 +111,21 @@ class Labelled {
 
 Value cross_entropy(Call& c) {
   const Value x = c.tensor("self");
-  Labelled labelled(c, c.row(Norm::log_softmax, x, {x.rank() > 1 ? 1 : 0}));
+  ClassLoss classes(c, c.row(Norm::log_softmax, x, {x.rank() > 1 ? 1 : 0}));
   const double smoothing = c.constant("label_smoothing", 0);
   const Value target = c.tensor("target");
-  if (!is_float(target.dtype())) return labelled.loss(smoothing)[0];
+  if (!is_float(target.dtype())) return classes.loss(smoothing)[0];
   c.ignore({"ignore_index"});
-  const Value shares = target * (1 - smoothing) + Value(smoothing) / labelled.classes();
-  return reduced(c, sum(c, labelled.weighted() * shares, {{labelled.dim()}}));
+  const Value shares = target * (1 - smoothing) + Value(smoothing) / classes.classes();
+  return reduced(c, sum(c, classes.weighted() * shares, {{classes.dim()}}));
 }
 
-Value last_norm(Call& c, const Value& x, bool keep = false) {
+Value norm_of_last_dim(Call& c, const Value& x, bool keep = false) {
   return vector_norm(c, x, c.constant("p", 2), {{x.rank() - 1}, keep});
 }
 
 Value pairwise_distance(Call& c, const Value& a, const Value& b) {
-  return last_norm(c, a - b + c.tensor("eps", 1e-6), c.flag("keepdim", false));
+  return norm_of_last_dim(c, a - b + c.tensor("eps", 1e-6), c.flag("keepdim", false));
 }
 
 Value triplet_margin(Call& c) {
@@ -145,8 +145,8 @@ Value cdist(Call& c) {
             {a.size(-1), b.size(-1)});
   Call::require_rank(a, 2, a.rank());
   Call::require_rank(b, 2, b.rank());
-  return last_norm(c, read(unsqueeze_view(a.shape(), a.rank() - 1), a) -
-                          read(unsqueeze_view(b.shape(), b.rank() - 2), b));
+  return norm_of_last_dim(c, read(unsqueeze_view(a.shape(), a.rank() - 1), a) -
+                                 read(unsqueeze_view(b.shape(), b.rank() - 2), b));
 }
 
 Value pdist(Call& c) {
@@ -154,15 +154,15 @@ Value pdist(Call& c) {
   Call::require_rank(x, 2, 2);
   const Expr& n = x.size(0);
   const Expr pairs = n * (n - 1) / 2;
-  // Row r's pairs start at r * (2n - r - 1) / 2, so a pair's row is the count of later starts
-  // passed.
+  // The pairs of row r start at position r * (2n - r - 1) / 2. So a pair's row is the number of
+  // rows after the first that start at or before it.
   const Value rows = c.reduce(
       Op::add, {pairs}, DType::int32, {max(n - 1, 0)}, [&](const Index& i, const Index& k) {
         const Term passed =
             Term::index(less_equal((k[0] + 1) * (2 * n - k[0] - 2), 2 * i[0]), DType::boolean);
         return cast(passed, DType::int32);
       });
-  return last_norm(c, c.generate({pairs, x.size(1)}, x.dtype(), [&](const Index& i) {
+  return norm_of_last_dim(c, c.generate({pairs, x.size(1)}, x.dtype(), [&](const Index& i) {
     const Term row = rows.at({i[0]});
     const Term column = Term::index(i[0]) - row * (Term::index(2 * n - 1) - row) / 2 + row + 1;
     return x.at({Expr::data(row, n), i[1]}) - x.at({Expr::data(column, n), i[1]});
@@ -200,7 +200,7 @@ void add_loss(Table& table) {
   table.add(
       "aten.nll_loss aten.nll_loss2d aten.nll_loss_nd aten.nll_loss_forward "
       "aten.nll_loss2d_forward",
-      [](Call& c) { return Labelled(c, c.tensor("self")).loss(0); });
+      [](Call& c) { return ClassLoss(c, c.tensor("self")).loss(0); });
 
   table.add("aten.dist", [](Call& c) {
     const Value gap = c.tensor("self") - c.tensor("other");

@@ -1,7 +1,7 @@
 #include "ops/elementwise/math.hpp"
 #include "ops/movement/movement.hpp"
 #include "ops/nn/window.hpp"
-#include "ops/reduce/fold.hpp"
+#include "ops/reduce/reduce.hpp"
 
 namespace pumice::ops {
 namespace {
@@ -15,8 +15,8 @@ Operator softmax(Norm norm, bool safe = false) {
     x = x.to(c.dtype("dtype", c.flag("half_to_float", false) ? wide : x.dtype()));
     const int dim = c.dim("dim", x.rank());
     if (!safe) return c.row(norm, x, {dim});
-    const Value masked = fold(c, Op::maximum, x != -infinity, {{dim}, true}, DType::boolean,
-                              [](const Value& any) { return any == 0; });
+    const Value masked = reduce_over(c, Op::maximum, x != -infinity, {{dim}, true}, DType::boolean,
+                                     [](const Value& any) { return any == 0; });
     return c.row(norm, x, {dim}, 0, [&](const Term& y, const Index& i) {
       return select(masked.broadcast_at(i), 0.0, y);
     });
@@ -24,8 +24,8 @@ Operator softmax(Norm norm, bool safe = false) {
 }
 
 /// Normalises `x`, then applies the arguments "weight" and "bias", viewed as `parameter_shape`.
-Value affine_row(Call& c, Norm norm, const Value& x, const Axes& axes, double epsilon,
-                 const Shape& parameter_shape) {
+Value affine_norm(Call& c, Norm norm, const Value& x, const Axes& axes, double epsilon,
+                  const Shape& parameter_shape) {
   const auto parameter = [&](Call::Name name) -> std::optional<Value> {
     if (!c.has(name)) return std::nullopt;
     return reshape(c.tensor(name), parameter_shape);
@@ -60,16 +60,17 @@ Values layer_norm(Call& c) {
   const Value x = c.tensor("input");
   const Axes axes = normalized_axes(c, x);
   const double epsilon = c.constant("eps", default_epsilon);
-  const Value y = affine_row(c, Norm::standard, x, axes, epsilon, c.exprs("normalized_shape"));
+  const Value y = affine_norm(c, Norm::standard, x, axes, epsilon, c.exprs("normalized_shape"));
   return with_statistics(c, y, x, axes, epsilon);
 }
 
 Value rms_norm(Call& c) {
   const Value x = c.tensor("input");
-  const double machine = x.dtype() == DType::float64 ? std::numeric_limits<double>::epsilon()
-                                                     : std::numeric_limits<float>::epsilon();
-  return affine_row(c, Norm::rms, x, normalized_axes(c, x), c.constant("eps", machine),
-                    c.exprs("normalized_shape"));
+  const double machine_epsilon = x.dtype() == DType::float64
+                                     ? std::numeric_limits<double>::epsilon()
+                                     : std::numeric_limits<float>::epsilon();
+  return affine_norm(c, Norm::rms, x, normalized_axes(c, x), c.constant("eps", machine_epsilon),
+                     c.exprs("normalized_shape"));
 }
 
 /// The shape in which one value per channel broadcasts over `x`.
@@ -84,37 +85,37 @@ Values group_norm(Call& c) {
   const Expr groups = c.expr(c.has("group") ? "group" : "num_groups");
   c.require(less(0, groups), "there cannot be {} groups", {groups});
   c.require(equal(x.size(1) % groups, 0), "{} channels do not make {} groups", {x.size(1), groups});
-  const Expr members = x.size(1) / groups;
-  const Value grouped =
-      remap(c, x, joined({x.size(0), groups, members}, part_of(x.shape(), 2)),
-            [&](const Index& i) { return joined({i[0], i[1] * members + i[2]}, part_of(i, 3)); });
+  const Expr group_size = x.size(1) / groups;
+  const Value grouped = remap(
+      c, x, joined({x.size(0), groups, group_size}, part_of(x.shape(), 2)),
+      [&](const Index& i) { return joined({i[0], i[1] * group_size + i[2]}, part_of(i, 3)); });
   const Axes axes = Axes::from(2, grouped);
   const double epsilon = c.constant("eps", default_epsilon);
-  const Value y = affine_row(c, Norm::standard, grouped, axes, epsilon,
-                             joined({groups, members}, Shape(x.rank() - 2, 1)));
+  const Value y = affine_norm(c, Norm::standard, grouped, axes, epsilon,
+                              joined({groups, group_size}, Shape(x.rank() - 2, 1)));
   const Value merged = remap(c, y, x.shape(), [&](const Index& i) {
-    return joined({i[0], i[1] / members, i[1] % members}, part_of(i, 2));
+    return joined({i[0], i[1] / group_size, i[1] % group_size}, part_of(i, 2));
   });
   return with_statistics(c, merged, grouped, axes, epsilon);
 }
 
-/// The scale and the shift are nodes of their own, so that they are computed at load.
-Value normalize_with(Call& c, const Value& x, const Value& centre, const Value& spread) {
+/// As x * scale + shift. Those two are nodes of their own, so that they are folded at load.
+Value normalize_with(Call& c, const Value& x, const Value& means, const Value& variances) {
   const auto per_channel = [&](const Value& v) { return expand(c, v.as(wide), {x.size(1)}); };
-  const Value deviation = sqrt(per_channel(spread) + c.constant("eps"));
+  const Value deviation = sqrt(per_channel(variances) + c.constant("eps"));
   const Value scale = c.store(per_channel(c.tensor("weight", 1)) / deviation);
-  const Value shift = c.store(per_channel(c.tensor("bias", 0)) - per_channel(centre) * scale);
+  const Value shift = c.store(per_channel(c.tensor("bias", 0)) - per_channel(means) * scale);
   return (x * reshape(scale, channel_shape(x)) + reshape(shift, channel_shape(x))).as(x.dtype());
 }
 
-Value running_normalized(Call& c, const Value& x) {
+Value normalize_with_running_statistics(Call& c, const Value& x) {
   c.ignore({"momentum"});
-  const Value centre = c.tensor("running_mean");
-  return normalize_with(c, x, centre, c.tensor("running_var"));
+  const Value means = c.tensor("running_mean");
+  return normalize_with(c, x, means, c.tensor("running_var"));
 }
 
 /// Moves the running statistics, if any, towards those that `x` has over `axes`.
-void track(Call& c, const Value& x, const Axes& axes) {
+void update_running_statistics(Call& c, const Value& x, const Axes& axes) {
   const double momentum = c.constant("momentum");
   const auto update = [&](Call::Name name, const Value& seen) {
     const Value average = seen.rank() == 1 ? seen : mean(c, seen, {{0}});
@@ -133,22 +134,22 @@ Values batch_norm(Call& c) {
   }
   const Shape parameters = channel_shape(x);
   if (!c.flag("training", false)) {
-    return {running_normalized(c, x), none, none, none.to(DType::uint8)};
+    return {normalize_with_running_statistics(c, x), none, none, none.to(DType::uint8)};
   }
   Axes axes = Axes::from(2, x);
   axes.dims.insert(axes.dims.begin(), 0);
-  track(c, x, axes);
+  update_running_statistics(c, x, axes);
   const double epsilon = c.constant("eps");
-  return with_statistics(c, affine_row(c, Norm::standard, x, axes, epsilon, parameters), x, axes,
+  return with_statistics(c, affine_norm(c, Norm::standard, x, axes, epsilon, parameters), x, axes,
                          epsilon);
 }
 
 Value instance_norm(Call& c) {
   const Value x = c.tensor("input");
   Call::require_rank(x, 3, x.rank());
-  if (!c.flag("use_input_stats")) return running_normalized(c, x);
-  track(c, x, Axes::from(2, x));
-  return affine_row(c, Norm::standard, x, Axes::from(2, x), c.constant("eps"), channel_shape(x));
+  if (!c.flag("use_input_stats")) return normalize_with_running_statistics(c, x);
+  update_running_statistics(c, x, Axes::from(2, x));
+  return affine_norm(c, Norm::standard, x, Axes::from(2, x), c.constant("eps"), channel_shape(x));
 }
 
 /// The norm of each slice of `x` along `dim`.

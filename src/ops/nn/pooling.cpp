@@ -1,5 +1,5 @@
 #include "ops/nn/window.hpp"
-#include "ops/reduce/fold.hpp"
+#include "ops/reduce/reduce.hpp"
 
 namespace pumice::ops {
 namespace {
@@ -14,61 +14,61 @@ struct Window {
 };
 
 /// One spatial dimension of a pool.
-struct Sweep {
+struct PoolAxis {
   Expr output;
   /// Enough steps for the largest window.
   Expr steps;
   std::function<Window(const Expr& i, const Expr& k)> window;
 };
 
-/// The sweeps over the last dimensions of a tensor.
+/// A pool over the last dimensions of a tensor.
 struct Pool {
   Value x;
-  std::vector<Sweep> sweeps;
+  std::vector<PoolAxis> axes;
 
-  size_t lead() const { return x.shape().size() - sweeps.size(); }
+  size_t batch_rank() const { return x.shape().size() - axes.size(); }
 
   Shape shape() const {
-    Shape shape = part_of(x.shape(), 0, lead());
-    for (const Sweep& sweep : sweeps) shape.push_back(sweep.output);
+    Shape shape = part_of(x.shape(), 0, batch_rank());
+    for (const PoolAxis& axis : axes) shape.push_back(axis.output);
     return shape;
   }
 
   Shape inner() const {
     Shape inner;
-    for (const Sweep& sweep : sweeps) inner.push_back(sweep.steps);
+    for (const PoolAxis& axis : axes) inner.push_back(axis.steps);
     return inner;
   }
 
-  Candidate element(const Index& i, const Index& k) const {
+  IndexedElement element(const Index& i, const Index& k) const {
     Index spatial;
     Expr valid = 1;
-    for (size_t d = 0; d < sweeps.size(); ++d) {
-      const Window window = sweeps[d].window(i[lead() + d], k[d]);
+    for (size_t d = 0; d < axes.size(); ++d) {
+      const Window window = axes[d].window(i[batch_rank() + d], k[d]);
       spatial.push_back(window.position);
       valid = both(valid, window.valid);
     }
-    return {x.at(joined(part_of(i, 0, lead()), spatial)),
-            flatten(spatial, part_of(x.shape(), lead())), valid};
+    return {x.at(joined(part_of(i, 0, batch_rank()), spatial)),
+            flatten(spatial, part_of(x.shape(), batch_rank())), valid};
   }
 
   Expr count(const Index& i) const {
     Expr count = 1;
-    for (size_t d = 0; d < sweeps.size(); ++d)
-      count = count * sweeps[d].window(i[lead() + d], 0).count;
+    for (size_t d = 0; d < axes.size(); ++d)
+      count = count * axes[d].window(i[batch_rank() + d], 0).count;
     return count;
   }
 
-  Value fold(Call& c, Op op, const Body& body = {}) const {
+  Value reduce(Call& c, Op op, const Body& body = {}) const {
     const auto operand = [&](const Index& i, const Index& k) {
-      const Candidate tap = element(i, k);
+      const IndexedElement tap = element(i, k);
       return guard(tap.valid, tap.value, identity_of(op, tap.value.type()));
     };
     return c.reduce(op, shape(), x.dtype(), inner(), operand, body);
   }
 };
 
-Pool sliding(Call& c, int count) {
+Pool sliding_pool(Call& c, int count) {
   Pool pool = {c.tensor("self")};
   Call::require_rank(pool.x, count + 1, count + 2);
   const Shape kernels = per_dimension(c, "kernel_size", count, 1, {});
@@ -89,21 +89,21 @@ Pool sliding(Call& c, int count) {
     // The last window must start before the padding at the end.
     if (ceil_mode) output = min(output, ceil_div(size + padding, stride));
     c.require(less(0, output), "size {} is too small for a window of {}", {size, span});
-    const bool whole = padding == 0 && !ceil_mode;
+    const bool always_inside = padding == 0 && !ceil_mode;
     const auto window = [=](const Expr& i, const Expr& k) {
       const Expr start = i * stride - padding;
       const Expr position = start + k * dilation;
       Expr covered = min(start + kernel, size) - max(start, 0);
-      if (count_padding || whole)
+      if (count_padding || always_inside)
         covered = ceil_mode ? min(kernel, size + padding - start) : kernel;
-      return Window{position, whole ? 1 : within(position, size), covered};
+      return Window{position, always_inside ? 1 : within(position, size), covered};
     };
-    pool.sweeps.push_back({output, kernel, window});
+    pool.axes.push_back({output, kernel, window});
   }
   return pool;
 }
 
-Sweep adaptive_sweep(const Expr& size, const Expr& output) {
+PoolAxis adaptive_axis(const Expr& size, const Expr& output) {
   if (size % output == 0) {
     const Expr steps = size / output;
     return {output, steps,
@@ -117,35 +117,35 @@ Sweep adaptive_sweep(const Expr& size, const Expr& output) {
   return {output, min(size, ceil_div(size, output) + 1), window};
 }
 
-Pool adaptive(Call& c, int count) {
+Pool adaptive_pool(Call& c, int count) {
   Pool pool = {c.tensor("self")};
   Call::require_rank(pool.x, count + 1, count + 2);
   const Shape outputs = per_dimension(c, "output_size", count, 0, {});
   for (int d = 0; d < count; ++d) {
     const Expr& size = pool.x.size(d - count);
     c.require(less(0, size), "an empty dimension cannot be pooled");
-    pool.sweeps.push_back(adaptive_sweep(size, outputs[d] == 0 ? 1 : outputs[d]));
-    pool.sweeps.back().output = outputs[d];
+    pool.axes.push_back(adaptive_axis(size, outputs[d] == 0 ? 1 : outputs[d]));
+    pool.axes.back().output = outputs[d];
   }
   return pool;
 }
 
-using Pooler = Pool (*)(Call&, int);
+using PoolReader = Pool (*)(Call&, int);
 
-Operator average(Pooler pooler, int count) {
+Operator average_pool(PoolReader read_pool, int count) {
   return [=](Call& c) {
-    const Pool pool = pooler(c, count);
+    const Pool pool = read_pool(c, count);
     const bool overridden = c.has("divisor_override");
-    return pool.fold(c, Op::add, [&](const Term& total, const Index& i) {
+    return pool.reduce(c, Op::add, [&](const Term& total, const Index& i) {
       return total / Term::index(overridden ? c.expr("divisor_override") : pool.count(i));
     });
   };
 }
 
-Operator largest(Pooler pooler, int count) {
+Operator max_pool(PoolReader read_pool, int count) {
   return [=](Call& c) {
-    const Pool pool = pooler(c, count);
-    Values results = {pool.fold(c, Op::maximum)};
+    const Pool pool = read_pool(c, count);
+    Values results = {pool.reduce(c, Op::maximum)};
     if (c.wants(1)) {
       results.push_back(first_extreme(c, Op::maximum, pool.shape(), pool.inner(),
                                       std::bind_front(&Pool::element, &pool)));
@@ -158,12 +158,13 @@ Operator largest(Pooler pooler, int count) {
 
 void add_pooling(Table& table) {
   for (int n = 1; n <= 3; ++n) {
-    table.add(fmt::format("aten.avg_pool{}d", n), average(sliding, n));
+    table.add(fmt::format("aten.avg_pool{}d", n), average_pool(sliding_pool, n));
     table.add(fmt::format("aten.max_pool{0}d aten.max_pool{0}d_with_indices", n),
-              largest(sliding, n));
-    table.add(fmt::format("aten.adaptive_avg_pool{}d", n), average(adaptive, n));
-    table.add(fmt::format("aten.adaptive_max_pool{}d", n), largest(adaptive, n));
-    if (n > 1) table.add(fmt::format("aten._adaptive_avg_pool{}d", n), average(adaptive, n));
+              max_pool(sliding_pool, n));
+    table.add(fmt::format("aten.adaptive_avg_pool{}d", n), average_pool(adaptive_pool, n));
+    table.add(fmt::format("aten.adaptive_max_pool{}d", n), max_pool(adaptive_pool, n));
+    if (n > 1)
+      table.add(fmt::format("aten._adaptive_avg_pool{}d", n), average_pool(adaptive_pool, n));
   }
 }
 

@@ -63,7 +63,7 @@ Operator single_step(Cell cell) {
 
 /// One layer in one direction. Its parameters are two weights, maybe two biases, and maybe the
 /// projection of an LSTM.
-struct Pass {
+struct DirectedLayer {
   std::span<const Value> parameters;
   bool biased = false;
   bool backwards = false;
@@ -100,26 +100,27 @@ Values layers(Call& c, const Cell& cell) {
   const Values parameters = c.tensors("params");
   const bool biased = c.flag("has_biases");
   const int directions = c.flag("bidirectional") ? 2 : 1;
-  const int64_t passes = std::clamp<int64_t>(c.integer("num_layers"), 1, INT32_MAX) * directions;
-  const size_t each = parameters.size() / passes;
-  if (each * passes != parameters.size() || each / 2 != (biased ? 2 : 1)) {
+  const int64_t layer_count =
+      std::clamp<int64_t>(c.integer("num_layers"), 1, INT32_MAX) * directions;
+  const size_t each = parameters.size() / layer_count;
+  if (each * layer_count != parameters.size() || each / 2 != (biased ? 2 : 1)) {
     fail<FormatError>("{} parameters do not fit the layers", parameters.size());
   }
   for (const Value& state : initial) {
-    c.require(equal(state.size(0), passes), "there are {} initial states for {} layers",
-              {state.size(0), passes});
+    c.require(equal(state.size(0), layer_count), "there are {} initial states for {} layers",
+              {state.size(0), layer_count});
   }
 
   Value x = c.tensor("input");
   Call::require_rank(x, 3, 3);
   std::vector<Values> finals(initial.size());
   Values outputs;
-  for (int64_t i = 0; i < passes; ++i) {
+  for (int64_t i = 0; i < layer_count; ++i) {
     Values state;
     for (const Value& all : initial) state.push_back(read(select_view(all.shape(), 0, i), all));
-    const Pass pass = {std::span(parameters).subspan(i * each, each), biased, i % directions == 1,
-                       c.flag("batch_first") ? 1 : 0};
-    outputs.push_back(pass.run(c, cell, x, state));
+    const DirectedLayer layer = {std::span(parameters).subspan(i * each, each), biased,
+                                 i % directions == 1, c.flag("batch_first") ? 1 : 0};
+    outputs.push_back(layer.run(c, cell, x, state));
     for (size_t s = 0; s < state.size(); ++s) finals[s].push_back(state[s]);
     if (std::ssize(outputs) == directions)
       x = c.store(concatenate(c, std::exchange(outputs, {}), 2));

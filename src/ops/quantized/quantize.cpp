@@ -11,7 +11,7 @@ namespace {
 
 constexpr double float_epsilon = std::numeric_limits<float>::epsilon();
 
-Value real(const Value& x) { return x.as(DType::float32); }
+Value to_float(const Value& x) { return x.as(DType::float32); }
 Value rounded(const Value& x) { return apply(Op::round, {x}); }
 
 /// The arguments "quant_min" and "quant_max", which default to the whole of `dtype`.
@@ -147,19 +147,20 @@ Results quantize_per_token(Call& c) {
   const Value x = c.tensor("input");
   const DType dtype = c.dtype("dtype");
   const Range range = quant_range(c, dtype);
-  const Value scale = real(per_row(c.tensor("scales"), x));
-  const Value shifted = real(x) * (1 / scale) + real(per_row(c.tensor("zero_points"), x));
+  const Value scale = to_float(per_row(c.tensor("scales"), x));
+  const Value shifted = to_float(x) * (1 / scale) + to_float(per_row(c.tensor("zero_points"), x));
   return clamp(rounded(shifted), range.min, range.max).to(dtype);
 }
 
 }  // namespace
 
 Value quantize(const Value& x, const Value& scale, const Value& zero, Range range, DType dtype) {
-  return clamp(rounded(real(x) * (1 / real(scale))) + real(zero), range.min, range.max).to(dtype);
+  return clamp(rounded(to_float(x) * (1 / to_float(scale))) + to_float(zero), range.min, range.max)
+      .to(dtype);
 }
 
 Value dequantize(const Value& x, const Value& scale, const Value& zero) {
-  return (real(x) - real(zero)) * real(scale);
+  return (to_float(x) - to_float(zero)) * to_float(scale);
 }
 
 Value per_row(const Value& parameter, const Value& x) {

@@ -10,15 +10,15 @@ namespace pumice::ops {
 namespace {
 
 /// Which end of a byte holds the first of the integers packed into it.
-enum class First { low, high };
+enum class PackOrder { low_first, high_first };
 
 /// The signed integers of a matrix whose bytes hold `8 / bits` each, offset by half their range.
-Value unpack(Call& c, const Value& packed, int bits, First first) {
+Value unpack(Call& c, const Value& packed, int bits, PackOrder order) {
   Call::require_rank(packed, 2, 2);
   if (bits == 8) return packed;
   const int count = 8 / bits;
   return c.generate({packed.size(0), packed.size(1) * count}, DType::int32, [&](const Index& i) {
-    const Expr place = first == First::low ? i[1] % count : count - 1 - i[1] % count;
+    const Expr place = order == PackOrder::low_first ? i[1] % count : count - 1 - i[1] % count;
     const Term byte = cast(packed.at({i[0], i[1] / count}), DType::int32);
     const Term shifted = apply(Op::shift_right, Terms{byte, Term::index(place * bits)});
     return apply(Op::bit_and, Terms{shifted, (1 << bits) - 1}) - (1 << (bits - 1));
@@ -53,35 +53,36 @@ std::optional<Value> bias(Call& c, const Expr& size) {
 }
 
 /// x times the transpose of `weight`, plus the argument "bias".
-Value product(Call& c, const Value& x, const Value& weight, DType dtype) {
+Value quantized_linear(Call& c, const Value& x, const Value& weight, DType dtype) {
   Call::require_rank(weight, 2, 2);
-  const Expr& depth = weight.size(1);
-  c.require(less(depth - 8, x.size(-1)), "the input has {} features, but the weight {}",
-            {x.size(-1), depth});
+  const Expr& in_features = weight.size(1);
+  c.require(less(in_features - 8, x.size(-1)), "the input has {} features, but the weight {}",
+            {x.size(-1), in_features});
   const Value matrix = crop(c, weight, {weight.size(0), x.size(-1)});
   return linear(c, x.as(dtype), matrix.as(dtype), bias(c, weight.size(0)));
 }
 
-Value grouped_4bit_product(Call& c, const Value& x, DType dtype) {
+Value grouped_int4_linear(Call& c, const Value& x, DType dtype) {
   c.ignore({"weight_sums"});
-  const Value all = unpack(c, c.tensor("weights"), 4, First::low);
+  const Value all = unpack(c, c.tensor("weights"), 4, PackOrder::low_first);
   const Value by_group = c.tensor("weight_scales");
   Call::require_rank(by_group, 2, 2);
   const Expr size = c.expr("group_size");
   const Value integers = crop(c, all, {all.size(0), by_group.size(0) * size});
   const Value scales = per_group(c, transposed(by_group), integers.shape(), size);
-  return product(c, x, dequantize(integers, scales, 0), dtype);
+  return quantized_linear(c, x, dequantize(integers, scales, 0), dtype);
 }
 
 Value dynamic_linear(Call& c) {
   const Value x = c.tensor("input");
   const Value scale = per_row(c.tensor("input_scales"), x);
   const Value zero = per_row(c.tensor("input_zp"), x);
-  const Value coarse = dequantize(quantize(x, scale, zero), scale, zero);
-  return grouped_4bit_product(c, c.store(coarse.as(x.dtype())), x.dtype());
+  const Value fake_quantized = dequantize(quantize(x, scale, zero), scale, zero);
+  return grouped_int4_linear(c, c.store(fake_quantized.as(x.dtype())), x.dtype());
 }
 
-/// The argument `name` as floats, by the arguments `prefix`_scale and `prefix`_zero_point.
+/// The input of a statically quantised layer, as floats. Its parameters are the arguments
+/// `prefix`_scale and `prefix`_zero_point.
 Value static_input(Call& c, Call::Name name, const std::string& prefix = "input") {
   const Value x = c.tensor(name);
   const Value scale = c.tensor(prefix + "_scale");
@@ -100,38 +101,38 @@ Value static_output(Call& c, const Value& x) {
 
 Value static_linear(Call& c, DType dtype) {
   c.ignore({"weight_sums"});
-  return product(c, static_input(c, "x"), scale_rows(c, c.tensor("weights"), "weight_scales"),
-                 dtype);
+  return quantized_linear(c, static_input(c, "x"),
+                          scale_rows(c, c.tensor("weights"), "weight_scales"), dtype);
 }
 
-enum class Convolution { plain, depthwise, transposed };
+enum class ConvolutionKind { plain, depthwise, transposed };
 
 /// The file's weights are [out, height * width * in], or [height, width, out] if depthwise.
 /// The result is [out, in, height, width], with `in` counting one group's channels.
-Value convolution_weight(Call& c, Convolution kind, const Expr& channels, const Expr& groups) {
+Value convolution_weight(Call& c, ConvolutionKind kind, const Expr& channels, const Expr& groups) {
   const Shape kernel = c.exprs("kernel_size");
   require_count("kernel_size", kernel.size(), 2);
   const Expr area = kernel[0] * kernel[1];
   Value rows = c.tensor("weights");
-  Expr depth = 1;
-  if (kind == Convolution::depthwise) {
+  Expr in_channels = 1;
+  if (kind == ConvolutionKind::depthwise) {
     rows = permute(reshape(crop(c, rows, {kernel[0], kernel[1], groups}), {area, groups}), {1, 0});
   } else {
-    depth = channels / groups;
-    rows = crop(c, rows, {rows.size(0), area * depth});
+    in_channels = channels / groups;
+    rows = crop(c, rows, {rows.size(0), area * in_channels});
   }
   const Value weight = scale_rows(c, rows, "weight_scales");
-  return permute(reshape(weight, {rows.size(0), kernel[0], kernel[1], depth}), {0, 3, 1, 2});
+  return permute(reshape(weight, {rows.size(0), kernel[0], kernel[1], in_channels}), {0, 3, 1, 2});
 }
 
-Value static_convolution(Call& c, Convolution kind) {
+Value static_convolution(Call& c, ConvolutionKind kind) {
   c.ignore({"weight_sums"});
   const Value x = static_input(c, "x");
   const Expr groups = c.integer("groups");
   c.require(less(0, groups), "{} groups", {groups});
   Value weight = convolution_weight(c, kind, Call::fixed(x.size(-3), "the channel count"), groups);
   const Shape s = weight.shape();
-  const bool transposed = kind == Convolution::transposed;
+  const bool transposed = kind == ConvolutionKind::transposed;
   if (transposed) {
     weight = permute(reshape(weight, {groups, s[0] / groups, s[1], s[2], s[3]}), {0, 2, 1, 3, 4});
     weight = reshape(weight, {groups * s[1], s[0] / groups, s[2], s[3]});
@@ -176,9 +177,9 @@ Value embedding(Call& c, const Value& integers, DType dtype) {
   });
 }
 
-void add_embedding(Table& table, std::string_view names, int bits, First first) {
+void add_embedding(Table& table, std::string_view names, int bits, PackOrder order) {
   table.add(names, [=](Call& c) {
-    return embedding(c, unpack(c, c.tensor("weight"), bits, first),
+    return embedding(c, unpack(c, c.tensor("weight"), bits, order),
                      c.dtype("dtype", c.tensor("weight_scales").dtype()));
   });
 }
@@ -188,16 +189,16 @@ void add_embedding(Table& table, std::string_view names, int bits, First first) 
 void add_quantized_layers(Table& table) {
   table.add("aten._weight_int8pack_mm", [](Call& c) {
     const Value x = c.tensor("self");
-    return product(c, x, scale_rows(c, c.tensor("mat2"), "scales"), x.dtype());
+    return quantized_linear(c, x, scale_rows(c, c.tensor("mat2"), "scales"), x.dtype());
   });
   table.add("et_vk.linear_qcs4w", [](Call& c) {
     const Value x = c.tensor("self");
-    const Value integers = unpack(c, c.tensor("weight"), 4, First::high);
-    return product(c, x, scale_rows(c, integers, "scales"), x.dtype());
+    const Value integers = unpack(c, c.tensor("weight"), 4, PackOrder::high_first);
+    return quantized_linear(c, x, scale_rows(c, integers, "scales"), x.dtype());
   });
   table.add("et_vk.linear_q4gsw", [](Call& c) {
     const Value x = c.tensor("self");
-    return grouped_4bit_product(c, x, x.dtype());
+    return grouped_int4_linear(c, x, x.dtype());
   });
   table.add("et_vk.linear_dq8ca_q4gsw", dynamic_linear);
   table.add("et_vk.linear_q8ta_q8csw",
@@ -206,11 +207,11 @@ void add_quantized_layers(Table& table) {
             [](Call& c) { return static_output(c, static_linear(c, DType::float32)); });
 
   table.add("et_vk.q8ta_conv2d et_vk.q8ta_conv2d_pw",
-            [](Call& c) { return static_convolution(c, Convolution::plain); });
+            [](Call& c) { return static_convolution(c, ConvolutionKind::plain); });
   table.add("et_vk.q8ta_conv2d_dw",
-            [](Call& c) { return static_convolution(c, Convolution::depthwise); });
+            [](Call& c) { return static_convolution(c, ConvolutionKind::depthwise); });
   table.add("et_vk.q8ta_conv2d_transposed",
-            [](Call& c) { return static_convolution(c, Convolution::transposed); });
+            [](Call& c) { return static_convolution(c, ConvolutionKind::transposed); });
   table.add("et_vk.q8ta_add", [](Call& c) {
     return static_output(c, static_input(c, "input_a", "input_a") +
                                 c.tensor("alpha") * static_input(c, "input_b", "input_b"));
@@ -219,12 +220,16 @@ void add_quantized_layers(Table& table) {
             [](Call& c) { return static_output(c, maximum(static_input(c, "input"), 0)); });
   table.add("et_vk.q8ta_pixel_shuffle", static_pixel_shuffle);
 
-  add_embedding(table, "quantized_decomposed.embedding_byte.default|dtype", 8, First::low);
-  add_embedding(table, "quantized_decomposed.embedding_4bit.default|dtype", 4, First::high);
-  add_embedding(table, "quantized_decomposed.embedding_2bit.default|dtype", 2, First::low);
+  add_embedding(table, "quantized_decomposed.embedding_byte.default|dtype", 8,
+                PackOrder::low_first);
+  add_embedding(table, "quantized_decomposed.embedding_4bit.default|dtype", 4,
+                PackOrder::high_first);
+  add_embedding(table, "quantized_decomposed.embedding_2bit.default|dtype", 2,
+                PackOrder::low_first);
   table.add("et_vk.embedding_q4gsw", [](Call& c) {
-    const First first = c.flag("is_linear_weight", false) ? First::low : First::high;
-    return embedding(c, unpack(c, c.tensor("weight"), 4, first), c.tensor("weight_scales").dtype());
+    const PackOrder order =
+        c.flag("is_linear_weight", false) ? PackOrder::low_first : PackOrder::high_first;
+    return embedding(c, unpack(c, c.tensor("weight"), 4, order), c.tensor("weight_scales").dtype());
   });
 }
 

@@ -6,29 +6,30 @@
 namespace pumice::ops {
 namespace {
 
-Operator accumulation(Op fold) {
-  return [fold](Call& c) {
+Operator cumsum_or_cumprod(Op combine) {
+  return [combine](Call& c) {
     const Value x = c.tensor("self");
     const DType dtype = c.dtype("dtype", is_float(x.dtype()) ? x.dtype() : DType::int64);
-    return scan(c, fold, x.to(dtype), c.dim("dim", x.rank()));
+    return scan(c, combine, x.to(dtype), c.dim("dim", x.rank()));
   };
 }
 
-Operator running_extreme(Op fold) {
-  return [fold](Call& c) {
+Operator running_extreme(Op combine) {
+  return [combine](Call& c) {
     const Value x = c.tensor("self");
     const int dim = c.dim("dim", x.rank());
-    const Value extremes = scan(c, fold, x, dim);
+    const Value extremes = scan(c, combine, x, dim);
     const Value positions = c.generate(x.shape(), DType::int32, [&](const Index& index) {
       return Term::index(index.empty() ? 0 : index[dim]);
     });
-    // PyTorch gives the latest position that equalled the extreme of its time.
-    const Value leaders = where((x == extremes) | is_nan(x), positions, 0);
-    return Values{extremes, scan(c, Op::maximum, leaders, dim).to(DType::int64)};
+    // PyTorch's index is the latest position whose element equalled the running extreme.
+    const Value record_positions = where((x == extremes) | is_nan(x), positions, 0);
+    return Values{extremes, scan(c, Op::maximum, record_positions, dim).to(DType::int64)};
   };
 }
 
-/// Each prefix about its own maximum, since one for the whole row would underflow the early ones.
+/// Each prefix subtracts its own maximum before exp. The whole row's could underflow the early
+/// ones.
 Value log_cumulative_sum(Call& c) {
   const Value x = floating(c.tensor("self"));
   const int dim = c.dim("dim", x.rank());
@@ -46,7 +47,7 @@ Value log_cumulative_sum(Call& c) {
 
 }  // namespace
 
-Value scan(Call& c, Op fold, const Value& x, int dim) {
+Value scan(Call& c, Op combine, const Value& x, int dim) {
   if (numel(x.shape()) == 0 || x.rank() == 0 || x.size(dim) == 1) return x;
   const Term operand = x.dtype() == DType::boolean ? cast(x.term(), DType::int32) : x.term();
   const Term result = Term::result(operand.type());
@@ -55,13 +56,13 @@ Value scan(Call& c, Op fold, const Value& x, int dim) {
                 .dtype = x.dtype(),
                 .operands = {{Role::element, operand}},
                 .body = is_float(x.dtype()) ? result : cast(result, x.dtype()),
-                .combine = fold,
+                .combine = combine,
                 .axes = {dim}});
 }
 
 void add_cumulative(Table& table) {
-  table.add("aten.cumsum", accumulation(Op::add));
-  table.add("aten.cumprod", accumulation(Op::mul));
+  table.add("aten.cumsum", cumsum_or_cumprod(Op::add));
+  table.add("aten.cumprod", cumsum_or_cumprod(Op::mul));
   table.add("aten.cummax", running_extreme(Op::maximum));
   table.add("aten.cummin", running_extreme(Op::minimum));
   table.add("aten.logcumsumexp", log_cumulative_sum);

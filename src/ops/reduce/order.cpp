@@ -3,7 +3,7 @@
 
 #include "ops/elementwise/math.hpp"
 #include "ops/movement/movement.hpp"
-#include "ops/reduce/fold.hpp"
+#include "ops/reduce/reduce.hpp"
 
 namespace pumice::ops {
 namespace {
@@ -78,7 +78,7 @@ Value search(Call& c, const Value& sequence, const Value& needles, bool right) {
   const Value line = sequence.to(dtype);
   const Value sought = needles.to(dtype);
   const Value count =
-      count_while(c, needles.shape(), sequence.size(last), [&](Index i, const Expr& k) {
+      partition_point(c, needles.shape(), sequence.size(last), [&](Index i, const Expr& k) {
         const Term needle = sought.at(i);
         i.resize(last);
         const Term entry = line.at(inserted(i, last, k));
@@ -110,8 +110,8 @@ Value reordered(Call& call, const Value& x, int dim, const Value& order) {
   });
 }
 
-Value count_while(Call& call, const Shape& shape, const Expr& length,
-                  const std::function<Term(const Index&, const Expr&)>& holds) {
+Value partition_point(Call& call, const Shape& shape, const Expr& length,
+                      const std::function<Term(const Index&, const Expr&)>& holds) {
   if (numel(shape) == 0 || length == 0) return call.full(shape, DType::int32, 0);
   const Expr step = Expr::index(static_cast<int>(shape.size()), length);
   return call.add({.kind = Kind::search,

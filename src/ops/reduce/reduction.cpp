@@ -1,6 +1,6 @@
 #include "ops/elementwise/math.hpp"
 #include "ops/movement/movement.hpp"
-#include "ops/reduce/fold.hpp"
+#include "ops/reduce/reduce.hpp"
 
 namespace pumice::ops {
 namespace {
@@ -11,16 +11,16 @@ Value summand(Call& c) {
   return x.to(c.dtype("dtype", is_float(x.dtype()) ? x.dtype() : DType::int64));
 }
 
-Operator accumulate(Op op) {
+Operator sum_or_product(Op op) {
   return [op](Call& c) {
     const Value x = summand(c);
-    return fold(c, op, x, Axes::of(c, x), x.dtype());
+    return reduce_over(c, op, x, Axes::of(c, x), x.dtype());
   };
 }
 
 Value extreme(Call& c, Op op, const Value& x, const Axes& axes) {
   c.require(less(0, axes.count(x)), "an empty dimension has no extreme");
-  return fold(c, op, x, axes, x.dtype());
+  return reduce_over(c, op, x, axes, x.dtype());
 }
 
 Operator extreme_value(Op op) {
@@ -41,23 +41,24 @@ Operator extreme_index(Op op, bool with_value) {
 }
 
 /// `any` is a maximum and `all` a minimum. Unlike elsewhere, an empty list reduces nothing.
-Operator quantifier(Op op) {
+Operator any_or_all(Op op) {
   return [op](Call& c) {
     const Value x = c.tensor("self");
     Axes axes = Axes::of(c, x);
     if (c.has("dim")) axes.dims = c.dims("dim", x.rank());
     const DType dtype = x.dtype() == DType::uint8 ? DType::uint8 : DType::boolean;
-    return fold(c, op, x.to(DType::boolean), axes, dtype, [](const Value& v) { return v > 0; });
+    return reduce_over(c, op, x.to(DType::boolean), axes, dtype,
+                       [](const Value& v) { return v > 0; });
   };
 }
 
-Operator spread(bool root, bool with_mean) {
-  return [root, with_mean](Call& c) {
+Operator variance_or_std(bool is_std, bool with_mean) {
+  return [is_std, with_mean](Call& c) {
     const Value x = c.tensor("self");
     const Axes axes = Axes::of(c, x);
     const Value v =
         variance(c, x, axes, c.constant("correction", c.flag("unbiased", true) ? 1 : 0));
-    const Value result = (root ? sqrt(v) : v).as(x.dtype());
+    const Value result = (is_std ? sqrt(v) : v).as(x.dtype());
     return with_mean ? Values{result, mean(c, x, axes)} : Values{result};
   };
 }
@@ -65,8 +66,8 @@ Operator spread(bool root, bool with_mean) {
 Value logsumexp(Call& c) {
   const Value x = floating(c.tensor("self"));
   const Axes axes = Axes::of(c, x);
-  const Value shift = fold(c, Op::maximum, x, {axes.dims, true}, DType::float32,
-                           [](const Value& top) { return where(is_inf(top), 0, top); });
+  const Value shift = reduce_over(c, Op::maximum, x, {axes.dims, true}, DType::float32,
+                                  [](const Value& top) { return where(is_inf(top), 0, top); });
   const Value total = sum(c, exp(x.as(DType::float32) - shift), axes);
   return (log(total) + reshape(shift, total.shape())).as(x.dtype());
 }
@@ -121,8 +122,8 @@ Value isin(Call& c) {
   const Value hits = read(unsqueeze_view(x.shape(), x.rank()), x.as(dtype)) ==
                      reshape(set.as(dtype), {numel(set.shape())});
   const bool invert = c.flag("invert", false);
-  return fold(c, Op::maximum, hits, {{x.rank()}}, DType::boolean,
-              [&](const Value& found) { return invert ? found <= 0 : found > 0; });
+  return reduce_over(c, Op::maximum, hits, {{x.rank()}}, DType::boolean,
+                     [&](const Value& found) { return invert ? found <= 0 : found > 0; });
 }
 
 void add_extremes(Table& table) {
@@ -137,16 +138,16 @@ void add_extremes(Table& table) {
     const Axes axes = Axes::of(c, x);
     return Values{extreme(c, Op::minimum, x, axes), extreme(c, Op::maximum, x, axes)};
   });
-  table.add("aten.any.default|dim|dims aten._is_any_true", quantifier(Op::maximum));
-  table.add("aten.all.default|dim|dims aten._is_all_true", quantifier(Op::minimum));
+  table.add("aten.any.default|dim|dims aten._is_any_true", any_or_all(Op::maximum));
+  table.add("aten.all.default|dim|dims aten._is_all_true", any_or_all(Op::minimum));
 }
 
 }  // namespace
 
 void add_reduction(Table& table) {
   add_extremes(table);
-  table.add("aten.sum.default|dim_IntList", accumulate(Op::add));
-  table.add("aten.prod.default|dim_int", accumulate(Op::mul));
+  table.add("aten.sum.default|dim_IntList", sum_or_product(Op::add));
+  table.add("aten.prod.default|dim_int", sum_or_product(Op::mul));
   table.add("aten.mean.default|dim", [](Call& c) {
     const Value x = summand(c);
     return mean(c, x, Axes::of(c, x));
@@ -158,15 +159,15 @@ void add_reduction(Table& table) {
   table.add("aten.nanmean", nanmean);
   table.add("aten.count_nonzero.default|dim_IntList", [](Call& c) {
     const Value x = c.tensor("self");
-    return fold(c, Op::add, x.to(DType::boolean), Axes::of(c, x), DType::int64);
+    return reduce_over(c, Op::add, x.to(DType::boolean), Axes::of(c, x), DType::int64);
   });
   table.add_view("aten.sum_to_size", sum_to_size);
   table.add("aten.trace", trace);
   table.add("aten.logsumexp aten.special_logsumexp", logsumexp);
-  table.add("aten.var.default|dim|correction", spread(false, false));
-  table.add("aten.std.default|dim|correction", spread(true, false));
-  table.add("aten.var_mean.default|dim|correction", spread(false, true));
-  table.add("aten.std_mean.default|dim|correction", spread(true, true));
+  table.add("aten.var.default|dim|correction", variance_or_std(false, false));
+  table.add("aten.std.default|dim|correction", variance_or_std(true, false));
+  table.add("aten.var_mean.default|dim|correction", variance_or_std(false, true));
+  table.add("aten.std_mean.default|dim|correction", variance_or_std(true, true));
   table.add("aten.linalg_vector_norm", norm("ord"));
   table.add("aten.linalg_norm", linalg_norm);
   table.add(

@@ -99,9 +99,10 @@ Value filter_dim(Call& c, const Value& x, int dim, const Axis& axis, const Filte
 }
 
 Value antialias(Call& c, const Filter& filter) {
-  Resampling job = resampling_of(c, 2);
-  require_float_pixels(job.image);
-  return filter_dim(c, filter_dim(c, job.image, 3, job.axes[1], filter), 2, job.axes[0], filter);
+  Resampling resampling = resampling_of(c, 2);
+  require_float_pixels(resampling.image);
+  return filter_dim(c, filter_dim(c, resampling.image, 3, resampling.axes[1], filter), 2,
+                    resampling.axes[0], filter);
 }
 
 }  // namespace

@@ -17,21 +17,21 @@ namespace pumice::ops {
 namespace {
 
 /// Ratios of dynamic sizes are looked for up to this numerator and denominator.
-constexpr int64_t largest_term = 16;
+constexpr int64_t largest_in_ratio = 16;
 
 /// A factor whose product with a size is exact, such as 3 or 1.5.
 std::optional<Ratio> ratio_of(const Real& factor) {
   std::optional<double> value = factor.constant();
   if (!value || !(*value > 0 && *value < 1 << 20)) return {};
-  for (int64_t steps = 1; steps <= largest_term; steps *= 2) {
-    double pixels = *value * static_cast<double>(steps);
-    if (pixels == std::floor(pixels)) return Ratio{steps, static_cast<int64_t>(pixels)};
+  for (int64_t in = 1; in <= largest_in_ratio; in *= 2) {
+    double out = *value * static_cast<double>(in);
+    if (out == std::floor(out)) return Ratio{in, static_cast<int64_t>(out)};
   }
   return {};
 }
 
 Expr scaled_size(const Expr& size, const Real& factor) {
-  if (auto ratio = ratio_of(factor)) return size * ratio->pixels / ratio->steps;
+  if (auto ratio = ratio_of(factor)) return size * ratio->out / ratio->in;
   return max(floor(Real::of(size) * factor), 0);
 }
 
@@ -47,30 +47,30 @@ std::optional<Real> named_factor(Call& c, int d, int dims) {
 /// Whether PyTorch's float32 product picks the same pixels as the exact fraction. It does not for
 /// every ratio: 41 * (1 / 41) is less than 1.
 bool float_agrees(const Axis& axis, const Ratio& ratio, int half) {
-  auto scale = static_cast<float>(static_cast<double>(ratio.steps) / ratio.pixels);
+  auto scale = static_cast<float>(static_cast<double>(ratio.in) / ratio.out);
   int64_t count =
       std::min(axis.output.range().max, int64_t{1} << (axis.output.constant() ? 22 : 16));
   for (int64_t i = 0; i < count; ++i) {
     int64_t twice = 2 * i + half;
     auto picked = static_cast<int64_t>(static_cast<float>(twice) * (scale / 2));
-    if (picked != twice * ratio.steps / (2 * ratio.pixels)) return false;
+    if (picked != twice * ratio.in / (2 * ratio.out)) return false;
   }
   return true;
 }
 
-/// floor((i + half / 2) * scale)
+/// floor((i + half / 2) * scale), where `half` is 1 for "nearest-exact" and else 0.
 Expr nearest_position(const Axis& axis, const Expr& i, int half) {
   if (auto ratio = axis.ratio(); ratio && float_agrees(axis, *ratio, half)) {
-    Expr position = (i * ratio->steps + half * ratio->steps / 2) / ratio->pixels;
+    Expr position = (i * ratio->in + half * ratio->in / 2) / ratio->out;
     return axis.stays_within(*ratio) ? position : min(position, axis.input - 1);
   }
-  // A lone product, which no GPU can contract or reorder.
+  // One multiplication, so that no FMA or reordering can round it differently from PyTorch.
   Term twice = cast(Term::index(i * 2 + half), DType::float32);
   return position_of(twice * Term::host_real(axis.scale() * Real::of(0.5)), axis.input);
 }
 
 /// For small images PyTorch ignores a factor that leaves the size the same or doubled.
-Expr with_shortcuts(const Axis& axis, const Expr& i, const Expr& small, Expr position) {
+Expr with_pytorch_shortcuts(const Axis& axis, const Expr& i, const Expr& small, Expr position) {
   if (!axis.factor) return position;
   std::optional<double> factor = axis.factor->constant();
   for (int times : {1, 2}) {
@@ -82,14 +82,14 @@ Expr with_shortcuts(const Axis& axis, const Expr& i, const Expr& small, Expr pos
 }
 
 Value nearest(Call& c, int dims, bool exact) {
-  Resampling job = resampling_of(c, dims);
-  Shape shape = job.shape();
+  Resampling resampling = resampling_of(c, dims);
+  Shape shape = resampling.shape();
   Expr small = dims == 2 && !exact ? less_equal(shape[2] + shape[3], 128) : 0;
-  return remap(c, job.image, shape, [&](Index index) {
+  return remap(c, resampling.image, shape, [&](Index index) {
     for (int d = 0; d < dims; ++d) {
       Expr i = index[d + 2];
-      Expr position = nearest_position(job.axes[d], i, exact ? 1 : 0);
-      index[d + 2] = with_shortcuts(job.axes[d], i, small, position);
+      Expr position = nearest_position(resampling.axes[d], i, exact ? 1 : 0);
+      index[d + 2] = with_pytorch_shortcuts(resampling.axes[d], i, small, position);
     }
     return index;
   });
@@ -103,19 +103,19 @@ Term source_point(const Axis& axis, const Real& scale, const Expr& i) {
 }
 
 /// The pixel at or before a point, and how far past it the point lies.
-struct Cell {
+struct SourcePixel {
   /// Of the pixel so many further on, clamped into the input.
   std::function<Expr(int)> position;
   Term fraction;
 };
 
-Cell locate(const Axis& axis, const Real& scale, const Expr& i) {
+SourcePixel locate(const Axis& axis, const Real& scale, const Expr& i) {
   std::optional<Ratio> ratio = axis.ratio();
-  if (ratio && std::has_single_bit(static_cast<uint64_t>(ratio->pixels)) &&
+  if (ratio && std::has_single_bit(static_cast<uint64_t>(ratio->out)) &&
       axis.stays_within(*ratio)) {
-    // The point plus 1, which is not negative, in units of 1 / `unit`.
-    int64_t unit = ratio->pixels * 2;
-    Expr point = (i * 2 + 1) * ratio->steps + ratio->pixels;
+    // In fixed point, with `unit` for one pixel. It is one pixel too far, so as not to be negative.
+    int64_t unit = ratio->out * 2;
+    Expr point = (i * 2 + 1) * ratio->in + ratio->out;
     auto position = [next = point / unit, size = axis.input](int offset) {
       Expr pixel = next + (offset - 1);
       return offset > 0 ? min(pixel, size - 1) : max(pixel, 0);
@@ -134,26 +134,26 @@ Taps linear_taps(const Axis& axis, const Expr& i) {
   if (proven(same)) return {{i}};
   // A dimension that keeps its size is copied, whatever the factor.
   Real scale = axis.scale() * Real::of(negate(same)) + Real::of(same);
-  Cell cell = locate(axis, scale, i);
-  return {{cell.position(0), 1.0 - cell.fraction}, {cell.position(1), cell.fraction}};
+  SourcePixel source = locate(axis, scale, i);
+  return {{source.position(0), 1.0 - source.fraction}, {source.position(1), source.fraction}};
 }
 
 Taps cubic_taps(const Axis& axis, const Expr& i) {
-  Cell cell = locate(axis, axis.scale(), i);
+  SourcePixel source = locate(axis, axis.scale(), i);
   Taps taps;
-  for (const Term& weight : cubic_weights(cell.fraction)) {
-    taps.push_back({cell.position(static_cast<int>(taps.size()) - 1), weight});
+  for (const Term& weight : cubic_weights(source.fraction)) {
+    taps.push_back({source.position(static_cast<int>(taps.size()) - 1), weight});
   }
   return taps;
 }
 
 Value interpolate(Call& c, int dims, Taps (*taps_of)(const Axis&, const Expr&)) {
-  Resampling job = resampling_of(c, dims);
-  require_float_pixels(job.image);
-  return c.generate(job.shape(), job.image.dtype(), [&](const Index& index) {
+  Resampling resampling = resampling_of(c, dims);
+  require_float_pixels(resampling.image);
+  return c.generate(resampling.shape(), resampling.image.dtype(), [&](const Index& index) {
     std::vector<Taps> taps;
-    for (int d = 0; d < dims; ++d) taps.push_back(taps_of(job.axes[d], index[d + 2]));
-    return blend(job.image, {index[0], index[1]}, taps);
+    for (int d = 0; d < dims; ++d) taps.push_back(taps_of(resampling.axes[d], index[d + 2]));
+    return blend(resampling.image, {index[0], index[1]}, taps);
   });
 }
 
@@ -174,16 +174,16 @@ std::optional<Ratio> Axis::ratio() const {
     if (*from / common >= (int64_t{1} << 29) / *to) return {};
     return Ratio{*from / common, *to / common};
   }
-  for (int64_t steps = 1; steps <= largest_term; ++steps) {
-    for (int64_t pixels = 1; pixels <= largest_term; ++pixels) {
-      if (input * pixels == output * steps) return Ratio{steps, pixels};
+  for (int64_t in = 1; in <= largest_in_ratio; ++in) {
+    for (int64_t out = 1; out <= largest_in_ratio; ++out) {
+      if (input * out == output * in) return Ratio{in, out};
     }
   }
   return {};
 }
 
 bool Axis::stays_within(const Ratio& ratio) const {
-  return proven(less_equal(output, input * ratio.pixels / ratio.steps));
+  return proven(less_equal(output, input * ratio.out / ratio.in));
 }
 
 Shape Resampling::shape() const {
@@ -193,22 +193,22 @@ Shape Resampling::shape() const {
 }
 
 Resampling resampling_of(Call& call, int dims) {
-  Resampling job{call.tensor(call.has("input") ? "input" : "self"), {}};
-  Call::require_rank(job.image, dims + 2, dims + 2);
+  Resampling resampling{call.tensor(call.has("input") ? "input" : "self"), {}};
+  Call::require_rank(resampling.image, dims + 2, dims + 2);
   bool by_factor = call.has("scale_factors");
   std::vector<Real> factors = by_factor ? call.reals("scale_factors") : std::vector<Real>{};
   Shape sizes = by_factor ? Shape{} : call.exprs("output_size");
   require_count(by_factor ? "scale_factors" : "output_size", factors.size() + sizes.size(), dims);
   for (int d = 0; d < dims; ++d) {
-    Expr size = job.image.size(d + 2);
+    Expr size = resampling.image.size(d + 2);
     Axis axis{size, by_factor ? scaled_size(size, factors[d]) : sizes[d],
               by_factor ? factors[d] : named_factor(call, d, dims),
               call.flag("align_corners", false)};
     call.require(both(less(0, axis.input), less(0, axis.output)), "cannot resample size {} to {}",
                  {axis.input, axis.output});
-    job.axes.push_back(axis);
+    resampling.axes.push_back(axis);
   }
-  return job;
+  return resampling;
 }
 
 void require_float_pixels(const Value& image) {

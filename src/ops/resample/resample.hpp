@@ -8,10 +8,10 @@
 // What the forms of upsampling share: their arguments, and the scale of each dimension.
 namespace pumice::ops {
 
-/// `steps` input pixels to every `pixels` of the output.
+/// `in` input pixels to every `out` of the output.
 struct Ratio {
-  int64_t steps = 1;
-  int64_t pixels = 1;
+  int64_t in = 1;
+  int64_t out = 1;
 };
 
 /// One resampled dimension.

@@ -1,4 +1,4 @@
-#include "ops/lower/dispatch.hpp"
+#include "ops/lower/lower_call.hpp"
 
 #include <algorithm>
 
@@ -48,7 +48,7 @@ Scope::Slot bind_view(Call& call, Form form, size_t result, const View& view) {
   return tensor;
 }
 
-void lower_call(Call& call, const Table::Match& match) {
+void lower_and_bind(Call& call, const Table::Match& match) {
   const Results results = match.entry->lower(call);
   call.ignore({"out"});
   if (const auto name = call.unread()) {
@@ -94,11 +94,11 @@ std::string describe(const Call& call) {
 
 }  // namespace
 
-void dispatch(Scope& scope, const aten::Node& node, const Table::Match& match) {
+void lower_call(Scope& scope, const aten::Node& node, const Table::Match& match) {
   scope.begin({node.name, node.op, node.module});
   Call call(scope, node);
   try {
-    lower_call(call, match);
+    lower_and_bind(call, match);
   } catch (const UnsupportedError& error) {
     fail<UnsupportedError>("{}: {}", describe(call), error.what());
   } catch (const InputError& error) {

@@ -6,6 +6,6 @@
 namespace pumice::ops {
 
 /// Lowers one call, and binds its outputs as its form says. Errors name the call and its shapes.
-void dispatch(Scope& scope, const aten::Node& node, const Table::Match& match);
+void lower_call(Scope& scope, const aten::Node& node, const Table::Match& match);
 
 }  // namespace pumice::ops

@@ -1,4 +1,4 @@
-#include "ops/lower/settle.hpp"
+#include "ops/lower/guessed_sizes.hpp"
 
 #include <algorithm>
 #include <map>
@@ -14,8 +14,8 @@
 namespace pumice::ops {
 namespace {
 
-/// For each symbol: itself, an earlier symbol that takes its place, or `fixed`.
-using Fates = std::vector<int>;
+/// What replaces each symbol: itself, an earlier symbol, or, if `fixed`, its recorded value.
+using Substitutions = std::vector<int>;
 constexpr int fixed = -1;
 
 Expr expr_of(const std::vector<Symbol>& symbols, int id) {
@@ -33,19 +33,19 @@ std::set<int> size_symbols(const aten::Graph& graph) {
   return ids;
 }
 
-Fates unchanged(const aten::Graph& graph) {
-  Fates fates(graph.symbols.size());
-  std::iota(fates.begin(), fates.end(), 0);
-  return fates;
+Substitutions no_substitutions(const aten::Graph& graph) {
+  Substitutions substitutions(graph.symbols.size());
+  std::iota(substitutions.begin(), substitutions.end(), 0);
+  return substitutions;
 }
 
-aten::Graph with_fates(aten::Graph graph, const Fates& fates) {
+aten::Graph substituted(aten::Graph graph, const Substitutions& substitutions) {
   std::vector<Symbol> kept;
   std::vector<Expr> exprs;
-  for (int id = 0; id < std::ssize(fates); ++id) {
+  for (int id = 0; id < std::ssize(substitutions); ++id) {
     Symbol symbol = graph.symbols[id];
-    if (fates[id] != id) {
-      exprs.push_back(fates[id] == fixed ? Expr(symbol.typical) : exprs[fates[id]]);
+    if (substitutions[id] != id) {
+      exprs.push_back(substitutions[id] == fixed ? Expr(symbol.typical) : exprs[substitutions[id]]);
       continue;
     }
     symbol.name = fmt::format("s{}", kept.size());
@@ -71,23 +71,25 @@ std::optional<Graph> try_lower(const aten::Graph& source) {
   }
 }
 
-/// Frees the sizes one by one, leaving fixed those that some operator must know at load.
-Fates fates_by_trial(const aten::Graph& graph) {
+/// Starts with every size constant, and makes each in turn dynamic if the graph still lowers.
+Substitutions fix_what_must_be_constant(const aten::Graph& graph) {
   const std::set<int> sizes = size_symbols(graph);
-  Fates fates = unchanged(graph);
-  for (const int id : sizes) fates[id] = fixed;
-  lower(with_fates(graph, fates));  // What fails even so is the model's own fault, and is reported.
+  Substitutions substitutions = no_substitutions(graph);
+  for (const int id : sizes) substitutions[id] = fixed;
+  lower(substituted(
+      graph, substitutions));  // What fails even so is the model's own fault, and is reported.
   for (const int id : sizes) {
-    fates[id] = id;
-    if (!try_lower(with_fates(graph, fates))) fates[id] = fixed;
+    substitutions[id] = id;
+    if (!try_lower(substituted(graph, substitutions))) substitutions[id] = fixed;
   }
-  return fates;
+  return substitutions;
 }
 
 /// Searches for sizes that meet one requirement, starting from the recorded ones, which do.
-class Probe {
+class RequirementProbe {
  public:
-  Probe(const Expr& condition, const std::vector<Symbol>& symbols) : condition_(condition) {
+  RequirementProbe(const Expr& condition, const std::vector<Symbol>& symbols)
+      : condition_(condition) {
     for (const Symbol& symbol : symbols) recorded_.push_back(symbol.typical);
     replace_leaves(condition, [&](const Atom& atom) {
       involved_.insert(atom.id);
@@ -150,36 +152,37 @@ class Probe {
   std::set<int> involved_;
 };
 
-Fates fates_by_requirements(const aten::Graph& source, const Graph& lowered) {
+Substitutions infer_from_requirements(const aten::Graph& source, const Graph& lowered) {
   const std::set<int> sizes = size_symbols(source);
   const std::vector<Symbol>& symbols = lowered.symbols;
-  Fates fates = unchanged(source);
+  Substitutions substitutions = no_substitutions(source);
   for (const Requirement& requirement : lowered.requirements) {
-    const Probe probe(requirement.condition, symbols);
+    const RequirementProbe probe(requirement.condition, symbols);
     for (const int id : probe.involved()) {
-      if (!sizes.contains(id) || fates[id] != id) continue;
+      if (!sizes.contains(id) || substitutions[id] != id) continue;
       const int first = *probe.involved().begin();
       if (first != id && sizes.contains(first) && probe.equates(first, id)) {
-        fates[id] = first;
+        substitutions[id] = first;
       } else if (probe.pins(id)) {
-        fates[id] = fixed;
+        substitutions[id] = fixed;
       }
     }
   }
-  return fates;
+  return substitutions;
 }
 
 }  // namespace
 
-aten::Graph settle_sizes(aten::Graph graph) {
-  // Each round uses what the one before has settled. Real models need two or three.
+aten::Graph infer_dynamic_sizes(aten::Graph graph) {
+  // Each round uses what the one before has found. Real models need two or three.
   constexpr int most_rounds = 8;
   graph.sizes_are_guessed = false;
   for (int round = 0; round < most_rounds && !size_symbols(graph).empty(); ++round) {
     const std::optional<Graph> lowered = try_lower(graph);
-    const Fates fates = lowered ? fates_by_requirements(graph, *lowered) : fates_by_trial(graph);
-    if (fates == unchanged(graph)) break;
-    graph = with_fates(std::move(graph), fates);
+    const Substitutions substitutions =
+        lowered ? infer_from_requirements(graph, *lowered) : fix_what_must_be_constant(graph);
+    if (substitutions == no_substitutions(graph)) break;
+    graph = substituted(std::move(graph), substitutions);
   }
   return graph;
 }

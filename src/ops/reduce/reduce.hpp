@@ -20,12 +20,10 @@ struct Axes {
   Expr count(const Value& x) const;
 };
 
-/// What a reduction's node makes of the folded value, which it sees as a tensor of rank 0.
-using Ending = std::function<Value(const Value&)>;
-
-/// Folds in the compute type of `x`, which is also the type that `ending` sees.
-Value fold(Call& call, Op op, const Value& x, const Axes& axes, DType dtype,
-           const Ending& ending = {});
+/// Combines the elements along the axes with `op`, in the compute type of `x`. The epilogue sees
+/// each result as a tensor of rank 0 in that type.
+Value reduce_over(Call& call, Op op, const Value& x, const Axes& axes, DType dtype,
+                  const Epilogue& epilogue = {});
 /// In the dtype of `x`.
 Value sum(Call& call, const Value& x, const Axes& axes);
 Value mean(Call& call, const Value& x, const Axes& axes);
@@ -37,14 +35,16 @@ Value vector_norm(Call& call, const Value& x, double order, const Axes& axes);
 /// The position of the first maximum or minimum along the axes, in row-major order. NaN wins.
 Value arg_extreme(Call& call, Op op, const Value& x, const Axes& axes);
 
-/// An element that may be the extreme. Its `position` is host sized, and not negative if `valid`.
-struct Candidate {
+/// An element, and the position that argmax reports if it wins. That fits 32 bits. One that is not
+/// `valid`, such as a pool's padding, never wins.
+struct IndexedElement {
   Term value;
   Expr position;
   Expr valid = 1;
 };
-/// The least position among the extreme candidates, as int64.
+/// For each index of `shape`, the position of the extreme among the `inner` elements, as int64.
+/// Of equal ones the least position wins.
 Value first_extreme(Call& call, Op op, const Shape& shape, const Shape& inner,
-                    const std::function<Candidate(const Index&, const Index&)>& candidate);
+                    const std::function<IndexedElement(const Index&, const Index&)>& element_at);
 
 }  // namespace pumice::ops
