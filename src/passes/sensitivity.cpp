@@ -34,6 +34,8 @@ class SensitivityFinder {
   Sensitivity find() {
     for (auto id = static_cast<NodeId>(graph_.nodes.size()); id-- > 0;) {
       const Node& node = graph_.nodes[id];
+      const auto insists = [&](int source) { return graph_.sources[source].keeps_digits; };
+      if (std::ranges::any_of(node.sources, insists)) keep_whole(id);
       if (found_.stored[id]) keep_digits(id, node.body);
       for (const Term& term : node.terms()) {
         visit(term,
@@ -67,6 +69,11 @@ class SensitivityFinder {
 
   void keep_loads(const Term& term) {
     for (const Term& load : loads_of(term)) found_.stored[load.node()] = true;
+  }
+
+  void keep_whole(NodeId id) {
+    found_.stored[id] = found_.operands[id] = true;
+    for (const Term& term : graph_.nodes[id].terms()) keep_loads(term);
   }
 
   void keep_masked(const Term& scores) {

@@ -78,7 +78,9 @@ def _place(node: Node) -> Place:
     if _uses_strides(node):
         return Place.HOST
     if is_view(node) or op is aten.sym_size.int:
-        return Place.EITHER if supports(str(op)) else Place.HOST
+        # A view may change the dtype, and the GPU must be able to hold its base too.
+        fits = not is_view(node) or not any(map(_obstacle, _values(node)))
+        return Place.EITHER if supports(str(op)) and fits else Place.HOST
     if writes_in_place(node) or _is_random(node) or not (supports(str(op)) or _decomposes(op)):
         return Place.HOST
     return Place.GPU if _tensors(value) and not any(map(_obstacle, _values(node))) else Place.HOST
@@ -140,7 +142,7 @@ def _is_bookkeeping(node: Node) -> bool:
     if is_view(node) or writes_in_place(node):
         return True
     if isinstance(node.target, HigherOrderOperator):
-        return False
+        return aten._linalg_check_errors.default in node.args[1:2]
     tensors = _tensors(list(_values(node)))
     is_scalar = all(x.dim() == 0 for x in tensors) and not _is_random(node)
     return not _tensors(node.meta.get("val")) or (

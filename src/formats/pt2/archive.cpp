@@ -6,6 +6,7 @@
 #include "formats/binary.hpp"
 #include "formats/limits.hpp"
 #include "formats/mistakes.hpp"
+#include "formats/pt2/float8.hpp"
 #include "formats/pt2/inputs.hpp"
 #include "formats/pt2/names.hpp"
 #include "formats/pt2/nodes.hpp"
@@ -70,10 +71,11 @@ class Archive {
           what);
     }
     const Json& meta = payload.at("tensor_meta");
-    aten::Weight weight{.name = printable(name),
-                        .dtype = dense_dtype_of(meta, what),
-                        .sizes = static_integers(meta.at("sizes")),
-                        .strides = static_integers(meta.at("strides"))};
+    aten::Weight weight{
+        .name = printable(name),
+        .dtype = float8_name(meta).empty() ? dense_dtype_of(meta, what) : DType::uint8,
+        .sizes = static_integers(meta.at("sizes")),
+        .strides = static_integers(meta.at("strides"))};
     const Bytes storage =
         zip_.read(fmt::format("{}data/{}/{}", root_, folder, text_of(payload.at("path_name"))));
     if (storage.span.empty() && count_elements(weight.sizes, what) > 0) {
@@ -154,6 +156,14 @@ aten::ValueId tensor_named(const Scope& scope, const Json& name) {
   fail<FormatError>("'{}' is no tensor", printable(text_of(name)));
 }
 
+void refuse_float8_output(const Json& graph, const Json& result) {
+  for (const std::string& name : names_in(result)) {
+    if (const std::string_view format = float8_name(graph, name); !format.empty()) {
+      fail<UnsupportedError>("an output has dtype {}; only weights may have that", format);
+    }
+  }
+}
+
 void read_outputs(const Json& module, const WeightIds& weights, aten::Graph& graph, Scope& scope) {
   const Json::array_t& specs = items_of(module.at("signature").at("output_specs"));
   for (size_t i = 0; i < specs.size(); ++i) {
@@ -161,6 +171,7 @@ void read_outputs(const Json& module, const WeightIds& weights, aten::Graph& gra
     // The signature may keep a name that the graph has since replaced, so values come from there.
     const Json& result = module.at("graph").at("outputs").at(i);
     if (kind == "user_output") {
+      refuse_float8_output(module.at("graph"), result);
       graph.outputs.push_back({"", scope.argument(result)});
       continue;
     }

@@ -120,7 +120,7 @@ const Json& optional(const Json& object, std::string_view key) {
   return found == object.end() ? null : *found;
 }
 
-DType dtype_of(const Json& scalar_type, std::string_view what) {
+std::string_view dtype_name(int64_t code) {
   static const std::map<int64_t, std::string_view> names = {{1, "uint8"},
                                                             {2, "int8"},
                                                             {3, "int16"},
@@ -142,11 +142,16 @@ DType dtype_of(const Json& scalar_type, std::string_view what) {
                                                             {33, "float8_e8m0fnu"},
                                                             {34, "uint32"},
                                                             {35, "uint64"}};
-  const int64_t code = integer_of(scalar_type);
   const auto found = names.find(code);
-  if (found == names.end()) fail<UnsupportedError>("{} has the unknown dtype {}", what, code);
-  if (const auto dtype = dtype_named(found->second)) return *dtype;
-  fail<UnsupportedError>("{} has dtype {}, which is not supported", what, found->second);
+  return found == names.end() ? "" : found->second;
+}
+
+DType dtype_of(const Json& scalar_type, std::string_view what) {
+  const int64_t code = integer_of(scalar_type);
+  const std::string_view name = dtype_name(code);
+  if (name.empty()) fail<UnsupportedError>("{} has the unknown dtype {}", what, code);
+  if (const auto dtype = dtype_named(name)) return *dtype;
+  fail<UnsupportedError>("{} has dtype {}, which is not supported", what, name);
 }
 
 DType dense_dtype_of(const Json& meta, std::string_view what) {

@@ -33,6 +33,8 @@ double real_of(const Json& json);
 /// Null if the member is absent.
 const Json& optional(const Json& object, std::string_view key);
 
+/// PyTorch's name for a ScalarType, or empty for an unknown one.
+std::string_view dtype_name(int64_t code);
 /// Throws UnsupportedError, naming `what`, for a ScalarType that Pumice lacks.
 DType dtype_of(const Json& scalar_type, std::string_view what);
 /// The dtype of a TensorMeta, which must be of a dense tensor.

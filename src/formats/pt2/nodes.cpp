@@ -6,6 +6,7 @@
 
 #include "formats/binary.hpp"
 #include "formats/pt2/example.hpp"
+#include "formats/pt2/float8.hpp"
 #include "ir/fail.hpp"
 
 namespace pumice::formats::pt2 {
@@ -131,7 +132,9 @@ Argument Scope::item(std::string_view kind, const Json& value) {
   if (kind == "as_float") return {real_of(value)};
   if (kind == "as_bool") return {value.get<bool>()};
   if (kind == "as_string" || kind == "as_operator") return {text_of(value)};
-  if (kind == "as_scalar_type") return {dtype_of(value, "a tensor in the graph")};
+  if (kind == "as_scalar_type") {
+    return {float8_name(value).empty() ? dtype_of(value, "a tensor in the graph") : DType::uint8};
+  }
   if (kind == "as_device") return {text_of(value.at("type"))};
   if (kind == "as_layout") {
     return {enum_name(value, {"sparse_coo", "sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc",
@@ -184,6 +187,7 @@ void Scope::read_call(const Json& json, std::string op) {
         {by_position ? std::string(1, "abc"[position]) : printable(text_of(input.at("name"))),
          argument(input.at("arg"))});
   }
+  adapt_to_float8(builder_, graph_, json, node);
   if (autocast_) apply_autocast(json, node);
   for (const std::string& name : results) node.outputs.push_back(name.empty() ? -1 : define(name));
   builder_.add(std::move(node));
@@ -238,6 +242,7 @@ std::optional<DType> Scope::float_dtype(const Json& argument) const {
   const Json& tensor = optional(argument, "as_tensor");
   if (tensor.is_null()) return {};
   const std::string& name = text_of(tensor.at("name"));
+  if (!float8_name(graph_, name).empty()) return {};
   const DType dtype = dtype_of(graph_.at("tensor_values").at(name).at("dtype"), printable(name));
   return is_float(dtype) ? std::optional(dtype) : std::nullopt;
 }

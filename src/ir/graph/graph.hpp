@@ -103,6 +103,8 @@ struct Source {
   std::string name;
   std::string op;
   std::string module;
+  /// Its nodes and their operands stay in fp32 at any precision, as those of an inverse must.
+  bool keeps_digits = false;
 };
 
 /// A host-known condition that each call must meet, or end in an InputError.

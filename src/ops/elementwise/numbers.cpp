@@ -169,7 +169,7 @@ Operator constrain_range(std::optional<Expr> lowest) {
 
 /// What the export has checked already, or only the GPU could.
 Results unchecked(Call& c) {
-  c.ignore({"self", "assert_msg", "a", "size", "stride", "dtype"});
+  c.ignore({"self", "assert_msg", "a", "size", "stride", "dtype", "info", "api_name", "is_matrix"});
   return {};
 }
 
@@ -197,7 +197,8 @@ void add_numbers(Table& table) {
   table.add("aten._assert_scalar", assert_scalar, role);
   table.add("aten.sym_constrain_range", constrain_range(std::nullopt), role);
   table.add("aten.sym_constrain_range_for_size", constrain_range(0), role);
-  table.add("aten._assert_async.default|msg aten._assert_tensor_metadata", unchecked, role);
+  table.add("aten._assert_async.default|msg aten._assert_tensor_metadata aten._linalg_check_errors",
+            unchecked, role);
 }
 
 }  // namespace pumice::ops

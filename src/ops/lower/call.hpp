@@ -111,6 +111,9 @@ class Call {
   /// test. `check` takes the number that this returns.
   int fault(std::string_view message);
 
+  /// Keeps what this call computes, and its operands, in fp32 under `precision=fp16`.
+  void keep_digits();
+
   /// A lazy tensor. Sizes are required not to be negative. `element` is called at once.
   Value generate(const Shape& shape, DType dtype, const Element& element);
   Value full(const Shape& shape, DType dtype, const Value& fill);

@@ -61,6 +61,8 @@ int Call::fault(std::string_view message) {
   return static_cast<int>(scope_.graph.faults.size()) - 1;
 }
 
+void Call::keep_digits() { scope_.graph.sources.back().keeps_digits = true; }
+
 Value Call::generate(const Shape& shape, DType dtype, const Element& element) {
   require_shape(shape);
   // An empty tensor has no index at which to ask.

@@ -50,7 +50,9 @@ TensorRef Scope::storage_owner(TensorRef tensor) {
 }
 
 std::pair<TensorRef, View> Scope::in_storage_owner(Call& call, TensorRef tensor, const View& view) {
-  tensor = storage_owner(tensor);
+  for (; proven(shares_base(tensor)); tensor = tensors_[tensor].base) {
+    if (tensors_[tensor].view.convert) refuse_for_strides("which are of another dtype");
+  }
   const bool is_root = tensors_[tensor].base < 0;
   const auto order = is_root ? allocation(tensor).order : tensors_[tensor].view.order;
   if (!order) refuse_for_strides("which leave gaps whose contents the model does not have");

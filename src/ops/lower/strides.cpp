@@ -63,7 +63,17 @@ Expr reshapes_in_place(const Shape& from, const Shape& strides, const Shape& to)
   return in_place;
 }
 
+/// For elements of another width, of which a row holds `to` in place of `from`.
+Strided rescaled(Strided strided, const Expr& from, const Expr& to) {
+  if (from == to) return strided;
+  for (Expr& stride : strided.strides) stride = stride * to / from;
+  strided.strides.back() = 1;
+  strided.offset = strided.offset * to / from;
+  return strided;
+}
+
 Strided strides_in_place(const View& view, const Shape& shape, const Strided& base) {
+  if (view.convert) return shape.empty() ? base : rescaled(base, shape.back(), view.shape.back());
   Strided result = base;
   if (const auto strides =
           view.reshapes ? reshaped_strides(shape, base.strides, view.shape) : std::nullopt) {

@@ -79,6 +79,8 @@ std::optional<Table::Match> Table::find(std::string_view op) const {
   if (const Entry* entry = entry_of(name)) return Match{entry, Form::out};
   if (name.ends_with("_copy")) {
     const Entry* entry = entry_of(drop_end(name, 5));
+    // `view` has an overload for dtypes, but `view_copy.out` is the plain one.
+    if (!entry && overload == "out") entry = exact(drop_end(name, 5), "default");
     if (entry && entry->role == Role::view) return Match{entry, out ? Form::out : Form::copy};
   }
   if (const auto functional = functional_name(name)) {

@@ -53,6 +53,14 @@ View reshape_view(const Shape& from, const Shape& to) {
           .reshapes = true};
 }
 
+View converting_view(const Shape& shape, View::Conversion convert, View::Conversion revert) {
+  View view = identity_view(shape);
+  view.reshapes = false;
+  view.convert = std::move(convert);
+  view.revert = std::move(revert);
+  return view;
+}
+
 View strided_view(const Shape& shape, const Shape& strides, const Expr& offset) {
   View view{shape, [=](const Index& index) { return Index{offset + dot(index, strides)}; },
             nullptr};
@@ -73,6 +81,7 @@ View strided_view(const Shape& shape, const Shape& strides, const Expr& offset) 
 }
 
 Value read(const View& view, const Value& base) {
+  if (view.convert) return view.convert(base);
   return call_of(base).generate(view.shape, base.dtype(),
                                 [&](const Index& i) { return base.at(view.source(i)); });
 }
@@ -81,6 +90,7 @@ Value write(const View& view, const Value& base, const Value& update) {
   if (numel(view.shape) == 0) return base;
   if (!view.place) fail<UnsupportedError>("it writes through a view whose elements may overlap");
   Call& call = call_of(base);
+  if (view.revert) return view.revert(expand(call, update, view.shape));
   const Value values = expand(call, update.to(base.dtype()), view.shape);
   return call.generate(base.shape(), base.dtype(), [&](const Index& i) {
     const View::Place place = view.place(i);

@@ -13,6 +13,8 @@ using DimOrder = std::vector<int>;
 /// keeps the view and applies it again after each write to the base, so its functions must capture
 /// by value, and only sizes and positions: no Value, no Call.
 struct View {
+  using Conversion = std::function<Value(const Value&)>;
+
   /// Where an element of the base appears in the view.
   struct Place {
     /// Whether the view includes it at all.
@@ -43,11 +45,17 @@ struct View {
   bool of_storage = false;
   /// Keeps the row-major order of all the elements. `reshape_view` and `identity_view` set it.
   bool reshapes = false;
+  /// Where the view shows other numbers than the base holds: from the whole base to the whole view,
+  /// and back. `converting_view` sets them.
+  Conversion convert;
+  Conversion revert;
 };
 
 View identity_view(const Shape& shape);
 /// The same elements in row-major order. The caller has required the counts to agree.
 View reshape_view(const Shape& from, const Shape& to);
+/// As `view(dtype)`. Only the last size may differ from the base's.
+View converting_view(const Shape& shape, View::Conversion convert, View::Conversion revert);
 /// The elements at `offset + dot(index, strides)` of a vector.
 View strided_view(const Shape& shape, const Shape& strides, const Expr& offset);
 

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "ops/movement/movement.hpp"
+#include "ops/resample/bytes.hpp"
 #include "ops/resample/resample.hpp"
 #include "ops/resample/taps.hpp"
 
@@ -13,6 +14,8 @@ struct Filter {
   double radius = 1;
   /// For distances from 0 up to the radius.
   Term (*weight)(const Term& distance) = nullptr;
+  /// Its counterpart for uint8, if it has one.
+  std::optional<ByteFilter> for_bytes;
 };
 
 Term below(const Term& value, double limit) { return apply(Op::less, Terms{value, limit}); }
@@ -100,6 +103,9 @@ Value filter_dim(Call& c, const Value& x, int dim, const Axis& axis, const Filte
 
 Value antialias(Call& c, const Filter& filter) {
   Resampling resampling = resampling_of(c, 2);
+  if (resampling.image.dtype() == DType::uint8 && filter.for_bytes) {
+    return resample_bytes(c, resampling, *filter.for_bytes, true);
+  }
   require_float_pixels(resampling.image);
   return filter_dim(c, filter_dim(c, resampling.image, 3, resampling.axes[1], filter), 2,
                     resampling.axes[0], filter);
@@ -109,9 +115,9 @@ Value antialias(Call& c, const Filter& filter) {
 
 void add_antialias(Table& table) {
   table.add("aten._upsample_bilinear2d_aa.default|vec",
-            [](Call& c) { return antialias(c, {1, triangle}); });
+            [](Call& c) { return antialias(c, {1, triangle, ByteFilter::linear}); });
   table.add("aten._upsample_bicubic2d_aa.default|vec",
-            [](Call& c) { return antialias(c, {2, cubic}); });
+            [](Call& c) { return antialias(c, {2, cubic, ByteFilter::cubic}); });
   table.add("aten._upsample_lanczos2d_aa.default|vec",
             [](Call& c) { return antialias(c, {3, lanczos}); });
 }

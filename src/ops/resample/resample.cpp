@@ -11,6 +11,7 @@
 #include <numeric>
 
 #include "ops/movement/movement.hpp"
+#include "ops/resample/bytes.hpp"
 #include "ops/resample/taps.hpp"
 
 namespace pumice::ops {
@@ -149,6 +150,10 @@ Taps cubic_taps(const Axis& axis, const Expr& i) {
 
 Value interpolate(Call& c, int dims, Taps (*taps_of)(const Axis&, const Expr&)) {
   Resampling resampling = resampling_of(c, dims);
+  if (resampling.image.dtype() == DType::uint8 && dims == 2) {
+    const ByteFilter filter = taps_of == cubic_taps ? ByteFilter::cubic : ByteFilter::linear;
+    return resample_bytes(c, resampling, filter, false);
+  }
   require_float_pixels(resampling.image);
   return c.generate(resampling.shape(), resampling.image.dtype(), [&](const Index& index) {
     std::vector<Taps> taps;
@@ -159,11 +164,9 @@ Value interpolate(Call& c, int dims, Taps (*taps_of)(const Axis&, const Expr&)) 
 
 }  // namespace
 
-Real Axis::scale() const {
-  if (align_corners) {
-    return to_single(Real::of((input - 1) * less(1, output)) / Real::of(max(output - 1, 1)));
-  }
-  return to_single(factor ? Real::of(1.0) / *factor : Real::of(input) / Real::of(output));
+Real Axis::exact_scale() const {
+  if (align_corners) return Real::of((input - 1) * less(1, output)) / Real::of(max(output - 1, 1));
+  return factor ? Real::of(1.0) / *factor : Real::of(input) / Real::of(output);
 }
 
 std::optional<Ratio> Axis::ratio() const {

@@ -23,7 +23,8 @@ struct Axis {
   bool align_corners = false;
 
   /// Input pixels per output pixel, rounded to float32 as PyTorch has it.
-  Real scale() const;
+  Real scale() const { return to_single(exact_scale()); }
+  Real exact_scale() const;
   /// The same as a fraction, where one serves every call and its products fit 32 bits.
   std::optional<Ratio> ratio() const;
   /// The output spans no more than the input at this ratio, so positions need no upper clamp.
@@ -40,7 +41,7 @@ struct Resampling {
 /// Reads the arguments of either overload of an operator that resamples `dims` dimensions.
 Resampling resampling_of(Call& call, int dims);
 
-/// An UnsupportedError for integers, which PyTorch interpolates in fixed point.
+/// An UnsupportedError for integers that `resample_bytes` has not taken.
 void require_float_pixels(const Value& image);
 
 }  // namespace pumice::ops

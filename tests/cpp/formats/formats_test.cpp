@@ -122,7 +122,7 @@ TEST(Pt2, ChecksWeightsAgainstTheirStorage) {
   expect_refusal(config("weight_0", "../../secret"), "the archive lacks");
   expect_refusal<UnsupportedError>(config(R"("use_pickle": false)", R"("use_pickle": true)"),
                                    "pickle");
-  expect_refusal<UnsupportedError>(config(R"("dtype": 7)", R"("dtype": 29)"), "float8_e4m3fn");
+  expect_refusal<UnsupportedError>(config(R"("dtype": 7)", R"("dtype": 34)"), "uint32");
 }
 
 TEST(Pt2, ChecksTheGraph) {

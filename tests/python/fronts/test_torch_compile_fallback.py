@@ -31,7 +31,7 @@ def counted(x):
 @pytest.mark.parametrize(
     ("middle", "name"),
     [
-        (lambda x: torch.linalg.inv(x + 4 * torch.eye(4)), "aten.linalg_inv_ex"),
+        (lambda x: torch.linalg.qr(x).R, "aten.linalg_qr"),
         (lambda x: torch.fft.fft(x).abs(), "aten._fft_r2c"),
         (lambda x: (x.double() + 1e9 - 1e9).float(), "aten.add.Tensor (float64)"),
         (lambda x: x[x > 0], "aten.index"),
@@ -67,6 +67,13 @@ def test_one_warning_and_few_models_for_all_layers_sizes_and_graphs(loads):
         assert_like_eager(function, [(torch.randn(n, 4),) for n in (5, 6, 9)], dynamic=True)
     assert texts == ["Pumice leaves these operators to PyTorch: pumice_tests.twice.default"]
     assert len(loads) == 3
+
+
+def test_an_inverse_runs_on_the_gpu_and_raises_as_in_eager():
+    fast = assert_like_eager(torch.linalg.inv, [(torch.randn(4, 4) + 4 * torch.eye(4),)])
+    assert "linalg_inv_ex" not in computed_on_the_cpu(fast, torch.eye(4))
+    with pytest.raises(torch.linalg.LinAlgError, match="singular"):
+        fast(torch.ones(4, 4))
 
 
 def test_random_numbers_are_those_of_eager():

@@ -124,7 +124,7 @@ def test_a_size_from_the_gpu_is_refused():
 
 def test_every_missing_operator_is_named_with_its_reason():
     def missing(x):
-        torch.linalg.det(x)
+        torch.linalg.qr(x)
         return torch.rand_like(x), x.nonzero(), torch.fft.rfft(x).abs()
 
     with pytest.raises(pumice.UnsupportedError) as caught:
@@ -133,7 +133,7 @@ def test_every_missing_operator_is_named_with_its_reason():
     assert "aten.rand_like.default (it draws random numbers)" in message
     assert "aten.nonzero.default (its size depends on the data)" in message
     assert "aten.fft_rfft.default (it needs complex numbers)" in message
-    assert "det" not in message
+    assert "qr" not in message
 
 
 def test_dropout_in_training_mode_is_refused():

@@ -22,7 +22,9 @@ def test_every_entry_is_an_overload_of_pytorch():
 
 
 def test_forms_derive_from_their_entry():
-    derived = "add_.Tensor pow_.Tensor __ior__.Scalar view_copy.default mul.out sum.out"
+    derived = (
+        "add_.Tensor pow_.Tensor __ior__.Scalar view_copy.default mul.out sum.out view_copy.out"
+    )
     assert [x for x in derived.split() if not supports(f"aten.{x}")] == []
 
 

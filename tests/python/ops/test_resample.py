@@ -3,7 +3,6 @@
 import pytest
 import torch
 
-import pumice
 from formulas import LAYOUTS, Formulas, label, noise, normal
 
 
@@ -80,10 +79,20 @@ def test_layouts(layout):
     Formulas(text, x=normal(2, 3, 5, 7)).check(exact=False, **layout)
 
 
-def test_interpolating_bytes_is_refused():
-    text = interpolations("x", ["bilinear"], "scale_factor=2")
-    with pytest.raises(pumice.UnsupportedError, match="uint8"):
-        Formulas(text, x=noise(1, 3, 5, 7, dtype=torch.uint8)).check()
+def test_bytes_are_resized_exactly():
+    def image(*sizes):
+        return {"x": noise(1, 3, *sizes, dtype=torch.uint8)}
+
+    arguments = ["(24, 31)", "(24, 31), antialias=True", "(9, 50), align_corners=True"]
+    text = interpolations("x", ["bilinear", "bicubic"], *arguments)
+    sizes = [(2, 1), (24, 62), (333, 500), (7, 3000)]
+    Formulas(text, {"x": [2, 3]}, **image(17, 45)).check(*(image(*size) for size in sizes))
+
+
+def test_bytes_are_resized_by_a_factor():
+    text = interpolations("x", ["bicubic"], "scale_factor=(1, 2.3)")
+    text += "\n" + interpolations("x", ["bilinear"], "scale_factor=(0.37, 1.01), antialias=True")
+    Formulas(text, x=noise(2, 5, 20, 13, dtype=torch.uint8)).check(precision="fp16")
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
