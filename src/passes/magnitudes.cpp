@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <optional>
 
 #include "passes/passes.hpp"
 
@@ -14,9 +15,8 @@ namespace {
 constexpr int64_t least_narrowed_weights = 256;
 // A plain sum of more activations than this may overflow.
 constexpr int64_t longest_narrow_sum = 256;
-// fp16's subnormals begin at 2^-14, and lose a bit with each halving from there.
-constexpr double least_normal_half = 0x1p-14;
-constexpr double least_harmless_scale = 0x1p-16;
+// The many terms of a layer's sum make up for weights and activations down to this scale.
+constexpr double least_ordinary_factor = 0x1p-10;
 
 constexpr Magnitude activation{.inexact = true};
 constexpr Magnitude outgrown{.inexact = true, .large = true};
@@ -63,16 +63,55 @@ bool scales_result(const Term& body) {
 
 Magnitude of_number(double value) {
   const double size = std::isfinite(value) ? std::fabs(value) : 0;
-  return {.large = size > half_max, .tiny = size > 0 && size < least_harmless_scale};
+  return {.large = size > half_max, .scale = size};
 }
 
-// Of a product: any factor can make it large or tiny.
-Magnitude either(Magnitude a, Magnitude b) {
-  return {a.inexact || b.inexact, a.large || b.large, a.tiny || b.tiny};
+Magnitude product_of(Magnitude a, Magnitude b) {
+  return {a.inexact || b.inexact, a.large || b.large, a.scale * b.scale};
+}
+
+Magnitude sum_of(Magnitude a, Magnitude b) {
+  return {a.inexact || b.inexact, a.large || b.large, a.scale + b.scale};
+}
+
+// Only the scale of constants is sure enough to divide by.
+Magnitude reciprocal_of(Magnitude divisor) {
+  const bool is_known = !divisor.inexact && std::isnormal(divisor.scale);
+  return {.inexact = divisor.inexact, .scale = is_known ? 1 / divisor.scale : 1};
+}
+
+Magnitude root_of(Magnitude square) {
+  return {.inexact = square.inexact, .scale = std::sqrt(square.scale)};
 }
 
 // Of a norm or a bounded function.
-Magnitude within_range(Magnitude operand) { return {.inexact = !operand.is_exact()}; }
+Magnitude within_range(Magnitude operand, double scale = 1) {
+  return {.inexact = !operand.is_exact(), .scale = scale};
+}
+
+Magnitude of_function(Op op, Magnitude operands) {
+  switch (op) {
+    case Op::floor:
+    case Op::ceil:
+    case Op::trunc:
+    case Op::round:
+      return {.large = operands.large};
+    case Op::sqrt:
+      return root_of(operands);
+    case Op::rsqrt:
+      return reciprocal_of(root_of(operands));
+    // Near zero these are about the identity.
+    case Op::tanh:
+    case Op::sin:
+    case Op::log1p:
+      return within_range(operands, std::min(operands.scale, 1.0));
+    default:
+      break;
+  }
+  const Growth growth = traits_of(op).growth;
+  if (growth == Growth::steep) return operands.is_exact() ? Magnitude{} : outgrown;
+  return growth == Growth::bounded ? within_range(operands) : operands;
+}
 
 }  // namespace
 
@@ -98,7 +137,7 @@ Magnitude Magnitudes::of_node(const Node& node, double largest) const {
   if (node.kind != Kind::weight) return of(node.body, of_result(node));
   const bool is_matrix =
       node.shape.size() > 1 && numel(node.shape).offset() >= least_narrowed_weights;
-  return {is_matrix, largest > half_max, largest > 0 && largest < least_normal_half};
+  return {is_matrix, largest > half_max, largest};
 }
 
 Magnitude Magnitudes::of_result(const Node& node) const {
@@ -107,26 +146,33 @@ Magnitude Magnitudes::of_result(const Node& node) const {
     Magnitude product;
     bool has_activation = false;
     for (const Term& factor : factors) {
-      product = either(product, of(factor));
-      has_activation |= of(factor).inexact && !of(factor).large;
+      Magnitude size = of(factor);
+      if (size.scale == 0 || size.scale > least_ordinary_factor) size.scale = 1;
+      product = product_of(product, size);
+      has_activation |= size.inexact && !size.large;
     }
     // Weights mostly bring what is large back into range.
     product.large &= !has_activation;
-    if (node.kind == Kind::attention) product.tiny = of(node.operands[Role::value]).tiny;
+    if (node.kind == Kind::attention) product.scale = of(node.operands[Role::value]).scale;
     return product;
   }
   const Magnitude element = of(node.operands[Role::element]);
   if (node.kind == Kind::row) return within_range(element);
   if (element.is_exact()) return element;
-  const bool is_long_sum = node.combine == Op::add && !scales_result(node.body) &&
-                           numel(node.inner).range().max > longest_narrow_sum;
-  return node.kind == Kind::scan || is_long_sum || node.combine == Op::mul ? outgrown : element;
+  if (node.kind == Kind::scan || node.combine == Op::mul) return outgrown;
+  if (node.combine != Op::add) return element;
+  const int64_t count = numel(node.inner).range().max;
+  if (scales_result(node.body)) return product_of(element, {.scale = static_cast<double>(count)});
+  return count > longest_narrow_sum ? outgrown : element;
 }
 
 Magnitude Magnitudes::of(const Term& term, Magnitude result) const {
   Parts parts;
   visit(term, [&](const Term& part) {
-    parts[part.hash()] = part.type() == DType::float32 ? of_part(part, parts, result) : Magnitude{};
+    Magnitude size = part.type() == DType::float32 ? of_part(part, parts, result) : Magnitude{};
+    // A large bound or mask says nothing of the values beside it, which may still be made tiny.
+    if (size.inexact && !part.args().empty()) size.scale = std::min(size.scale, 1.0);
+    parts[part.hash()] = size;
   });
   return parts[term.hash()];
 }
@@ -140,17 +186,6 @@ bool Magnitudes::has_large_scale(const Term& quantized) const {
 
 Magnitude Magnitudes::of_part(const Term& part, const Parts& parts, Magnitude result) const {
   const auto arg = [&](size_t i) { return parts.at(part.args()[i].hash()); };
-  // As for a sum, which is tiny only if all of its terms are.
-  Magnitude sum;
-  bool has_ordinary = false;
-  for (size_t i = 0; i < part.args().size(); ++i) {
-    sum = either(sum, arg(i));
-    const Term& term = part.args()[i];
-    has_ordinary |= !arg(i).tiny && term.type() == DType::float32 && term != Term(0.0);
-  }
-  const Magnitude product = sum;
-  sum.tiny &= !has_ordinary;
-
   switch (part.op()) {
     case Op::constant:
       return of_number(part.real());
@@ -159,31 +194,25 @@ Magnitude Magnitudes::of_part(const Term& part, const Parts& parts, Magnitude re
     case Op::result:
       return result;
     case Op::cast:
-      return part.target() == DType::float16 ? activation : sum;
-    case Op::mul:
+      return part.target() == DType::float16 ? activation : arg(0);
+    case Op::mul: {
+      const Magnitude product = product_of(arg(0), arg(1));
       // The small scale of quantised weights is made up for by their integers.
       if (contains(part, Op::field))
         return {product.inexact, product.large || has_large_scale(part)};
       return part.args()[0] == part.args()[1] && !product.is_exact() ? outgrown : product;
-    case Op::div: {
-      const Term& divisor = part.args()[1];
-      const bool shrinks = divisor.op() == Op::constant && of_number(1 / divisor.real()).tiny;
-      return either(arg(0), {.inexact = !product.is_exact(), .tiny = shrinks});
     }
-    case Op::floor:
-    case Op::ceil:
-    case Op::trunc:
-    case Op::round:
-      return {.large = sum.large};
+    case Op::div:
+      return product_of(arg(0), reciprocal_of(arg(1)));
     default:
       break;
   }
-  const Growth growth = traits_of(part.op()).growth;
-  if (growth == Growth::steep) return sum.is_exact() ? Magnitude{} : outgrown;
-  if (growth != Growth::bounded) return sum;
-  // Near zero these functions are about the identity, so a tiny operand gives a tiny result.
-  const bool stays = part.op() == Op::tanh || part.op() == Op::sin || part.op() == Op::log1p;
-  return either(within_range(sum), {.tiny = stays && sum.tiny});
+  std::optional<Magnitude> operands;
+  for (size_t i = 0; i < part.args().size(); ++i) {
+    if (part.args()[i].type() != DType::float32) continue;
+    operands = operands ? sum_of(*operands, arg(i)) : arg(i);
+  }
+  return of_function(part.op(), operands.value_or(Magnitude{}));
 }
 
 }  // namespace pumice::passes

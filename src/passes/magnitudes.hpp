@@ -13,11 +13,13 @@ struct Magnitude {
   bool inexact = false;
   /// It is likely to outgrow fp16: a square, an exponential, a long sum.
   bool large = false;
-  /// It is likely to sink into fp16's subnormals, as what a layer scale of 1e-6 leaves does.
-  bool tiny = false;
+  /// About how large its values are. An activation counts as 1 until constants shrink it.
+  double scale = 1;
 
+  /// It is likely to sink into fp16's subnormals, as what a layer scale of 1e-6 leaves does.
+  bool is_tiny() const { return scale > 0 && scale < 0x1p-14; }
   bool is_exact() const { return !inexact && !large; }
-  bool suits_half() const { return inexact && !large && !tiny; }
+  bool suits_half() const { return inexact && !large && !is_tiny(); }
 };
 
 /// The magnitudes of a graph's nodes. They are guesses from formulas and weights, which spare most

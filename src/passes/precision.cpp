@@ -33,7 +33,8 @@ bool may_round_operands(const Graph& graph, const Node& node, const Magnitudes& 
   bool any_inexact = false;
   for (const Term& factor : factors) {
     const Magnitude size = magnitudes.of(factor);
-    if (size.large || size.tiny || (size.is_exact() && !is_constant(graph, factor))) return false;
+    if (size.large || size.is_tiny() || (size.is_exact() && !is_constant(graph, factor)))
+      return false;
     any_inexact |= size.inexact;
   }
   // A half tensor that the model widened before multiplying loses nothing by being rounded again.
@@ -61,7 +62,7 @@ void choose_precision(Graph& graph, Precision precision) {
   const bool narrows = precision != Precision::model;
   const std::vector<bool> is_output = mark_outputs(graph);
   const Magnitudes magnitudes(graph, precision);
-  const Sensitivity sensitive = narrows ? find_sensitive(graph) : Sensitivity{};
+  const Sensitivity sensitive = narrows ? find_sensitive(graph, magnitudes) : Sensitivity{};
   std::vector<bool> narrowed(graph.nodes.size());
   std::vector<bool> statistics(graph.nodes.size());
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {

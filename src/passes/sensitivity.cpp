@@ -19,15 +19,19 @@ bool is_layer(const Node& node) {
 
 class SensitivityFinder {
  public:
-  explicit SensitivityFinder(const Graph& graph)
+  SensitivityFinder(const Graph& graph, const Magnitudes& magnitudes)
       : graph_(graph),
         found_{std::vector<bool>(graph.nodes.size()), std::vector<bool>(graph.nodes.size())} {
-    for (const Node& node : graph.nodes) {
+    for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+      const Node& node = graph.nodes[id];
       const auto is_raw = [&](NodeId input) { return is_raw_[input]; };
       const bool raw =
           node.constant || (!is_layer(node) && std::ranges::all_of(node.inputs(), is_raw));
       is_raw_.push_back(raw);
-      is_masked_.push_back((raw && !node.constant) || adds_mask(node.body));
+      const bool may_be_mask = node.kind == Kind::weight
+                                   ? magnitudes.of(id).scale >= least_mask_value
+                                   : raw && !node.constant;
+      is_masked_.push_back(may_be_mask || adds_mask(node.body));
     }
   }
 
@@ -120,6 +124,8 @@ class SensitivityFinder {
 
 }  // namespace
 
-Sensitivity find_sensitive(const Graph& graph) { return SensitivityFinder(graph).find(); }
+Sensitivity find_sensitive(const Graph& graph, const Magnitudes& magnitudes) {
+  return SensitivityFinder(graph, magnitudes).find();
+}
 
 }  // namespace pumice::passes

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/graph/graph.hpp"
+#include "passes/magnitudes.hpp"
 
 namespace pumice::passes {
 
@@ -14,6 +15,6 @@ struct Sensitivity {
   std::vector<bool> operands;
 };
 
-Sensitivity find_sensitive(const Graph& graph);
+Sensitivity find_sensitive(const Graph& graph, const Magnitudes& magnitudes);
 
 }  // namespace pumice::passes

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "ops/elementwise/math.hpp"
 
 namespace pumice::ops {
@@ -42,14 +44,28 @@ Value times_alpha(Call& c, const Value& x, const Value& y) {
   return scaled(x.as(dtype), c.tensor("alpha", 1).as(dtype));
 }
 
+/// Half types round only when they are stored. But adding a number so large that the type has no
+/// room for a fraction beside it is how a model rounds, so that sum is rounded at once.
+Value add_or_subtract(Op op, const Value& a, const Value& b) {
+  Value result = ops::apply(op, {a, b});
+  const DType dtype = result.dtype();
+  if (dtype != DType::float16 && dtype != DType::bfloat16) return result;
+  const auto leaves_no_fraction = [&](const Term& term) {
+    return term.op() == Op::constant &&
+           std::fabs(term.real()) >= (dtype == DType::float16 ? 0x1p10 : 0x1p7);
+  };
+  const bool rounds = leaves_no_fraction(a.term()) || leaves_no_fraction(b.term());
+  return rounds ? result.as(DType::float32).to(dtype) : result;
+}
+
 Value add(Call& c) {
   const Value x = c.tensor("self");
-  return x + times_alpha(c, c.tensor("other"), x);
+  return add_or_subtract(Op::add, x, times_alpha(c, c.tensor("other"), x));
 }
 
 Value subtract(Call& c, Call::Name from, Call::Name what) {
   const Value x = c.tensor(from);
-  return x - times_alpha(c, c.tensor(what), x);
+  return add_or_subtract(Op::sub, x, times_alpha(c, c.tensor(what), x));
 }
 
 Value power(Call& c) {

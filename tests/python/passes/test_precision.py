@@ -61,6 +61,26 @@ def test_tiny_scales_and_weights(fuse):
     assert_each_close(scaled, torch.randn(20, 32), precision="fp16", fuse=fuse)
 
 
+@EITHER_WAY
+def test_scales_that_are_tiny_only_together_or_as_divisors(fuse):
+    torch.manual_seed(0)
+    weight, ones = torch.randn(32, 32) / 6, torch.ones(32)
+    small_weight, zeros, gamma, huge = weight * 1e-3, ones * 0, ones * 1e-6, ones * 1e12
+
+    def scaled(x):
+        hidden = F.linear(x, weight)
+        shrunk = [
+            hidden * 1e-4 * 1e-4,
+            F.linear(x, small_weight) * 1e-3,
+            hidden / huge,
+            F.batch_norm(hidden, zeros, ones, gamma, zeros),
+            F.batch_norm(hidden, zeros, huge),
+        ]
+        return [F.linear(y, weight) for y in shrunk]
+
+    assert_each_close(scaled, torch.randn(20, 32), precision="fp16", fuse=fuse)
+
+
 def test_a_residual_stream_with_a_layer_scale_stays_narrow():
     torch.manual_seed(0)
     weight, gamma = torch.randn(32, 32) / 6, torch.full((32,), 1e-6)
@@ -109,11 +129,13 @@ def test_a_row_that_a_mask_hides_wholly(hidden, fuse):
         scores = q @ k.mT / 4 + mask
         weights = scores.softmax(-1)
         by_operator = F.scaled_dot_product_attention(q, k, k, mask * 1.0 + mask.amax() * 0)
-        return weights, weights @ k, by_operator, (scores + 1).log_softmax(-1).exp()
+        by_constant = (k @ q.mT / 4 + constant).softmax(-1)
+        return weights, weights @ k, by_operator, (scores + 1).log_softmax(-1).exp(), by_constant
 
     torch.manual_seed(0)
     mask = torch.zeros(20, 20)
     mask[:, 15:] = mask[3] = hidden
+    constant = mask.clone()
     q, k = torch.randn(2, 2, 20, 16)
     assert_each_close(attend, q, k, mask, precision="fp16", fuse=fuse)
 
@@ -160,6 +182,12 @@ def test_elementwise_arithmetic_keeps_its_written_order():
     x = torch.tensor([0.3, 1.7, -2.5, 0.0, torch.nan, torch.inf, -torch.inf, 1 / 3])
     model = check(algebra, x, torch.full((8,), magic), rtol=0, atol=0)
     assert model(x, x)[0][:3].tolist() == [0, 2, -2]
+
+
+def test_half_types_round_by_adding_a_large_number_too():
+    x = torch.tensor([0.3, 1.7, -2.5, 3.5, torch.nan])
+    rounded = lambda a, b: ((a + 1536) - 1536, 1536 - (1536 - a), (b + 192) - 192, (b - 192) + 192)
+    check(rounded, x.half(), x.bfloat16(), rtol=0, atol=0)
 
 
 def test_an_epilogue_keeps_its_order_too():
