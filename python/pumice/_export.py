@@ -1,20 +1,19 @@
 """From a module to an exported program that has only operators of Pumice's table."""
 
-import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
+from torch._dynamo.convert_frame import compile_lock
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
 
 from pumice._core import supports
 from pumice._function import as_module
 from pumice._guards import Guards, Recorder, collect
+from pumice._size_arithmetic import make_savable
 
-# An export replaces functions of Python and of PyTorch while it runs, so exports take turns.
-_exporting = threading.RLock()
 _GUARDS = "pumice_guards"
 
 
@@ -23,7 +22,9 @@ def export_program(
 ) -> ExportedProgram:
     module = as_module(module, args, kwargs)
     args, kwargs = tuple(args), dict(kwargs or {})
-    with _exporting:
+    # An export replaces functions of Python and of PyTorch while it runs, so it takes turns with
+    # other exports and with torch.compile.
+    with compile_lock:
         if not dynamic_shapes:
             return decompose_missing(torch.export.export(module, args, kwargs))
         recorder = Recorder()
@@ -33,6 +34,7 @@ def export_program(
             with recorder.decomposing():
                 program = decompose_missing(program)
     set_guards(program, collect(recorder, module, args, kwargs))
+    make_savable(program)
     return program
 
 

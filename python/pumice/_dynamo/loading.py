@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch._dynamo.convert_frame import compile_lock
 from torch.export import Dim
 from torch.fx import GraphModule, Interpreter, Node
 from torch.utils._python_dispatch import _disable_current_modes
@@ -116,7 +117,13 @@ class LoadedSegment:
         shapes = tuple(_dynamic_shape(placeholders[i], values[i]) for i in self._inputs)
         try:
             # The caller's modes, and one that AOTAutograd adds to a first call, upset the export.
-            with _disable_current_modes(), torch.inference_mode(False), torch.no_grad():
+            # Some modes belong to the whole process, so no other thread may be tracing meanwhile.
+            with (
+                compile_lock,
+                _disable_current_modes(),
+                torch.inference_mode(False),
+                torch.no_grad(),
+            ):
                 frozen = _Frozen(graph, values, self._inputs, self._outputs)
                 examples = tuple(_example(values[i]) for i in self._inputs)
                 self._model = pumice.compile(

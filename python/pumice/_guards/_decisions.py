@@ -95,6 +95,8 @@ class Recorder(TorchFunctionMode):
         self.declared_ranges: dict[Any, Any] = {}
         self.size_reads = SizeReads()
         self._decomposing = False
+        # All that was decided during the model's current call of an operator.
+        self._in_call: list[Formula] = []
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
@@ -145,8 +147,9 @@ class Recorder(TorchFunctionMode):
             return answer
         outcome = expr if answer else sympy.Not(expr)
         is_new = len(shape_env.guards) > guard_count
+        written = formula if answer else (sympy.Not, formula)
+        self._in_call.append(written)
         if (notes := self._notes_for(outcome, is_new, frame, directly)) is not None:
-            written = formula if answer else (sympy.Not, formula)
             notes.append(Decision(written, _stack.model_line(frame)))
         return answer
 
@@ -176,9 +179,13 @@ class Recorder(TorchFunctionMode):
         return is_decomposition and FakeTensor.__module__ not in map(_stack.module_of, callers)
 
     def _pick_extreme(self, beats: Any, pick: Any, a: Any, b: Any) -> Any:
-        """`max(n, 1)` is traced as plain `n`, which is a decision too."""
+        """`max(n, 1)` is traced as plain `n`, which is a decision too.
+
+        Operators take that maximum for the strides of their results, which decides nothing.
+        """
         result = pick(a, b)
-        if result.expr in (a.expr, b.expr) and not self._decomposing:
+        is_decided = result.expr in (a.expr, b.expr) and not self._decomposing
+        if is_decided and _stack.is_asked_in_python():
             frame = _stack.caller()
             if _stack.is_model(frame):
                 loser = b.expr if result.expr == a.expr else a.expr
@@ -210,4 +217,11 @@ class Recorder(TorchFunctionMode):
         if torch.compiler.is_dynamo_compiling():
             return func(*args, **(kwargs or {}))
         call = partial(self._call, func, args, kwargs or {})
-        return self.size_reads.follow(func, (args, kwargs), call)
+        self._in_call.clear()
+        try:
+            return self.size_reads.follow(func, (args, kwargs), call)
+        except Exception:
+            # The model may catch this and go on, and has then branched on what the operator asked.
+            line = _stack.model_line(_stack.caller())
+            self.decisions += [Decision(formula, line) for formula in self._in_call]
+            raise

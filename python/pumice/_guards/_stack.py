@@ -67,6 +67,12 @@ def asker() -> tuple[FrameType, bool]:
     return frame, entry not in (*_HERE, _SYM_NODE) and not is_mode
 
 
+def is_asked_in_python() -> bool:
+    """Python's arithmetic reaches a SymNode through its module, and an operator's C++ directly."""
+    modules = map(module_of, callers(sys._getframe()))
+    return next(module for module in modules if module not in _HERE) == _SYM_NODE
+
+
 def model_line(frame: FrameType) -> str:
     frame = next(filter(is_model, callers(frame)), frame)
     return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"

@@ -1,6 +1,7 @@
 """Models whose code branches on a dynamic size: loaded ones refuse, compiled ones export again."""
 
 import importlib
+import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -110,6 +111,40 @@ def test_guards_of_operators_neither_refuse_nor_warn(tmp_path):
             assert_same(out, expected.detach())
 
 
+def test_catching_an_operators_error_is_a_branch():
+    def function(x):
+        try:
+            return x.view(-1, 4).amax(1).sum()
+        except RuntimeError:
+            return x.sum()
+
+    model = pumice.compile(function, (torch.randn(7),), (AUTO,))
+    for x in map(torch.randn, [8, 5, 12]):
+        assert_same(model(x), function(x))
+
+
+def test_an_empty_batch_is_no_branch_of_contiguous(tmp_path):
+    function = lambda x: x.mT.contiguous() * 2
+    model = exported(tmp_path, function, (torch.randn(2, 3, 4),), (AUTO,))
+    assert model(torch.randn(0, 3, 4)).shape == (0, 4, 3)
+
+
+def test_sizes_are_rounded_as_in_python(tmp_path):
+    def function(x):
+        n = x.shape[0]
+        roundings = [
+            f(k) for f in (math.floor, math.ceil, round) for k in [(n - 6) / 4, n * 0.5 - 3]
+        ]
+        padded = F.pad(x, (0, math.ceil(n / 4) * 4 - n))
+        return padded, *(x + k for k in (*roundings, abs(n - 6)))
+
+    model = exported(tmp_path, function, (torch.ones(7),), (AUTO,))
+    in_pytorch = torch.export.load(tmp_path / "model.pt2").module()
+    for x in map(torch.randn, range(2, 14)):
+        torch.testing.assert_close(model(x), function(x))
+        torch.testing.assert_close(in_pytorch(x), function(x))
+
+
 def test_a_slice_whose_length_is_not_read_may_be_cut_short(tmp_path):
     def function(x):
         flat = x.flatten()
@@ -154,7 +189,8 @@ def test_a_compiled_model_keeps_to_its_dynamic_shapes():
 def test_a_model_without_branches_keeps_no_copy_of_its_module():
     module = nn.Linear(2, 2)
     shapes = {0: Dim.DYNAMIC(min=3, max=9)}, Dim.AUTO
-    model = pumice.compile(lambda x, n: module(x) + n, (torch.ones(4, 2), 5), shapes)
+    function = lambda x, n: module(x).mT.contiguous() + n
+    model = pumice.compile(function, (torch.ones(4, 2), 5), shapes)
     assert type(model) is type(pumice.compile(module, (torch.ones(4, 2),)))
 
 

@@ -1,5 +1,7 @@
 """The backend of torch.compile: sizes, outputs, modes and gradients."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from torch import nn
@@ -143,3 +145,10 @@ def test_a_function_that_turns_grad_off_itself(loads):
         assert_like_eager(function, [(torch.randn(3, 4, requires_grad=True),)])
         assert torch.is_grad_enabled()
     assert len(loads) == 1
+
+
+def test_threads_may_make_the_first_calls_together():
+    module, inputs = nn.Linear(4, 4).requires_grad_(False), torch.randn(12, 2, 4)
+    with ThreadPoolExecutor(3) as pool:
+        outputs = list(pool.map(compiled(module), inputs))
+    torch.testing.assert_close(torch.stack(outputs), module(inputs))
