@@ -16,6 +16,12 @@ namespace {
 constexpr int64_t values_shown = 6;
 
 std::string element_text(const Tensor& tensor, int64_t index) {
+  if (is_complex(tensor.dtype())) {
+    const auto part = [&](int which) {
+      return runtime::read_float(tensor.data(), part_type(tensor.dtype()), 2 * index + which);
+    };
+    return fmt::format("{:.5g}{:+.5g}j", part(0), part(1));
+  }
   if (is_float(tensor.dtype())) {
     return fmt::format("{:.5g}", runtime::read_float(tensor.data(), tensor.dtype(), index));
   }

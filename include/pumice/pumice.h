@@ -40,7 +40,10 @@ typedef enum pumice_dtype {
   PUMICE_INT8 = 7,
   PUMICE_UINT8 = 8,
   /** One byte, 0 or 1. */
-  PUMICE_BOOL = 9
+  PUMICE_BOOL = 9,
+  /** Two floats or two doubles: the real part, then the imaginary one. */
+  PUMICE_COMPLEX64 = 10,
+  PUMICE_COMPLEX128 = 11
 } pumice_dtype;
 
 typedef struct pumice_options pumice_options;

@@ -9,15 +9,17 @@
 #include <optional>
 #include <string>
 
+#include "ir/dtype.hpp"
 #include "ir/fail.hpp"
 #include "runtime/device/convert.hpp"
 
 namespace pumice::python {
 namespace {
 
-constexpr std::array all_dtypes = {DType::float32, DType::float16, DType::bfloat16, DType::float64,
-                                   DType::int64,   DType::int32,   DType::int16,    DType::int8,
-                                   DType::uint8,   DType::boolean};
+constexpr std::array all_dtypes = {DType::float32, DType::float16,   DType::bfloat16,
+                                   DType::float64, DType::int64,     DType::int32,
+                                   DType::int16,   DType::int8,      DType::uint8,
+                                   DType::boolean, DType::complex64, DType::complex128};
 
 // Handles into modules that stay loaded. The references are never dropped, as the interpreter is
 // gone by the time statics are destroyed.
@@ -64,6 +66,8 @@ std::optional<DType> buffer_dtype(std::string_view format, Py_ssize_t size) {
   if (format == "i" || format == "l" || format == "q") {
     return size == 8 ? DType::int64 : DType::int32;
   }
+  if (format == "Zf") return DType::complex64;
+  if (format == "Zd") return DType::complex128;
   if (format == "h") return DType::int16;
   if (format == "b") return DType::int8;
   if (format == "B") return DType::uint8;
@@ -92,6 +96,7 @@ nb::dlpack::dtype dlpack_dtype(DType dtype) {
   if (dtype == DType::float16 || dtype == DType::float32 || dtype == DType::float64) {
     code = Code::Float;
   }
+  if (is_complex(dtype)) code = Code::Complex;
   if (dtype == DType::uint8) code = Code::UInt;
   if (dtype == DType::boolean) code = Code::Bool;
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
@@ -151,6 +156,7 @@ Tensor Borrower::borrow_torch(nb::handle tensor, std::string_view name) {
   }
   nb::object dense = tensor.attr("contiguous")();
   if (is_true(dense.attr("is_neg")())) dense = dense.attr("resolve_neg")();
+  if (is_complex(*dtype)) dense = dense.attr("resolve_conj")();
   alive_.push_back(dense);
 
   std::vector<int64_t> shape;
@@ -174,7 +180,7 @@ Tensor Borrower::borrow_numpy(nb::handle array, std::string_view name) {
   }
   const nb::object dtype = array.attr("dtype");
   const char family = nb::str(dtype.attr("kind")).c_str()[0];
-  if (std::string_view("fiub").find(family) != std::string_view::npos) {
+  if (std::string_view("fiubc").find(family) != std::string_view::npos) {
     if (auto tensor = view_buffer(array, alive_)) return *tensor;
     // Strided, byte-swapped, or unsigned with a signed type that holds it.
     const int size = nb::cast<int>(dtype.attr("itemsize"));

@@ -68,6 +68,8 @@ class _EveryResult(torch.nn.Module):
 def _error(out: torch.Tensor, ref: torch.Tensor) -> float:
     if out.shape != ref.shape or out.dtype != ref.dtype:
         return math.inf
+    if ref.is_complex():
+        out, ref = torch.view_as_real(out), torch.view_as_real(ref.resolve_conj())
     if not ref.is_floating_point():
         return float((out != ref).sum()) / max(ref.numel(), 1)
     out, ref = out.double(), ref.double()
@@ -85,7 +87,7 @@ def _judge(node: Node, out: torch.Tensor, ref: torch.Tensor, tolerance: float) -
     source = node.all_input_nodes[0] if node.name.startswith("getitem") else node
     path, _ = [("", ""), *source.meta.get("nn_module_stack", {}).values()][-1]
     error = _error(out, ref)
-    allowed = tolerance if ref.is_floating_point() else 0
+    allowed = tolerance if ref.is_floating_point() or ref.is_complex() else 0
     return Comparison(error <= allowed, source.name, str(source.target), path, error, allowed)
 
 

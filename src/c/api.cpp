@@ -28,7 +28,7 @@ struct pumice_model {
 
 namespace {
 
-static_assert(int(DType::float32) == PUMICE_FLOAT32 && int(DType::boolean) == PUMICE_BOOL);
+static_assert(int(DType::float32) == PUMICE_FLOAT32 && int(DType::complex128) == PUMICE_COMPLEX128);
 
 thread_local std::string last_error;
 
@@ -79,7 +79,7 @@ pumice_status create(Handle** place, const char* name, const Make& make) noexcep
 }
 
 DType checked(pumice_dtype dtype) {
-  if (unsigned(dtype) > PUMICE_BOOL) fail<InputError>("{} is no pumice_dtype", int(dtype));
+  if (unsigned(dtype) > PUMICE_COMPLEX128) fail<InputError>("{} is no pumice_dtype", int(dtype));
   return DType(dtype);
 }
 

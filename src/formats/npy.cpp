@@ -35,6 +35,8 @@ constexpr auto element_types = std::to_array<ElementType>({
     {"i1", DType::int8, 1},
     {"u1", DType::uint8, 1},
     {"b1", DType::boolean, 1},
+    {"c8", DType::complex64, 8},
+    {"c16", DType::complex128, 16},
     {"u2", DType::int64, 2},
     {"u4", DType::int64, 4},
     {"u8", DType::int64, 8},
@@ -53,7 +55,7 @@ void parse_descr(Scanner& scanner, Header& header) {
   if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
   const auto* type = std::ranges::find(element_types, code, &ElementType::code);
   if (type == element_types.end()) {
-    fail<FormatError>("the array's dtype is '{}'; save an array of floats, integers or bools",
+    fail<FormatError>("the array's dtype is '{}'; save an array of numbers or bools",
                       code == "O" ? "object" : printable(code));
   }
   header.type = *type;
@@ -90,6 +92,7 @@ Header parse_header(std::string_view text) {
 /// Copies elements into row-major order, little-endian and at their dtype's width.
 Bytes normalise(const Header& header, const Bytes& data, size_t count) {
   const size_t width = header.type.size;
+  const size_t part_width = is_complex(header.type.dtype) ? width / 2 : width;
   const size_t new_width = size_of(header.type.dtype);
   const std::vector<int64_t> strides = row_major_strides(header.shape);
   std::vector<std::byte> result(count * new_width);
@@ -99,7 +102,9 @@ Bytes normalise(const Header& header, const Bytes& data, size_t count) {
     const auto element = data.span.subspan(source * width, width);
     std::byte* place = &result[(header.fortran_order ? target : source) * new_width];
     std::ranges::copy(element, place);
-    if (header.big_endian) std::reverse(place, place + width);
+    for (size_t at = 0; header.big_endian && at < width; at += part_width) {
+      std::reverse(place + at, place + at + part_width);
+    }
     if (header.type.code == "u8" && place[width - 1] >= std::byte{0x80}) {
       fail<FormatError>("the array holds a uint64 value that does not fit in int64");
     }

@@ -15,7 +15,7 @@ struct Facts {
 };
 
 // In the order of DType.
-constexpr std::array<Facts, 10> facts{{
+constexpr std::array<Facts, 12> facts{{
     {"float32", 4, DType::float32},
     {"float16", 2, DType::float32},
     {"bfloat16", 2, DType::float32},
@@ -26,6 +26,8 @@ constexpr std::array<Facts, 10> facts{{
     {"int8", 1, DType::int32},
     {"uint8", 1, DType::int32},
     {"bool", 1, DType::boolean},
+    {"complex64", 8, DType::complex64},
+    {"complex128", 16, DType::complex64},
 }};
 
 const Facts& facts_of(DType dtype) { return facts.at(static_cast<size_t>(dtype)); }
@@ -40,7 +42,20 @@ DType compute_type(DType dtype) { return facts_of(dtype).compute; }
 
 bool is_float(DType dtype) { return compute_type(dtype) == DType::float32; }
 
-bool is_integer(DType dtype) { return !is_float(dtype) && dtype != DType::boolean; }
+bool is_integer(DType dtype) {
+  return compute_type(dtype) == DType::int32 || dtype == DType::int64;
+}
+
+bool is_complex(DType dtype) { return compute_type(dtype) == DType::complex64; }
+
+DType part_type(DType dtype) {
+  if (!is_complex(dtype)) return dtype;
+  return dtype == DType::complex64 ? DType::float32 : DType::float64;
+}
+
+DType complex_type(DType part) {
+  return part == DType::float64 ? DType::complex128 : DType::complex64;
+}
 
 std::optional<DType> dtype_named(std::string_view name) {
   const auto* match = std::ranges::find(facts, name, &Facts::name);

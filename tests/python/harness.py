@@ -16,6 +16,8 @@ TOLERANCES = {
     torch.float32: (1e-4, 1e-5),
     torch.float16: (4e-3, 4e-3),
     torch.bfloat16: (3e-2, 3e-2),
+    torch.complex128: (1e-4, 1e-5),
+    torch.complex64: (1e-4, 1e-5),
 }
 BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 # Where Debian's and Ubuntu's package mesa-vulkan-drivers puts it.
@@ -66,7 +68,7 @@ def assert_same(out, ref, *, rtol=None, atol=None, exact=False, half=False, labe
     assert out.shape == ref.shape, f"{label}: shape {out.shape}, expected {ref.shape}"
     if exact:
         out, ref = (x.view(BITS[x.element_size()]) for x in (out, ref))
-    if ref.is_floating_point():
+    if ref.dtype in TOLERANCES:
         default = max(TOLERANCES[ref.dtype], TOLERANCES[torch.float16] if half else (0, 0))
         rtol = default[0] if rtol is None else rtol
         atol = default[1] if atol is None else atol

@@ -21,6 +21,13 @@ std::vector<int64_t> traced_values(const Json& sym_ints) {
   return values;
 }
 
+void split_into_parts(aten::Example& example) {
+  for (int64_t& stride : example.strides) stride *= 2;
+  example.offset *= 2;
+  example.sizes.push_back(2);
+  example.strides.push_back(1);
+}
+
 }  // namespace
 
 std::optional<aten::Example> read_example(const Json& meta) {
@@ -38,6 +45,11 @@ std::optional<aten::Example> read_example(const Json& meta) {
     extent += size * static_cast<double>(example.strides[d]);
   }
   if (std::max(elements, extent) > limits::elements) return std::nullopt;
+
+  const Json& dtype = optional(meta, "dtype");
+  if (!dtype.is_null() && dtype_name(integer_of(dtype)).starts_with("complex")) {
+    split_into_parts(example);
+  }
 
   const Json& device = optional(meta, "device");
   if (const Json& type = optional(device, "type"); !type.is_null()) example.device = text_of(type);

@@ -144,7 +144,9 @@ Argument Scope::item(std::string_view kind, const Json& value) {
     return {enum_name(
         value, {"contiguous_format", "channels_last", "channels_last_3d", "preserve_format"})};
   }
-  if (kind == "as_complex") fail<UnsupportedError>("complex numbers are not supported");
+  if (kind == "as_complex") {
+    return {aten::ComplexNumber{real_of(value.at("real")), real_of(value.at("imag"))}};
+  }
   if (is_nested_choice(kind)) return argument(value);
   if (const std::string_view inner = item_kind(kind); !inner.empty()) {
     Argument::List list;

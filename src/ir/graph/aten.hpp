@@ -20,10 +20,16 @@ struct Ref {
   ValueId id = 0;
 };
 
+struct ComplexNumber {
+  double real = 0;
+  double imag = 0;
+};
+
 /// Devices, layouts and memory formats are strings, such as "cpu", "strided" and "channels_last".
 struct Argument {
   using List = std::vector<Argument>;
-  std::variant<std::monostate, bool, int64_t, double, std::string, DType, Ref, List> value;
+  std::variant<std::monostate, bool, int64_t, double, std::string, DType, Ref, List, ComplexNumber>
+      value;
 };
 
 struct NamedArgument {
@@ -73,7 +79,8 @@ struct Mutation {
   ValueId value = 0;
 };
 
-/// A tensor as it was when the model was traced. Strides and offset count elements.
+/// A tensor as it was when the model was traced. Strides and offset count elements. A complex one
+/// is described as the pairs of its parts, with a last dimension of 2.
 struct Example {
   std::vector<int64_t> sizes;
   std::vector<int64_t> strides;

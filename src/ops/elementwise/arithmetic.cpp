@@ -92,12 +92,6 @@ Value lerp(Call& c) {
                end - (end - start) * (1 - weight));
 }
 
-Value hypot(const Value& a, const Value& b) {
-  const Value large = maximum(abs(a), abs(b));
-  const Value length = large * sqrt(1 + square(minimum(abs(a), abs(b)) / large));
-  return where(is_inf(a) | is_inf(b), infinity, where(large == 0, 0, length));
-}
-
 Value logaddexp(const Value& a, const Value& b, double log_base) {
   const Value gap = where(a == b, 0, abs(a - b));
   return maximum(a, b) + log1p(exp(gap * -log_base)) / log_base;

@@ -142,7 +142,7 @@ void add_factory(Table& table) {
   table.add("aten.copy", overwrite("src"));
 
   table.add_view("aten.to.dtype|dtype_layout|device|other aten.type_as", convert);
-  table.add_view("aten.lift_fresh aten.positive aten.conj aten.real",
+  table.add_view("aten.lift_fresh aten.positive aten.conj aten._conj aten.real",
                  [](Call& c) { return identity_view(c.tensor("self").shape()); });
   table.add("aten._to_copy", [](Call& c) {
     const Value x = c.tensor("self");

@@ -29,6 +29,26 @@ Value erf(const Value& x) { return ops::apply(Op::erf, {x}); }
 Value erfc(const Value& x) { return ops::apply(Op::erfc, {x}); }
 Value atan2(const Value& y, const Value& x) { return ops::apply(Op::atan2, {y, x}); }
 
+Value sinh(const Value& x) {
+  const Value a = abs(x);
+  const Value e = expm1(a);
+  // exp(a) overflows before the result does.
+  const Value root = exp(a * 0.5);
+  return copysign(where(a < 20, (e + e / (e + 1)) * 0.5, root * 0.5 * root), x);
+}
+
+Value cosh(const Value& x) {
+  const Value a = abs(x);
+  const Value root = exp(a * 0.5);
+  return where(a < 20, (exp(a) + exp(-a)) * 0.5, root * 0.5 * root);
+}
+
+Value hypot(const Value& a, const Value& b) {
+  const Value large = maximum(abs(a), abs(b));
+  const Value length = large * sqrt(1 + square(minimum(abs(a), abs(b)) / large));
+  return where(is_inf(a) | is_inf(b), infinity, where(large == 0, 0, length));
+}
+
 Value is_nan(const Value& x) {
   if (is_float(x.dtype())) return ops::apply(Op::is_nan, {x});
   return {x.call(), x.shape(), DType::boolean, false};
@@ -49,6 +69,10 @@ Value copysign(const Value& magnitude, const Value& sign) {
   constexpr int rest = std::numeric_limits<int32_t>::max();
   const Value bits = (bit_cast(floating(magnitude)) & rest) | (bit_cast(floating(sign)) & ~rest);
   return bit_cast(bits).as(result_type({floating(magnitude), sign}));
+}
+
+Value flip_sign(const Value& x) {
+  return bit_cast(bit_cast(x) ^ std::numeric_limits<int32_t>::min()).as(x.dtype());
 }
 
 Value square(const Value& x) { return x * x; }

@@ -27,16 +27,21 @@ Value log(const Value& x);
 Value log1p(const Value& x);
 Value sin(const Value& x);
 Value cos(const Value& x);
+Value sinh(const Value& x);
+Value cosh(const Value& x);
 Value tanh(const Value& x);
 Value sigmoid(const Value& x);
 Value erf(const Value& x);
 Value erfc(const Value& x);
 Value atan2(const Value& y, const Value& x);
+Value hypot(const Value& a, const Value& b);
 
 Value is_nan(const Value& x);
 Value is_inf(const Value& x);
 Value sign_bit(const Value& x);
 Value copysign(const Value& magnitude, const Value& sign);
+/// -x, for a float whose zeros must change their sign too.
+Value flip_sign(const Value& x);
 /// A float32's bits as an int32, or the reverse.
 Value bit_cast(const Value& x);
 

@@ -10,20 +10,6 @@ using std::numbers::ln2;
 /// Beyond this, x * x + 1 equals x * x in float32.
 constexpr double huge = 1e8;
 
-Value sinh(const Value& x) {
-  const Value a = abs(x);
-  const Value e = expm1(a);
-  // exp(a) overflows before the result does.
-  const Value root = exp(a * 0.5);
-  return copysign(where(a < 20, (e + e / (e + 1)) * 0.5, root * 0.5 * root), x);
-}
-
-Value cosh(const Value& x) {
-  const Value a = abs(x);
-  const Value root = exp(a * 0.5);
-  return where(a < 20, (exp(a) + exp(-a)) * 0.5, root * 0.5 * root);
-}
-
 Value asinh(const Value& x) {
   const Value a = abs(x);
   return copysign(where(a > huge, log(a) + ln2, log1p(a + a * a / (1 + sqrt(1 + a * a)))), x);

@@ -4,6 +4,7 @@
 #include <array>
 #include <ranges>
 
+#include "ops/lower/complex.hpp"
 #include "ops/lower/liveness.hpp"
 #include "ops/lower/scope.hpp"
 #include "ops/lower/strides.hpp"
@@ -20,13 +21,14 @@ constexpr std::array always_contiguous = {"aten.linear.",  "aten.mm.",        "a
                                           "aten.new_full."};
 /// Their results may not be contiguous even when all operands are.
 constexpr std::array maybe_permuted = {"attention", "einsum", "tensordot",     "lstm",
-                                       "gru",       "rnn_",   "empty_strided", "empty_permuted"};
+                                       "gru",       "rnn_",   "empty_strided", "empty_permuted",
+                                       "fft",       "stft"};
 /// An export traces these through Python code that picks other strides than the real kernel does,
 /// unless all operands are contiguous, or they and the result are all channels-last.
 constexpr std::array traced_inexactly = {
-    "batch_norm", "channel_shuffle", "copysign",      "floor_divide", "_mode",
-    "heaviside",  "ldexp",           "logaddexp",     "logical_",     "max_pool1d",
-    "max_unpool", "nll_loss",        "cross_entropy", "upsample_",    "xlog"};
+    "batch_norm",    "channel_shuffle", "copysign", "floor_divide", "_mode",      "heaviside",
+    "ldexp",         "logaddexp",       "logical_", "max_pool1d",   "max_unpool", "nll_loss",
+    "cross_entropy", "upsample_",       "xlog",     "fft",          "stft"};
 
 bool is_among(const Call& call, std::span<const char* const> parts) {
   return std::ranges::any_of(
@@ -163,9 +165,10 @@ Allocation allocation_of_input(const Example* example, const Shape& shape) {
   return allocation;
 }
 
-Allocation allocation_of_result(Call& call, size_t result, const Shape& shape) {
+Allocation allocation_of_result(Call& call, size_t result, const Shape& shape, bool pairs) {
   if (const std::string format = format_of(call); !format.empty()) {
-    const DimOrder order = order_of_format(format, static_cast<int>(shape.size()));
+    DimOrder order = order_of_format(format, static_cast<int>(shape.size()) - int{pairs});
+    if (pairs) order = order_of_pairs(order);
     return {dense(shape, order), order};
   }
   if (is_among(call, always_contiguous)) return contiguous(shape);
@@ -199,7 +202,9 @@ bool changes_device_or_format(Call& call) {
   if (before != nullptr && after != nullptr && before->device != after->device) return true;
   const std::string format = format_of(call);
   if (format.empty()) return false;
-  return format.starts_with("channels_last") != (before && suggests_channels_last(*before));
+  Example elements = before != nullptr ? *before : Example();
+  if (is_complex(call, "self") && !elements.sizes.empty()) elements.sizes.pop_back();
+  return format.starts_with("channels_last") != suggests_channels_last(elements);
 }
 
 }  // namespace pumice::ops

@@ -37,7 +37,8 @@ struct Allocation {
 Allocation contiguous(const Shape& shape, int64_t offset = 0);
 /// An input counts as laid out like its example, and without one as contiguous.
 Allocation allocation_of_input(const aten::Example* example, const Shape& shape);
-Allocation allocation_of_result(Call& call, size_t result, const Shape& shape);
+/// With `pairs`, the last of `shape` is for the parts of complex numbers.
+Allocation allocation_of_result(Call& call, size_t result, const Shape& shape, bool pairs);
 
 /// Whether a call of `to` asks for another device or memory format than its argument has.
 bool changes_device_or_format(Call& call);

@@ -7,6 +7,7 @@
 #include "ir/fail.hpp"
 #include "ops/lower/liveness.hpp"
 #include "ops/lower/scope.hpp"
+#include "ops/lower/table.hpp"
 
 // The arguments of a call. What it adds to the graph is in call_nodes.cpp.
 namespace pumice::ops {
@@ -35,6 +36,10 @@ std::span<const Argument> items(const Argument& argument) {
 const TensorRef* tensor_in(const Scope& scope, const Argument* argument) {
   const auto* ref = argument ? std::get_if<aten::Ref>(&argument->value) : nullptr;
   return ref ? std::get_if<TensorRef>(&scope.slot(ref->id)) : nullptr;
+}
+
+void refuse_complex(const Scope& scope, const Argument& argument, std::string_view name) {
+  if (is_complex(scope, argument)) fail<UnsupportedError>("its '{}' cannot be complex", name);
 }
 
 }  // namespace
@@ -78,12 +83,23 @@ void Call::ignore(std::initializer_list<Name> names) {
   for (const Name name : names) find(name);
 }
 
+Results Call::with_stand_ins(StandIns stand_ins, const std::function<Results(Call&)>& lower) {
+  stand_ins_ = std::move(stand_ins);
+  Results results = lower(*this);
+  stand_ins_.clear();
+  return results;
+}
+
 Value Call::to_tensor(const Argument& argument, Name name) {
+  if (const auto found = stand_ins_.find(&argument); found != stand_ins_.end())
+    return found->second;
+  refuse_complex(scope_, argument, name);
   if (const TensorRef* tensor = tensor_in(scope_, &argument)) return scope_.read(*this, *tensor);
   return {to_number(argument, name), this};
 }
 
 Number Call::to_number(const Argument& argument, Name name) {
+  refuse_complex(scope_, argument, name);
   if (const auto* value = std::get_if<bool>(&argument.value)) return Number::boolean(*value);
   if (const auto* value = std::get_if<int64_t>(&argument.value)) return Number::integer(*value);
   if (const auto* value = std::get_if<double>(&argument.value)) {
@@ -187,7 +203,7 @@ std::string Call::text(Name name, std::optional<std::string> fallback) {
 
 DType Call::dtype(Name name, std::optional<DType> fallback) {
   if (fallback && !has(name)) return *fallback;
-  if (const auto* value = std::get_if<DType>(&get(name).value)) return *value;
+  if (const auto* value = std::get_if<DType>(&get(name).value)) return part_type(*value);
   if (const auto* value = std::get_if<std::string>(&get(name).value)) {
     fail<UnsupportedError>("the dtype {} is not supported", *value);
   }

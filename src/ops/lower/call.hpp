@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,6 +15,7 @@
 namespace pumice::ops {
 
 class Scope;
+struct Results;
 
 /// The formula for the element at an index.
 using Element = std::function<Term(const Index&)>;
@@ -56,7 +58,15 @@ class Call {
   /// For arguments that make no difference here.
   void ignore(std::initializer_list<Name> names);
 
-  /// A tensor, or a number in its place.
+  /// As the file has it.
+  const aten::Argument& argument(Name name) { return get(name); }
+  /// An argument or an item of one, as `tensor` gives it. `name` is for errors.
+  Value to_tensor(const aten::Argument& argument, Name name);
+  /// Runs an operator that sees these tensors in the place of some arguments or items.
+  using StandIns = std::map<const aten::Argument*, Value>;
+  Results with_stand_ins(StandIns stand_ins, const std::function<Results(Call&)>& lower);
+
+  /// A tensor, or a number in its place. Complex ones are an UnsupportedError.
   Value tensor(Name name);
   Value tensor(Name name, const Value& fallback);
   std::optional<Value> optional_tensor(Name name);
@@ -77,6 +87,7 @@ class Call {
   double constant(Name name, std::optional<double> fallback = {});
   bool flag(Name name, std::optional<bool> fallback = {});
   std::string text(Name name, std::optional<std::string> fallback = {});
+  /// For a complex dtype, that of its parts.
   DType dtype(Name name, std::optional<DType> fallback = {});
   /// `size` as a constant; `what` names it in the refusal, as in "the number of chunks".
   static int64_t fixed(const Expr& size, std::string_view what);
@@ -145,7 +156,6 @@ class Call {
   /// Null when absent or None.
   const aten::Argument* find(Name name);
   const aten::Argument& get(Name name);
-  Value to_tensor(const aten::Argument& argument, Name name);
   Number to_number(const aten::Argument& argument, Name name);
   Expr to_expr(const aten::Argument& argument, Name name);
   void require_shape(const Shape& shape);
@@ -153,6 +163,7 @@ class Call {
   Scope& scope_;
   const aten::Node& node_;
   std::vector<bool> read_;
+  StandIns stand_ins_;
 };
 
 }  // namespace pumice::ops

@@ -14,6 +14,8 @@ namespace pumice::ops {
   X(resample) X(antialias) X(grid) X(gather) X(bag) X(scatter) \
   /* ExecuTorch and quantisation. */ \
   X(executorch) X(quantize) X(quantized_layers) \
+  /* Complex numbers. The last two extend operators of the families before them. */ \
+  X(fft) X(stft) X(complex_functions) X(complex_by_parts) \
   /* End. */
 // clang-format on
 

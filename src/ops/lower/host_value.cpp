@@ -61,8 +61,9 @@ std::optional<Number> weight_element(const Node& weight, const Index& index) {
       return Number::real(Real::of(double{half_to_float(element<uint16_t>(weight, *at))}));
     case DType::bfloat16:
       return Number::real(Real::of(double{bfloat_to_float(element<uint16_t>(weight, *at))}));
+    default:
+      return std::nullopt;
   }
-  return std::nullopt;
 }
 
 class HostEvaluator {

@@ -5,6 +5,7 @@
 #include <set>
 #include <tuple>
 
+#include "ops/lower/complex.hpp"
 #include "ops/lower/guessed_sizes.hpp"
 #include "ops/lower/liveness.hpp"
 #include "ops/lower/lower_call.hpp"
@@ -15,14 +16,18 @@ namespace {
 
 void add_input(Scope& scope, const aten::Input& input) {
   const Port& port = input.port;
-  const NodeId node = scope.add({.kind = Kind::input, .shape = port.shape, .dtype = port.dtype});
+  Shape shape = port.shape;
+  if (is_complex(port.dtype)) shape.emplace_back(2);
+  const NodeId node =
+      scope.add({.kind = Kind::input, .shape = shape, .dtype = part_type(port.dtype)});
   scope.graph.inputs.push_back({port, node});
   if (port.is_number && port.value && !is_float(port.dtype)) {
     const bool logical = port.dtype == DType::boolean;
     scope.bind(input.id, logical ? Number::boolean(*port.value) : Number::integer(*port.value));
   } else {
-    scope.bind(input.id, scope.root(node, allocation_of_input(scope.example(input.id), port.shape),
-                                    fmt::format("input '{}'", port.name)));
+    const TensorRef root = scope.root(node, allocation_of_input(scope.example(input.id), shape),
+                                      fmt::format("input '{}'", port.name));
+    scope.bind(input.id, is_complex(port.dtype) ? scope.as_complex(root) : root);
   }
 }
 
@@ -48,7 +53,7 @@ TensorRef dense_weight(Scope& scope, Weights& known, const aten::Weight& weight,
                                  fmt::format("buffer '{}'", weight.name));
 }
 
-void add_weight(Call& call, Weights& known, const aten::Weight& weight) {
+TensorRef real_weight(Call& call, Weights& known, const aten::Weight& weight) {
   if (weight.strides.size() != weight.sizes.size()) {
     fail<FormatError>("weight '{}' lacks strides", weight.name);
   }
@@ -57,12 +62,23 @@ void add_weight(Call& call, Weights& known, const aten::Weight& weight) {
   const Shape strides(weight.strides.begin(), weight.strides.end());
   call.full(shape, weight.dtype, 0);  // Refuses a shape that no tensor can have.
   if (numel(shape) == 0 || proven(is_dense(shape, strides, {}))) {
-    return scope.bind(weight.id, dense_weight(scope, known, weight, weight.sizes));
+    return dense_weight(scope, known, weight, weight.sizes);
   }
   int64_t extent = 1;
   for (size_t d = 0; d < shape.size(); ++d) extent += (weight.sizes[d] - 1) * weight.strides[d];
   const TensorRef storage = dense_weight(scope, known, weight, {extent});
-  scope.bind(weight.id, scope.view(call, storage, strided_view(shape, strides, 0)));
+  return scope.view(call, storage, strided_view(shape, strides, 0));
+}
+
+TensorRef complex_weight(Call& call, Weights& known, aten::Weight weight) {
+  weight.dtype = part_type(weight.dtype);
+  for (int64_t& stride : weight.strides) stride *= 2;
+  weight.sizes.push_back(2);
+  weight.strides.push_back(1);
+  const TensorRef pairs = real_weight(call, known, weight);
+  View view = identity_view(call.scope().shape(pairs));
+  view.is_complex = true;
+  return call.scope().view(call, pairs, view);
 }
 
 /// Unlike an assertion, a guard that fails means a wrong result, so none is dropped in silence.
@@ -111,6 +127,12 @@ void add_output(Scope& scope, const std::string& name, const aten::Argument& arg
   if (std::holds_alternative<std::monostate>(argument.value)) return;
   const aten::Node node = {.op = "output", .name = name, .arguments = {{name, argument}}};
   Call call(scope, node);
+  if (is_complex(scope, argument) && reference(node, name) >= 0) {
+    const TensorRef tensor = std::get<TensorRef>(scope.slot(reference(node, name)));
+    Port port = scope.type_of(tensor);
+    port.name = name;
+    return scope.graph.outputs.push_back({port, node_of(call, scope.read(call, tensor))});
+  }
   Value value = call.tensor(name);
   const bool is_number = value.is_number();
   if (is_number && is_float(value.dtype())) value = value.to(DType::float64);
@@ -247,7 +269,10 @@ Graph lower(const aten::Graph& source) {
   Call outside(scope, whole);
   for (const aten::Input& input : source.inputs) add_input(scope, input);
   Weights weights;
-  for (const aten::Weight& weight : source.weights) add_weight(outside, weights, weight);
+  for (const aten::Weight& weight : source.weights) {
+    scope.bind(weight.id, is_complex(weight.dtype) ? complex_weight(outside, weights, weight)
+                                                   : real_weight(outside, weights, weight));
+  }
 
   const std::vector<aten::Node> nodes = without_unused_results(source);
   for (size_t i = 0; i < live.size(); ++i) {
@@ -263,7 +288,9 @@ Graph lower(const aten::Graph& source) {
     const aten::Node node = {
         .arguments = {{"target", {aten::Ref{target}}}, {"value", {aten::Ref{value}}}}};
     Call call(scope, node);
-    call.update("target", call.tensor("value"));
+    call.update("target", is_complex(call, "target")
+                              ? to_pairs(call, complex_operand(call, "value"))
+                              : call.tensor("value"));
   }
 
   keep_state(scope, source.shared_state);

@@ -15,20 +15,25 @@ TensorRef tensor_at(const Scope& scope, aten::ValueId id) {
   return *tensor;
 }
 
-TensorRef new_tensor(Call& call, size_t result, const Value& value) {
-  return call.scope().root(node_of(call, value), allocation_of_result(call, result, value.shape()));
-}
-
-Scope::Slot bind_value(Call& call, Form form, size_t result, const Value& value) {
+/// A complex `value` is its pairs.
+Scope::Slot bind_value(Call& call, Form form, size_t result, const Value& value, bool complex) {
   Scope& scope = call.scope();
+  const auto new_tensor = [&](const Value& x) {
+    const TensorRef root =
+        scope.root(node_of(call, x), allocation_of_result(call, result, x.shape(), complex));
+    return complex ? scope.as_complex(root) : root;
+  };
   const aten::ValueId target =
       form == Form::in_place ? subject(call.node()) : reference(call.node(), "out");
-  if (form != Form::in_place && target < 0) return new_tensor(call, result, value);
+  if (form != Form::in_place && target < 0) return new_tensor(value);
 
   const TensorRef tensor = tensor_at(scope, target);
+  if (scope.is_complex(tensor) != complex) {
+    fail<UnsupportedError>("it writes between real and complex tensors");
+  }
   if (form != Form::in_place && scope.shape(tensor) != value.shape()) {
     // An `out` of another shape is resized, which gives it new memory.
-    scope.bind(target, new_tensor(call, result, value.to(scope.dtype(tensor))));
+    scope.bind(target, new_tensor(value.to(scope.dtype(tensor))));
     return scope.slot(target);
   }
   scope.write(call, tensor, value);
@@ -40,7 +45,7 @@ Scope::Slot bind_view(Call& call, Form form, size_t result, const View& view) {
   const aten::ValueId id = subject(call.node(), result);
   const TensorRef base = tensor_at(scope, id);
   if (form == Form::copy || form == Form::out) {
-    return bind_value(call, form, result, scope.elements(call, base, view));
+    return bind_value(call, form, result, scope.elements(call, base, view), view.is_complex);
   }
   const TensorRef tensor = scope.view(call, base, view);
   // `squeeze_` and its like change the tensor's shape, not its memory.
@@ -48,8 +53,14 @@ Scope::Slot bind_view(Call& call, Form form, size_t result, const View& view) {
   return tensor;
 }
 
+Results results_of(Call& call, const Table::Entry& entry) {
+  if (entry.role == Table::Role::assertion || !involves_complex(call)) return entry.lower(call);
+  if (!entry.lower_complex) fail<UnsupportedError>("it does not take complex numbers");
+  return entry.lower_complex(call, entry.lower);
+}
+
 void lower_and_bind(Call& call, const Table::Match& match) {
-  const Results results = match.entry->lower(call);
+  const Results results = results_of(call, *match.entry);
   call.ignore({"out"});
   if (const auto name = call.unread()) {
     fail<UnsupportedError>("its argument '{}' is not supported", *name);
@@ -66,7 +77,9 @@ void lower_and_bind(Call& call, const Table::Match& match) {
 
     Scope::Slot slot;
     if (const auto* value = std::get_if<Value>(&results.list[i])) {
-      slot = bind_value(call, form, i, *value);
+      slot = bind_value(call, form, i, *value, false);
+    } else if (const auto* parts = std::get_if<Complex>(&results.list[i])) {
+      slot = bind_value(call, form, i, to_pairs(call, *parts), true);
     } else if (const auto* view = std::get_if<View>(&results.list[i])) {
       slot = bind_view(call, form, i, *view);
     } else {
@@ -85,9 +98,9 @@ std::string describe(const Call& call) {
     const auto* tensor = std::get_if<TensorRef>(&call.scope().slot(id));
     if (tensor == nullptr) continue;
     if (count == most) return text + ", ...";
-    text +=
-        fmt::format("{}{}{}", count++ == 0 ? " of " : ", ", name_of(call.scope().dtype(*tensor)),
-                    to_string(call.scope().shape(*tensor)));
+    const Port type = call.scope().type_of(*tensor);
+    text += fmt::format("{}{}{}", count++ == 0 ? " of " : ", ", name_of(type.dtype),
+                        to_string(type.shape));
   }
   return text;
 }

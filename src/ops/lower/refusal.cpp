@@ -10,12 +10,6 @@ void add_refusal(Table& table) {
       "aten.log_normal aten.rrelu_with_noise",
       "it draws random numbers");
   table.refuse(
-      "aten.complex aten.polar aten.imag aten.view_as_complex aten.view_as_real aten.stft "
-      "aten.istft aten._fft_c2c aten._fft_c2r aten._fft_r2c aten.fft_fft aten.fft_fft2 "
-      "aten.fft_fftn aten.fft_ifft aten.fft_ifft2 aten.fft_ifftn aten.fft_rfft aten.fft_rfft2 "
-      "aten.fft_rfftn aten.fft_irfft aten.fft_irfft2 aten.fft_irfftn",
-      "it needs complex numbers");
-  table.refuse(
       "aten.nonzero aten.nonzero_numpy aten.argwhere aten.bincount aten._unique "
       "aten._unique2 aten.unique_dim aten.unique_consecutive aten.unique_dim_consecutive "
       "aten._pack_padded_sequence",

@@ -88,6 +88,17 @@ TensorRef Scope::root(NodeId node, Allocation allocation, std::string name) {
   return tensor;
 }
 
+TensorRef Scope::as_complex(TensorRef root) {
+  tensors_[root].view.is_complex = true;
+  return root;
+}
+
+Port Scope::type_of(TensorRef tensor) const {
+  const Shape& sizes = shape(tensor);
+  if (!is_complex(tensor)) return {.dtype = dtype(tensor), .shape = sizes};
+  return {.dtype = complex_type(dtype(tensor)), .shape = {sizes.begin(), sizes.end() - 1}};
+}
+
 Value Scope::load(Call& call, TensorRef tensor) const {
   const Shape& extents = shape(tensor);
   return {&call, extents, dtype(tensor), graph.load(tensors_[tensor].node, variables(extents))};

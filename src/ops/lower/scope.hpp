@@ -60,6 +60,8 @@ class Scope {
 
   /// A tensor with a memory of its own. Inputs and weights, which outlive the call, have a `name`.
   TensorRef root(NodeId node, Allocation allocation, std::string name = {});
+  /// Makes a new root, whose last size is 2, stand for complex numbers.
+  TensorRef as_complex(TensorRef root);
   /// An alias of `base` or a copy, as the view's sharing has it.
   TensorRef view(Call& call, TensorRef base, View view);
   /// The view's elements, without making it a tensor.
@@ -69,6 +71,10 @@ class Scope {
   void write(Call& call, TensorRef tensor, const Value& value);
   const Shape& shape(TensorRef tensor) const { return graph.nodes[tensors_[tensor].node].shape; }
   DType dtype(TensorRef tensor) const { return graph.nodes[tensors_[tensor].node].dtype; }
+  /// Then its shape, dtype and elements are those of the pairs; see ops/lower/complex.hpp.
+  bool is_complex(TensorRef tensor) const { return tensors_[tensor].view.is_complex; }
+  /// Its dtype and shape as PyTorch has them.
+  Port type_of(TensorRef tensor) const;
   /// The weights named in `also` count as changed in any case.
   std::vector<Change> changes(const std::vector<std::string>& also) const;
 

@@ -51,7 +51,8 @@ TensorRef Scope::storage_owner(TensorRef tensor) {
 
 std::pair<TensorRef, View> Scope::in_storage_owner(Call& call, TensorRef tensor, const View& view) {
   for (; proven(shares_base(tensor)); tensor = tensors_[tensor].base) {
-    if (tensors_[tensor].view.convert) refuse_for_strides("which are of another dtype");
+    if (tensors_[tensor].view.convert)
+      refuse_for_strides("which are of another dtype or of a conjugate");
   }
   const bool is_root = tensors_[tensor].base < 0;
   const auto order = is_root ? allocation(tensor).order : tensors_[tensor].view.order;

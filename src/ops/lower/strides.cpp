@@ -65,7 +65,6 @@ Expr reshapes_in_place(const Shape& from, const Shape& strides, const Shape& to)
 
 /// For elements of another width, of which a row holds `to` in place of `from`.
 Strided rescaled(Strided strided, const Expr& from, const Expr& to) {
-  if (from == to) return strided;
   for (Expr& stride : strided.strides) stride = stride * to / from;
   strided.strides.back() = 1;
   strided.offset = strided.offset * to / from;
@@ -73,7 +72,9 @@ Strided rescaled(Strided strided, const Expr& from, const Expr& to) {
 }
 
 Strided strides_in_place(const View& view, const Shape& shape, const Strided& base) {
-  if (view.convert) return shape.empty() ? base : rescaled(base, shape.back(), view.shape.back());
+  if (view.convert && !shape.empty() && shape.back() != view.shape.back()) {
+    return rescaled(base, shape.back(), view.shape.back());
+  }
   Strided result = base;
   if (const auto strides =
           view.reshapes ? reshaped_strides(shape, base.strides, view.shape) : std::nullopt) {
@@ -107,6 +108,11 @@ DimOrder order_of_format(std::string_view format, int rank) {
   if (!format.starts_with("channels_last") || rank < 3) return {};
   DimOrder order = sequence(0, rank);
   std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return order;
+}
+
+DimOrder order_of_pairs(DimOrder order) {
+  if (!order.empty()) order.push_back(static_cast<int>(order.size()));
   return order;
 }
 

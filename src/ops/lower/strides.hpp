@@ -9,6 +9,8 @@ namespace pumice::ops {
 
 /// The order that a memory format, such as "channels_last", gives to `rank` dimensions.
 DimOrder order_of_format(std::string_view format, int rank);
+/// With one more dimension innermost, for the parts of complex numbers.
+DimOrder order_of_pairs(DimOrder order);
 
 /// A tensor without gaps that fills its storage from `offset` on.
 Strided dense(const Shape& shape, const DimOrder& order, const Expr& offset = 0);

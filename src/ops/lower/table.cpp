@@ -48,6 +48,27 @@ void Table::add(std::string_view names, Operator lower, Role role) {
   }
 }
 
+void Table::add_complex(std::string_view names, const ComplexOperator& lower) {
+  for (const std::string& name : split(names, ' ')) {
+    // Other operators may share an entry, so this one gets copies of its own.
+    std::map<size_t, size_t> copies;
+    const std::string prefix = name + ".";
+    for (auto it = overloads_.lower_bound(prefix);
+         it != overloads_.end() && it->first.starts_with(prefix); ++it) {
+      const auto [copy, is_new] = copies.try_emplace(it->second, entries_.size());
+      if (is_new)
+        entries_.push_back({entries_[it->second].lower, entries_[it->second].role, lower});
+      it->second = copy->second;
+    }
+    if (copies.empty()) throw std::logic_error(name + " is not in the table");
+  }
+}
+
+void Table::add_real_or_complex(std::string_view names, Operator lower) {
+  add(names, std::move(lower));
+  entries_.back().lower_complex = [](Call& call, const Operator& same) { return same(call); };
+}
+
 void Table::refuse(std::string_view names, std::string_view reason) {
   for (const std::string& name : split(names, ' ')) reasons_.emplace(name, reason);
 }

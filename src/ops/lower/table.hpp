@@ -10,11 +10,12 @@
 
 #include "ir/fail.hpp"
 #include "ops/lower/call.hpp"
+#include "ops/lower/complex.hpp"
 #include "ops/lower/view.hpp"
 
 namespace pumice::ops {
 
-using Result = std::variant<Value, View, Number>;
+using Result = std::variant<Value, View, Number, Complex>;
 
 /// What an operator returns: nothing, one result, or a flat list.
 struct Results {
@@ -25,12 +26,15 @@ struct Results {
   Results(Value value) : list{std::move(value)} {}
   Results(View view) : list{std::move(view)} {}
   Results(Number number) : list{std::move(number)} {}
+  Results(Complex value) : list{std::move(value)} {}
   template <class Item>
   Results(const std::vector<Item>& items) : list(items.begin(), items.end()) {}
   // NOLINTEND(google-explicit-constructor)
 };
 
 using Operator = std::function<Results(Call&)>;
+/// Takes the calls that have a complex argument. It is given the operator that takes the others.
+using ComplexOperator = std::function<Results(Call&, const Operator& real)>;
 
 /// From ATen overloads to their lowering.
 ///
@@ -51,6 +55,7 @@ class Table {
   struct Entry {
     Operator lower;
     Role role = Role::pure;
+    ComplexOperator lower_complex;
   };
 
   /// How an overload derives from its entry.
@@ -65,6 +70,10 @@ class Table {
   void add_view(std::string_view names, Operator lower) {
     add(names, std::move(lower), Role::view);
   }
+  /// Extends every overload of these operators, which are in the table already, to complex numbers.
+  void add_complex(std::string_view names, const ComplexOperator& lower);
+  /// Adds an operator that reads its arguments with `complex_operand`.
+  void add_real_or_complex(std::string_view names, Operator lower);
   /// Says why every overload of these operators is left out, as in "it draws random numbers".
   void refuse(std::string_view names, std::string_view reason);
 

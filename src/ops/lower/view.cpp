@@ -81,21 +81,22 @@ View strided_view(const Shape& shape, const Shape& strides, const Expr& offset) 
 }
 
 Value read(const View& view, const Value& base) {
-  if (view.convert) return view.convert(base);
-  return call_of(base).generate(view.shape, base.dtype(),
-                                [&](const Index& i) { return base.at(view.source(i)); });
+  const Value seen = view.convert ? view.convert(base) : base;
+  return call_of(base).generate(view.shape, seen.dtype(),
+                                [&](const Index& i) { return seen.at(view.source(i)); });
 }
 
 Value write(const View& view, const Value& base, const Value& update) {
   if (numel(view.shape) == 0) return base;
   if (!view.place) fail<UnsupportedError>("it writes through a view whose elements may overlap");
   Call& call = call_of(base);
-  if (view.revert) return view.revert(expand(call, update, view.shape));
-  const Value values = expand(call, update.to(base.dtype()), view.shape);
-  return call.generate(base.shape(), base.dtype(), [&](const Index& i) {
+  const Value seen = view.convert ? view.convert(base) : base;
+  const Value values = expand(call, update.to(seen.dtype()), view.shape);
+  const Value updated = call.generate(seen.shape(), seen.dtype(), [&](const Index& i) {
     const View::Place place = view.place(i);
-    return guard(place.inside, values.at(place.index), base.at(i));
+    return guard(place.inside, values.at(place.index), seen.at(i));
   });
+  return view.revert ? view.revert(updated) : updated;
 }
 
 }  // namespace pumice::ops

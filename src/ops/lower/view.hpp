@@ -45,8 +45,10 @@ struct View {
   bool of_storage = false;
   /// Keeps the row-major order of all the elements. `reshape_view` and `identity_view` set it.
   bool reshapes = false;
-  /// Where the view shows other numbers than the base holds: from the whole base to the whole view,
-  /// and back. `converting_view` sets them.
+  /// Its last dimension holds the two parts of complex numbers.
+  bool is_complex = false;
+  /// Where the view shows other numbers than the base holds: from the whole base to the tensor that
+  /// `source` indexes, and back.
   Conversion convert;
   Conversion revert;
 };

@@ -95,9 +95,10 @@ std::vector<Tensor> typical_inputs(const Model& model, uint64_t seed) {
     Tensor& input = inputs.emplace_back(port.dtype, runtime::evaluate(port.shape, symbols));
     void* data = input.mutable_data();
     const int64_t integer = port.value ? port.value->evaluate(symbols) : 1;
-    for (int64_t i = 0; i < input.elements(); ++i) {
-      if (is_float(port.dtype)) {
-        runtime::write_float(data, port.dtype, i, normal(random));
+    const DType part = part_type(port.dtype);
+    for (int64_t i = 0; i < int64_t(input.bytes() / size_of(part)); ++i) {
+      if (is_float(part)) {
+        runtime::write_float(data, part, i, normal(random));
       } else {
         runtime::write_integer(data, port.dtype, i, integer);
       }

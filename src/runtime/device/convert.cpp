@@ -79,7 +79,8 @@ void write_float(void* data, DType dtype, int64_t index, double value) {
 
 Tensor convert(const Tensor& tensor, DType dtype, std::string_view name) {
   const DType given = tensor.dtype();
-  const bool floats = is_float(given) && is_float(dtype);
+  const bool complex = is_complex(given) && is_complex(dtype);
+  const bool floats = complex || (is_float(given) && is_float(dtype));
   if (!floats && !(is_integer(given) && is_integer(dtype))) {
     fail<InputError>("input '{}': dtype {}, but the model takes {}", name, name_of(given),
                      name_of(dtype));
@@ -90,7 +91,9 @@ Tensor convert(const Tensor& tensor, DType dtype, std::string_view name) {
   void* to = result.mutable_data();
   const int64_t count = tensor.elements();
   if (floats) {
-    for (int64_t i = 0; i < count; ++i) write_float(to, dtype, i, read_float(from, given, i));
+    for (int64_t i = 0; i < (complex ? 2 * count : count); ++i) {
+      write_float(to, part_type(dtype), i, read_float(from, part_type(given), i));
+    }
     return result;
   }
   for (int64_t i = 0; i < count; ++i) {

@@ -129,8 +129,8 @@ def test_what_is_valid_but_unsupported():
     branches = export_file(lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), x)
     with pytest.raises(pumice.UnsupportedError, match=r"higher_order\.cond"):
         pumice.load(branches)
-    with pytest.raises(pumice.UnsupportedError, match="complex64"):
-        pumice.load(export_file(torch.abs, x.to(torch.complex64)))
+    with pytest.raises(pumice.UnsupportedError, match="complex32"):
+        pumice.load(export_file(torch.view_as_real, x.to(torch.complex32)))
 
 
 def writes(content):

@@ -113,8 +113,8 @@ def test_the_buffers_of_a_captured_module_are_state():
 def test_an_operator_with_a_side_effect_is_named_and_no_temporary_file_is():
     with pytest.raises(pumice.UnsupportedError, match=r"^unsupported operators?: .*linalg_qr"):
         pumice.compile(torch.linalg.qr, (torch.eye(3),))
-    with pytest.raises(pumice.UnsupportedError, match=r"^input 'x'.*complex"):
-        pumice.compile(lambda x: x + 1, (torch.ones(2, dtype=torch.complex64),))
+    with pytest.raises(pumice.UnsupportedError, match=r"^input 'x'.*uint32"):
+        pumice.compile(lambda x: x.float(), (torch.ones(2, dtype=torch.uint32),))
 
 
 def test_a_resident_tensor_converts_to_an_array():

@@ -125,14 +125,13 @@ def test_a_size_from_the_gpu_is_refused():
 def test_every_missing_operator_is_named_with_its_reason():
     def missing(x):
         torch.linalg.qr(x)
-        return torch.rand_like(x), x.nonzero(), torch.fft.rfft(x).abs()
+        return torch.rand_like(x), x.nonzero()
 
     with pytest.raises(pumice.UnsupportedError) as caught:
         pumice.load(export_file(missing, normal(3, 3)))
     message = str(caught.value)
     assert "aten.rand_like.default (it draws random numbers)" in message
     assert "aten.nonzero.default (its size depends on the data)" in message
-    assert "aten.fft_rfft.default (it needs complex numbers)" in message
     assert "qr" not in message
 
 
