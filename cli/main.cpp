@@ -49,6 +49,7 @@ CLI::Option* add_model(CLI::App& parser, Request& request) {
   add("method", "forward|NAME", "Which method of a .pte file to run");
   add("shaders", "DIR", "Take the shaders from a folder that `pumice shaders` wrote");
   add("guards", "warn|strict", "What a size that fails a guard of unknown origin leads to");
+  add("seed", "fresh|INTEGER", "For a model that draws random numbers");
   parser.add_flag("--fuse,!--no-fuse", request.options.fuse, "Merge operators into one kernel")
       ->group("Model options (the first value is the default)");
   parser.add_flag("--tune", request.options.tune, "Tune the kernels first, as `pumice tune` does")

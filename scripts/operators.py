@@ -52,12 +52,25 @@ A transform of any static length takes O(n log n), and is quickest if no prime f
 of a dynamic length takes three steps of a dynamic radix, which is O(n^4/3). The signal of an `stft` may
 have any dynamic length at no such cost.
 
+## Random numbers
+
+`rand`, `randn`, `randint`, `randperm`, `bernoulli`, `multinomial`, `uniform_`, `normal_`, `exponential_`
+and their kin draw on the GPU, from the counter-based generator Threefry-2x32-20. They follow PyTorch's
+distributions, but are not PyTorch's numbers.
+
+| Subject | Behaviour |
+|---|---|
+| Calls | Each draws afresh. One that ends in an `InputError` does not count. |
+| `seed=` | The same file, seed and calls give the same bits on every device and under every other option. Floats that a logarithm or a cosine makes of those bits agree up to rounding. Without a seed, each load starts elsewhere. |
+| `reset()` | The generator is state, so the model's sequence starts again. |
+| Training mode | Dropout and RReLU work, as Monte Carlo dropout needs. The load warns, in case `eval()` was forgotten. |
+
 ## Refused at load
 
 | What | Examples |
 |---|---|
 | Gradients | `convolution_backward` |
-| Random numbers | `rand`, `bernoulli`, dropout in training mode |
+| Some distributions, and a `torch.Generator` as an argument | `poisson`, `binomial`, gamma and what builds on it |
 | `complex32`, and complex arguments to operators that [do not take them](#complex-numbers) | `cumprod`, `linalg.inv`, `as_strided` |
 | Sizes that depend on the data | `nonzero`, `unique`, `.item()` of a computed tensor |
 | Storage and strides | `resize_`, `sym_is_contiguous`, a changed buffer of which another is a view |
@@ -74,6 +87,7 @@ These are an `InputError`.
 |---|---|
 | A matrix that is singular or not positive-definite, unless the graph is decomposed into the `_ex` forms, which report that in `info` | `linalg.inv(torch.ones(2, 2))` |
 | An `istft` whose windows leave a gap | A Hann window with `center=False` |
+| A probability or a standard deviation that is not valid | `multinomial` of weights that are all 0 |
 | A `squeeze` that would give another rank than in the export, unless only `view` or `reshape` follows | `x.squeeze()` with a dynamic batch of 1 |
 | Sizes at which strides differ from the export's, where a write would show it | `y = x.mT.flatten(0, 1) * 2; y.flatten().add_(1)` with a dynamic batch of 1 |
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -49,6 +51,9 @@ struct PUMICE_API Options {
   bool tune = false;
   /// About how long that may take. The next tuning goes on from where this one had to stop.
   double tune_seconds = 50;
+  /// For a model that draws random numbers: one seed gives the same ones on every device. Without
+  /// it, each load draws others.
+  std::optional<std::uint64_t> seed;
 
   /// Sets an option from text, as in `set("storage", "auto")` or `set("fuse", "off")`.
   /// Throws InputError for an unknown name or value.

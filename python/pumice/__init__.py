@@ -55,6 +55,7 @@ def load(path: str | os.PathLike[str], **options: Any) -> Model:
         tune: False; True times the candidate kernels now, and keeps the fastest for later loads
         tune_seconds: 50; about how long that may take
         guards: "warn", "strict": what a failed guard of unknown origin does
+        seed: fresh at each load; else an integer, for a model that draws random numbers
         method: "forward" or the only one; else which method of a .pte to load
         shaders: none; else a folder that `pumice shaders` wrote, to take the shaders from
     """

@@ -11,6 +11,7 @@ from torch.fx import GraphModule, Interpreter, Node
 from torch.utils import _pytree as pytree
 
 from pumice._compile import CompiledModel
+from pumice._core import UnsupportedError
 
 
 @dataclass(frozen=True)
@@ -98,8 +99,14 @@ def compare_program(
     inputs = tuple(pytree.tree_leaves((args, kwargs)))
     graph = program.module()
     probe = _EveryResult(graph)
+    generator = torch.get_rng_state()
     with torch.no_grad():
         reference = probe.record(pytree.tree_map_only(torch.Tensor, torch.clone, inputs))
+    if not torch.equal(generator, torch.get_rng_state()):
+        raise UnsupportedError(
+            "the model draws random numbers, and Pumice's are not PyTorch's; to compare it, call "
+            "eval(), or pass the noise as an input"
+        )
     if tolerance is None:
         half = any(x.is_floating_point() and x.element_size() == 2 for x in reference.results)
         tolerance = 2e-2 if half or options.get("precision") == "fp16" else 1e-3

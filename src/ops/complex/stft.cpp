@@ -131,13 +131,12 @@ Complex inverse_frames(Call& c, const Framing& f, bool is_complex_signal) {
 /// 1 / `envelope` where it counts, in calls that are an InputError if it is 0 anywhere there.
 Complex checked_reciprocal(Call& c, const Complex& envelope, const Expr& covered) {
   constexpr double least_envelope = 1e-11;
-  const int fault = c.fault("the windows do not overlap enough to cover the signal");
   const Value is_gap = magnitude(envelope) < least_envelope;
   return each_part(Complex{1} / envelope, [&](const Value& x) {
-    return c.generate(x.shape(), x.dtype(), [&](const Index& i) {
-      const Term status = check(is_gap.at(i), 0, 1, fault);
-      return guard(less(i[0], covered), select(status, not_a_number, x.at(i)), 0.0);
-    });
+    const Value safe =
+        unless_fault(c, x, is_gap, "the windows do not overlap enough to cover the signal");
+    return c.generate(x.shape(), x.dtype(),
+                      [&](const Index& i) { return guard(less(i[0], covered), safe.at(i), 0.0); });
   });
 }
 

@@ -45,15 +45,6 @@ Value glu(Call& c) {
          sigmoid(read(slice_view(x.shape(), dim, half, half), x));
 }
 
-/// Dropout is the identity, unless it would draw random numbers.
-Value dropout_input(Call& c, bool training) {
-  const bool drops = c.constant("p") != 0;
-  if (c.flag("train", training) && drops) {
-    fail<UnsupportedError>("it draws random numbers; call eval() on the model before exporting it");
-  }
-  return c.tensor(c.has("self") ? "self" : "input");
-}
-
 void add_piecewise_linear(Table& table) {
   table.add("aten.relu", unary(relu));
   table.add("aten.relu6", unary([](const Value& x) { return clamp(x, 0, 6); }));
@@ -68,11 +59,6 @@ void add_piecewise_linear(Table& table) {
   table.add("aten.prelu", prelu);
   table.add("aten._prelu_kernel",
             [](Call& c) { return leaky(c.tensor("self"), c.tensor("weight")); });
-  table.add("aten.rrelu", [](Call& c) {
-    if (c.flag("training", false)) fail<UnsupportedError>("it draws random numbers");
-    return leaky(c.tensor("self"),
-                 (c.constant("lower", 1.0 / 8) + c.constant("upper", 1.0 / 3)) / 2);
-  });
   table.add("aten.threshold", [](Call& c) {
     const Value x = c.tensor("self");
     return where(x <= c.tensor("threshold").as(x.dtype()), c.tensor("value").as(x.dtype()), x);
@@ -110,13 +96,6 @@ void add_activation(Table& table) {
   table.add("aten.selu", unary([](const Value& x) {
               return elu(x, 1.6732632423543772, 1.0507009873554805, 1);
             }));
-
-  table.add_view("aten.dropout aten.feature_dropout aten.alpha_dropout aten.feature_alpha_dropout",
-                 [](Call& c) { return identity_view(dropout_input(c, false).shape()); });
-  table.add("aten.native_dropout", [](Call& c) {
-    const Value x = dropout_input(c, true);
-    return Values{x, c.full(x.shape(), DType::boolean, true)};
-  });
 }
 
 }  // namespace pumice::ops

@@ -118,6 +118,18 @@ double largest_finite(DType dtype) {
   return dtype == DType::bfloat16 ? bfloat_to_float(0x7f7f) : std::numeric_limits<float>::max();
 }
 
+int significant_bits(DType dtype) {
+  if (dtype == DType::float16) return 11;
+  return dtype == DType::bfloat16 ? 8 : std::numeric_limits<float>::digits;
+}
+
+Value unless_fault(Call& call, const Value& x, const Value& bad, std::string_view message) {
+  const int fault = call.fault(message);
+  return elementwise({x, bad}, x.dtype(), [&](const Terms& t) {
+    return select(check(t[1], 0, 1, fault), Term::constant(0, x.dtype()), t[0]);
+  });
+}
+
 Operator unary(std::function<Value(const Value&)> function) {
   return [function = std::move(function)](Call& c) { return function(c.tensor("self")); };
 }

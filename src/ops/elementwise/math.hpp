@@ -61,6 +61,11 @@ Value scaled(const Value& x, const Value& factor);
 bool is_literal(const Value& x, double value);
 /// The largest finite value of a float type, as far as float32 can hold it.
 double largest_finite(DType dtype);
+/// Those of a float type's mantissa, with the implied one, as far as float32 has them.
+int significant_bits(DType dtype);
+
+/// `x`, in calls that are an InputError with this message if `bad`, which broadcasts to it, holds.
+Value unless_fault(Call& call, const Value& x, const Value& bad, std::string_view message);
 
 /// The operator that applies `function` to the argument "self".
 Operator unary(std::function<Value(const Value&)> function);

@@ -99,11 +99,9 @@ struct Attempt {
 
   /// The result, in calls that are an InputError unless all matrices succeed.
   Value checked(Call& c) const {
-    const int fault = c.fault(failure);
-    return c.generate(result.shape(), result.dtype(), [&](const Index& i) {
-      const Term status = check(info.at({i.begin(), i.begin() + info.rank()}), 0, 1, fault);
-      return select(apply(Op::equal, Terms{status, 0}), result.at(i), not_a_number);
-    });
+    Shape shape = info.shape();
+    shape.resize(result.rank(), 1);
+    return unless_fault(c, result, reshape(info, shape) != 0, failure);
   }
 };
 

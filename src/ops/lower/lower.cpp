@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <random>
 #include <set>
 #include <tuple>
 
@@ -293,10 +294,24 @@ Graph lower(const aten::Graph& source) {
                               : call.tensor("value"));
   }
 
+  if (source.shared_state && std::ranges::count(*source.shared_state, generator_state) > 0) {
+    scope.generator();
+  }
   keep_state(scope, source.shared_state);
   warn_of_float64(scope.graph);
   choose_typical_values(scope, source.symbols.size());
   return std::move(scope.graph);
+}
+
+void set_seed(Graph& graph, std::optional<uint64_t> seed) {
+  const auto state = std::ranges::find(graph.states, generator_state, &StateTensor::name);
+  if (state == graph.states.end() || state->initial.span.size() != sizeof(uint64_t)) return;
+  if (!seed) {
+    std::random_device entropy;
+    seed = std::uniform_int_distribution<uint64_t>()(entropy);
+  }
+  const auto key = std::make_shared<uint64_t>(*seed);
+  state->initial = {std::as_bytes(std::span(key.get(), 1)), key};
 }
 
 bool supports(std::string_view op) { return table().find(op).has_value(); }

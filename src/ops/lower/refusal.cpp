@@ -3,12 +3,8 @@
 namespace pumice::ops {
 
 void add_refusal(Table& table) {
-  table.refuse(
-      "aten.rand aten.rand_like aten.randn aten.randn_like aten.randint aten.randint_like "
-      "aten.randperm aten.random aten.uniform aten.normal aten.normal_functional aten.bernoulli "
-      "aten.binomial aten.multinomial aten.poisson aten.exponential aten.geometric aten.cauchy "
-      "aten.log_normal aten.rrelu_with_noise",
-      "it draws random numbers");
+  table.refuse("aten.poisson aten.binomial aten._standard_gamma aten._sample_dirichlet",
+               "Pumice cannot draw from this distribution");
   table.refuse(
       "aten.nonzero aten.nonzero_numpy aten.argwhere aten.bincount aten._unique "
       "aten._unique2 aten.unique_dim aten.unique_consecutive aten.unique_dim_consecutive "

@@ -1,9 +1,11 @@
 #include "ops/lower/scope.hpp"
 
+#include <array>
 #include <ranges>
 
 #include "ir/fail.hpp"
 #include "ops/lower/liveness.hpp"
+#include "ops/lower/lower.hpp"
 #include "ops/lower/strides.hpp"
 
 // Values, views and writes. What depends on PyTorch's strides is in scope_strides.cpp.
@@ -39,6 +41,18 @@ Scope::Scope(const aten::Graph& source)
 NodeId Scope::add(Node node) {
   if (!graph.sources.empty()) node.sources = {static_cast<int>(graph.sources.size()) - 1};
   return graph.add(std::move(node));
+}
+
+NodeId Scope::generator() {
+  if (generator_) return *generator_;
+  // Odd, so that keys repeat after 2^64 calls, and large, so that nearby seeds share none.
+  constexpr auto step = static_cast<int64_t>(0x9e3779b97f4a7c15);
+  static constexpr std::array<std::byte, sizeof(int64_t)> unseeded{};
+  const std::string name(generator_state);
+  generator_ = add({.kind = Kind::input, .dtype = DType::int64, .name = name});
+  const NodeId next = add({.dtype = DType::int64, .body = graph.load(*generator_, {}) + step});
+  graph.states.push_back({name, *generator_, next, {unseeded}});
+  return *generator_;
 }
 
 void Scope::begin(Source source) { graph.sources.push_back(std::move(source)); }

@@ -40,6 +40,11 @@ class Scope {
   std::set<NodeId> read_at_load;
   /// What `may_stretch` has found, by the hashes of its two sizes.
   std::unordered_map<uint64_t, bool> stretches;
+  /// How many random tensors the graph draws so far.
+  int draws = 0;
+
+  /// The state that holds a call's key for random numbers, an int64. The first use adds it.
+  NodeId generator();
 
   /// Gives the node the source of the call at hand.
   NodeId add(Node node);
@@ -134,6 +139,7 @@ class Scope {
   std::vector<Tensor> tensors_;
   std::vector<Memory> memories_;
   std::unordered_set<uint64_t> required_;
+  std::optional<NodeId> generator_;
 };
 
 /// The node that holds `value`, added if there is none.

@@ -104,6 +104,10 @@ std::optional<Table::Match> Table::find(std::string_view op) const {
     if (!entry && overload == "out") entry = exact(drop_end(name, 5), "default");
     if (entry && entry->role == Role::view) return Match{entry, out ? Form::out : Form::copy};
   }
+  // These two are not named after their functional forms.
+  if (op == "aten.normal_.default")
+    return Match{exact("aten.normal_functional", "default"), Form::in_place};
+  if (op == "aten.bernoulli_.float") return Match{exact("aten.bernoulli", "p"), Form::in_place};
   if (const auto functional = functional_name(name)) {
     // "pow_.Tensor" is the in-place form of "pow.Tensor_Tensor".
     for (const std::string& variant : {overload, "Tensor_" + overload}) {

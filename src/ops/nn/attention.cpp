@@ -1,6 +1,7 @@
 #include "ops/elementwise/math.hpp"
 #include "ops/linalg/matmul.hpp"
 #include "ops/movement/movement.hpp"
+#include "ops/random/generator.hpp"
 #include "ops/reduce/reduce.hpp"
 
 namespace pumice::ops {
@@ -28,7 +29,6 @@ std::optional<Value> visibility(Call& c, const Expr& queries, const Expr& keys) 
 }
 
 Value attention(Call& c) {
-  if (c.constant("dropout_p", 0) != 0) fail<UnsupportedError>("its dropout draws random numbers");
   const Value query = c.tensor("query");
   Value key = c.tensor("key");
   Value value = c.tensor("value");
@@ -49,7 +49,8 @@ Value attention(Call& c) {
         if (mask && mask->dtype() != DType::boolean) score = score + *mask;
         return visible ? where(*visible, score, -infinity) : score;
       });
-  const Value weights = c.row(Norm::softmax, scores, {scores.rank() - 1}).to(query.dtype());
+  const Value shares = c.row(Norm::softmax, scores, {scores.rank() - 1});
+  const Value weights = dropout(c, shares, c.constant("dropout_p", 0)).to(query.dtype());
   if (!mask) return matmul(c, weights, value);
   // A query that sees no key gives zeros, where softmax gives NaN.
   const Value sees = reduce_over(c, Op::maximum, *visible, {{visible->rank() - 1}, true},

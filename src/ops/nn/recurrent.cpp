@@ -4,6 +4,7 @@
 #include "ops/elementwise/math.hpp"
 #include "ops/linalg/matmul.hpp"
 #include "ops/movement/movement.hpp"
+#include "ops/random/generator.hpp"
 
 // Recurrent layers, unrolled over a length that is known at load.
 namespace pumice::ops {
@@ -94,8 +95,7 @@ struct DirectedLayer {
 };
 
 Values layers(Call& c, const Cell& cell) {
-  const bool drops = c.constant("dropout") != 0;
-  if (c.flag("train") && drops) fail<UnsupportedError>("its dropout draws random numbers");
+  const double dropped = c.constant("dropout") * (c.flag("train") ? 1 : 0);
   const Values initial = initial_state(c, cell);
   const Values parameters = c.tensors("params");
   const bool biased = c.flag("has_biases");
@@ -116,6 +116,7 @@ Values layers(Call& c, const Cell& cell) {
   std::vector<Values> finals(initial.size());
   Values outputs;
   for (int64_t i = 0; i < layer_count; ++i) {
+    if (i > 0 && i % directions == 0) x = c.store(dropout(c, x, dropped));
     Values state;
     for (const Value& all : initial) state.push_back(read(select_view(all.shape(), 0, i), all));
     const DirectedLayer layer = {std::span(parameters).subspan(i * each, each), biased,

@@ -17,6 +17,7 @@ Graph lower_file(const std::filesystem::path& path, const Options& options) {
   const aten::Graph read = formats::read_model(path, options.method);
   platform::stop_if_interrupted();
   Graph lowered = ops::lower(read);
+  ops::set_seed(lowered, options.seed);
   platform::stop_if_interrupted();
   for (const std::string& guard : lowered.unchecked_guards) {
     const std::string message = guard + ", which Pumice cannot check";

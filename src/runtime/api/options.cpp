@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <locale>
 #include <sstream>
 
@@ -43,6 +44,19 @@ double parse_seconds(std::string_view name, std::string_view value) {
   return seconds;
 }
 
+/// A negative seed counts from 2^64, as in PyTorch.
+std::optional<uint64_t> parse_seed(std::string_view name, std::string_view value) {
+  if (value == "fresh") return std::nullopt;
+  const bool is_negative = value.starts_with('-');
+  const char* end = value.data() + value.size();
+  uint64_t size = 0;
+  const auto [stop, error] = std::from_chars(value.data() + int{is_negative}, end, size);
+  if (error != std::errc() || stop != end || (is_negative && size > uint64_t{1} << 63)) {
+    fail<InputError>("option '{}': '{}' is neither fresh nor an integer of 64 bits", name, value);
+  }
+  return is_negative ? 0 - size : size;
+}
+
 }  // namespace
 
 void Options::set(std::string_view name, std::string_view value) {
@@ -70,10 +84,12 @@ void Options::set(std::string_view name, std::string_view value) {
     parse(fuse, name, value, switches);
   } else if (name == "guards") {
     parse(guards, name, value, guard_modes);
+  } else if (name == "seed") {
+    seed = parse_seed(name, value);
   } else {
     fail<InputError>(
         "unknown option '{}': the options are device, precision, storage, packing, tier, limits, "
-        "fuse, tune, tune_seconds, method, shaders and guards",
+        "fuse, tune, tune_seconds, method, shaders, guards and seed",
         name);
   }
 }

@@ -148,8 +148,8 @@ def test_a_failure_has_a_status_and_a_text_and_returns_no_handle(c, model):
     handle, shape, one = c_void_p(1), (c_int64 * 1)(-2), c_size_t(1)
     fails(c.pumice_model_load(b"absent.pt2", None, byref(handle)), FORMAT, "absent.pt2")
     assert handle.value is None
-    random = bytes(export_file(torch.rand_like, torch.rand(2)))
-    fails(c.pumice_model_load(random, None, byref(handle)), UNSUPPORTED, "rand_like")
+    random = bytes(export_file(torch.poisson, torch.rand(2)))
+    fails(c.pumice_model_load(random, None, byref(handle)), UNSUPPORTED, "poisson")
     fails(c.pumice_model_load(None, None, byref(handle)), INPUT, "'path' is NULL")
     fails(c.pumice_model_load(random, None, None), INPUT, "'model' is NULL")
     fails(c.pumice_options_set(None, b"tier", b"auto"), INPUT, "'options' is NULL")

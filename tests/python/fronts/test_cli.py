@@ -36,7 +36,7 @@ def folder(tmp_path_factory):
     net, x, shift = Net(), torch.randn(3, 4), torch.randn(6)
     shapes = ({0: Dim("batch", max=8)}, None, Dim.DYNAMIC)
     shutil.copy(export_file(net, x[:2], shift, 4, dynamic_shapes=shapes), folder / "net.pt2")
-    random = export_file(lambda x: torch.rand_like(x) + torch.bernoulli(x), torch.rand(2))
+    random = export_file(lambda x: torch.poisson(x) + torch.binomial(x, x), torch.rand(2))
     shutil.copy(random, folder / "random.pt2")
     whole = (folder / "net.pt2").read_bytes()
     (folder / "cut.pt2").write_bytes(whole[: len(whole) // 2])
@@ -81,7 +81,7 @@ def test_check(cli, folder):
 
 def test_check_lists_every_unsupported_operator_without_a_device(cli):
     done = cli("check random.pt2 --json", status=2, VK_DRIVER_FILES="absent.json")
-    missing = ["aten.bernoulli.default", "aten.rand_like.default"]
+    missing = ["aten.binomial.default", "aten.poisson.default"]
     assert json.loads(done.stdout) == {"unsupported": missing}
     assert all(name in done.stderr for name in missing)
 
@@ -164,7 +164,7 @@ def test_shaders_of_a_model(cli, tmp_path):
         ("check cut.pt2", "cut.pt2"),
         ("check x.npy", "x.npy"),
         ("check .", "folder"),
-        ("run random.pt2", "aten.rand_like"),
+        ("run random.pt2", "aten.poisson"),
         ("run net.pt2 -i x.npy", "'shift' is missing"),
         ("run net.pt2 -i absent.npy", "absent.npy"),
         ("run net.pt2 -i net.pt2", "net.pt2"),

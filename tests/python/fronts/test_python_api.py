@@ -150,8 +150,8 @@ def test_bad_loads_are_typed(path, tmp_path):
     for options in [{"precision": "fp8"}, {"speed": "high"}, {"device": "no such card"}]:
         with pytest.raises(pumice.InputError, match=r"fp8|speed|no such card"):
             pumice.load(path, **options)
-    with pytest.raises(pumice.UnsupportedError, match="rand_like"):
-        pumice.load(export_file(torch.rand_like, torch.ones(2)))
+    with pytest.raises(pumice.UnsupportedError, match="poisson"):
+        pumice.load(export_file(torch.poisson, torch.ones(2)))
     errors = [pumice.FormatError, pumice.InputError, pumice.UnsupportedError, pumice.DeviceError]
     assert all(issubclass(error, pumice.Error) for error in errors)
 

@@ -15,7 +15,13 @@ def spectrum_error(out, x):
 
 @pytest.mark.parametrize(
     "n",
-    [1, 7, 400, 67, *(pytest.param(n, marks=pytest.mark.slow) for n in (2 * 61**2, 2**20, 100_003))],
+    [
+        1,
+        7,
+        400,
+        67,
+        *(pytest.param(n, marks=pytest.mark.slow) for n in (2 * 61**2, 2**20, 100_003)),
+    ],
 )
 def test_any_length_is_accurate(n):
     x = normal(3, n)

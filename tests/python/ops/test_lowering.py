@@ -125,17 +125,11 @@ def test_a_size_from_the_gpu_is_refused():
 def test_every_missing_operator_is_named_with_its_reason():
     def missing(x):
         torch.linalg.qr(x)
-        return torch.rand_like(x), x.nonzero()
+        return torch.poisson(x), x.nonzero()
 
     with pytest.raises(pumice.UnsupportedError) as caught:
         pumice.load(export_file(missing, normal(3, 3)))
     message = str(caught.value)
-    assert "aten.rand_like.default (it draws random numbers)" in message
+    assert "aten.poisson.default (Pumice cannot draw from this distribution)" in message
     assert "aten.nonzero.default (its size depends on the data)" in message
     assert "qr" not in message
-
-
-def test_dropout_in_training_mode_is_refused():
-    model = torch.nn.Sequential(torch.nn.Dropout(0.5))
-    with pytest.raises(pumice.UnsupportedError, match=r"in 0 of float32\[2, 3\].*eval\(\)"):
-        pumice.load(export_file(model, normal(2, 3)))
