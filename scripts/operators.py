@@ -72,7 +72,7 @@ distributions, but are not PyTorch's numbers.
 | Gradients | `convolution_backward` |
 | Some distributions, and a `torch.Generator` as an argument | `poisson`, `binomial`, gamma and what builds on it |
 | `complex32`, and complex arguments to operators that [do not take them](#complex-numbers) | `cumprod`, `linalg.inv`, `as_strided` |
-| Sizes that depend on the data | `nonzero`, `unique`, `.item()` of a computed tensor |
+| Sizes that depend on the data | `nonzero`, `unique`, `nms`, `.item()` of a computed tensor |
 | Storage and strides | `resize_`, `sym_is_contiguous`, a changed buffer of which another is a view |
 | Memory that the model does not have | `as_strided` on an input with gaps, or beyond the slice that an input or a weight is |
 | Strides that the export misrecords | Those of a permuted operand's batch norm, upsampling and a few others, where a write or `as_strided` would show them |
@@ -88,6 +88,7 @@ These are an `InputError`.
 | A matrix that is singular or not positive-definite, unless the graph is decomposed into the `_ex` forms, which report that in `info` | `linalg.inv(torch.ones(2, 2))` |
 | An `istft` whose windows leave a gap | A Hann window with `center=False` |
 | A probability or a standard deviation that is not valid | `multinomial` of weights that are all 0 |
+| A region of an image that the batch lacks | `roi_align` with the image number 2 in a batch of 2 |
 | A `squeeze` that would give another rank than in the export, unless only `view` or `reshape` follows | `x.squeeze()` with a dynamic batch of 1 |
 | Sizes at which strides differ from the export's, where a write would show it | `y = x.mT.flatten(0, 1) * 2; y.flatten().add_(1)` with a dynamic batch of 1 |
 

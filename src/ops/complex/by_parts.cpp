@@ -229,6 +229,12 @@ void add_complex_views(Table& table) {
       "aten.sym_numel",
       real_view);
   table.add_complex("aten.conj aten._conj aten.mH aten.adjoint aten.matrix_H", conjugate_view);
+  table.add_complex(
+      "aten.dropout aten.feature_dropout aten.alpha_dropout aten.feature_alpha_dropout",
+      [](Call& c, const Operator& real) {
+        if (c.flag("train", false)) fail<UnsupportedError>("it cannot drop complex numbers");
+        return linear_in({"input", "self"})(c, real);
+      });
   table.add_complex("aten.to aten.type_as aten._to_copy", convert_complex);
 }
 

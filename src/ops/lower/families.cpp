@@ -11,7 +11,7 @@ namespace pumice::ops {
   X(cumulative) X(order) X(numbers) X(solve) X(bits) X(distributions) X(dropout) X(refusal) \
   /* Data movement. */     \
   X(reshape) X(slice) X(strided) X(rearrange) X(concat) X(pad) X(im2col) \
-  X(resample) X(antialias) X(grid) X(gather) X(bag) X(scatter) \
+  X(resample) X(antialias) X(grid) X(gather) X(bag) X(scatter) X(regions) X(deform) \
   /* ExecuTorch and quantisation. */ \
   X(executorch) X(quantize) X(quantized_layers) \
   /* Complex numbers. The last two extend operators of the families before them. */ \

@@ -43,12 +43,8 @@ struct Sampler {
   }
 
   Tap tap(const Term& pixel, const Term& weight) const {
-    Tap tap{position_of(pixel, size), weight};
-    if (padding == Padding::zeros) {
-      tap.present = apply(Op::bit_and, Terms{apply(Op::less_equal, Terms{0.0, pixel}),
-                                             apply(Op::less, Terms{pixel, real_of(size)})});
-    }
-    return tap;
+    if (padding == Padding::zeros) return zero_padded_tap(pixel, weight, size);
+    return {position_of(pixel, size), weight};
   }
 
   Taps taps(Interpolation mode, const Term& coordinate) const {

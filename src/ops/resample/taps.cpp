@@ -20,6 +20,12 @@ Expr position_of(const Term& whole, const Expr& size) {
   return Expr::data(cast(whole, DType::int32), size);
 }
 
+Tap zero_padded_tap(const Term& pixel, const Term& weight, const Expr& size) {
+  const Term before_end = apply(Op::less, Terms{pixel, Term::host_real(Real::of(size))});
+  return {position_of(pixel, size), weight,
+          apply(Op::bit_and, Terms{apply(Op::less_equal, Terms{0.0, pixel}), before_end})};
+}
+
 Term cubic_near(const Term& distance, double a) {
   return (distance * (a + 2) - (a + 3)) * distance * distance + 1.0;
 }

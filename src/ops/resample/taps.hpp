@@ -25,6 +25,9 @@ Term blend(const Value& x, const Index& leading, std::span<const Taps> taps);
 /// A whole number held in a float, clamped into [0, size).
 Expr position_of(const Term& whole, const Expr& size);
 
+/// The neighbour at the whole number `pixel`, which is absent outside [0, size).
+Tap zero_padded_tap(const Term& pixel, const Term& weight, const Expr& size);
+
 /// Keys' cubic kernel with parameter `a`, for distances up to 1 and from 1 to 2.
 Term cubic_near(const Term& distance, double a);
 Term cubic_far(const Term& distance, double a);

@@ -79,6 +79,19 @@ def test_check(cli, folder):
     assert "x: float32 [s0=0..8, 4]" in text and "count: int64 number" in text
 
 
+def test_complex_arrays_and_a_seed(cli, tmp_path):
+    z = np.array([1 + 2j, -3.5j], ">c16")
+    function = lambda z: (z * 1j, torch.randint(2**62, (1,)))
+    path = export_file(function, torch.zeros(2, dtype=torch.complex64))
+    np.save(tmp_path / "z.npy", z)
+    text = cli(f"run {path} -i {tmp_path}/z.npy --seed 7 -o {tmp_path}/out.npz").stdout
+    assert "-2+1j 3.5+0j" in text
+    turned, drawn = np.load(tmp_path / "out.npz").values()
+    np.testing.assert_array_equal(turned, (z * 1j).astype(np.complex64), strict=True)
+    assert drawn == pumice.load(path, seed=7)(z)[1]
+    cli(f"bench {path} --runs 1")
+
+
 def test_check_lists_every_unsupported_operator_without_a_device(cli):
     done = cli("check random.pt2 --json", status=2, VK_DRIVER_FILES="absent.json")
     missing = ["aten.binomial.default", "aten.poisson.default"]
