@@ -98,15 +98,28 @@ These are an `InputError`.
 state, permuted inputs, scales from 1e-20 to 1e20, NaN and infinity, and dynamic sizes down to 0. It
 runs each under random load options. Movement and integers must match PyTorch bit for bit. A float must
 lie in an interval that is computed in float64 from each operator's rounding. `./dev test` runs 20
-programs, and `--all` 600.
+programs, and `--all` 600. The 20 must find two planted faults: ignored strides, and `(a + b) - b` as `a`.
 
 ## PyTorch's operator database
 
-`./dev test --all` runs the float32 entries of `op_db`, less linalg, fft, special and sparse, through
-`pumice.compile`, on up to 8 samples each. Of the 530 that are deterministic, real-valued and export
-with static sizes, 489 (92%) pass on lavapipe with PyTorch 2.13. The others are refused at load: mostly
-matrix factorisations, and also histograms, `mode`, `igamma`, `segment_reduce` and embeddings with
-`max_norm`.
+`./dev test --all` runs every entry of `op_db` but the sparse ones through `pumice.compile`, on up to 8
+samples in float32 and 4 in each other dtype. On lavapipe with PyTorch 2.13, none gives a wrong value:
+
+| dtype | Entries that export | Pass | Refused at load |
+|---|---|---|---|
+| float32 | 661 | 568 (86%) | 93 |
+| float16 | 534 | 500 (94%) | 34 |
+| int64 | 459 | 406 (88%) | 53 |
+| bool | 341 | 296 (87%) | 45 |
+| complex64 | 380 | 267 (70%) | 113 |
+
+An entry is refused if any of its samples is. Most of those are Bessel functions, orthogonal
+polynomials, matrix factorisations such as `svd`, `qr` and `eig`, and operators whose size depends on
+the data. `tests/python/ops/op_db_refused.txt` lists them all, and the test fails on any difference
+from it, and on any other exception that PyTorch does not also raise by itself.
+
+Random results are compared only in dtype and shape; other tests check their distributions. A float16
+result may match PyTorch's in float16, or its result in float32, rounded once.
 
 ## The table
 
