@@ -82,8 +82,8 @@ def test_discrete_distributions():
 
 def test_training_mode():
     text = """
-        F.dropout(x + 3, 0.25), F.dropout1d(x.view(2, -1, 1).expand(-1, -1, 3) + 1), F.dropout(x + 1, 1)
-        F.alpha_dropout(n, 0.2, True), F.rrelu(x - 1, 0.1, 0.3, True)
+        F.dropout(x + 3, 0.25), F.dropout1d(x.view(2, -1, 1).expand(-1, -1, 3) + 1)
+        F.dropout(x + 1, 1), F.alpha_dropout(n, 0.2, True), F.rrelu(x - 1, 0.1, 0.3, True)
         F.scaled_dot_product_attention(x[:, None], x[:2, None], x[:2, None] + 1, dropout_p=0.5)
     """
     with pytest.warns(UserWarning, match=r"training mode.*eval\(\)"):
