@@ -32,7 +32,8 @@ def test_extreme_sizes_do_not_overflow():
 
 def test_movement_sums_and_products():
     text = """
-        F.dropout(z.mH, 0.5, False), z.flatten(1)[:, 1::2], torch.cat([z, x], 1), F.pad(z, (1, 2), value=3.0), z.sum(0)
+        F.dropout(z.mH, 0.5, False), z.flatten(1)[:, 1::2], torch.cat([z, x], 1)
+        F.pad(z, (1, 2), value=3.0), z.sum(0)
         torch.where(x > 0, z, 2 - 1j), z[:, torch.tensor([2, 0])], torch.ones_like(z), z.norm()
         z @ z.mH, torch.einsum("bij,bik->jk", z, z), F.linear(z, z[0], z[0, :, 0])
     """
