@@ -28,13 +28,17 @@ class WritesBySlot {
     if (count_.range().max <= few_writes) return;
     const Value order = sorting_order(call, destinations_, last_);
     const Value sorted = call.store(reordered(call, destinations_, last_, order));
-    auto count = [&](Op comparison) {
-      return partition_point(call, slots_, count_, [&](const Index& slot, const Expr& k) {
-        return apply(comparison,
-                     Terms{sorted.at(replaced(slot, last_, k)), Term::index(slot[last_])});
-      });
+    // One slot's writes end where those of the next start.
+    const Value bounds = partition_point(
+        call, replaced(slots_, last_, slots + 1), count_, [&](const Index& slot, const Expr& k) {
+          return apply(Op::less,
+                       Terms{sorted.at(replaced(slot, last_, k)), Term::index(slot[last_])});
+        });
+    const auto from = [&](int first) {
+      return remap(call, bounds, slots_,
+                   [&](const Index& slot) { return replaced(slot, last_, slot[last_] + first); });
     };
-    segments_ = Segments{order, count(Op::less), count(Op::less_equal)};
+    segments_ = Segments{order, from(0), from(1)};
   }
 
   /// By slot, the last write that goes there, or -1.

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "ops/linalg/matmul.hpp"
 #include "ops/movement/movement.hpp"
 #include "ops/nn/window.hpp"
@@ -5,6 +7,10 @@
 // Convolution is a matmul with an implicit im2col. M runs over the output pixels, N over the output
 // channels, and K over the kernel's taps and the input channels. The matrix of patches is a formula
 // that reads the input, and is never stored.
+//
+// A transposed convolution of stride s is the convolution of an input with s - 1 zeros between its
+// elements. To leave those out, its outputs are split by phase, their position modulo s. Each phase
+// is a plain convolution with every s-th tap.
 namespace pumice::ops {
 namespace {
 
@@ -23,6 +29,15 @@ struct ConvolutionAxis {
   Expr padding;
   /// Whether either end has any.
   bool padded = false;
+  /// The stride, if the outputs are split by phase.
+  int64_t phases = 1;
+
+  Expr taps() const { return ceil_div(kernel, phases); }
+  /// The kernel's tap that a phase takes in this step. It goes backwards, so that the input goes
+  /// forwards.
+  Expr tap_of(const Expr& phase, const Expr& step) const {
+    return phases == 1 ? step : (phase + padding) % phases + phases * (taps() - 1 - step);
+  }
 };
 
 class Convolution {
@@ -52,42 +67,95 @@ class Convolution {
     Shape inner;
     for (const ConvolutionAxis& axis : axes_) {
       spatial.push_back(axis.output);
-      inner.push_back(axis.kernel);
+      inner.push_back(axis.taps());
     }
     inner.push_back(in_channels_);
     const Shape shape = joined({x_.size(0), out_channels_ * groups_}, spatial);
     const auto input = std::bind_front(&Convolution::im2col_at, this);
     const auto weight = std::bind_front(&Convolution::weight_at, this);
     const auto body = std::bind_front(&Convolution::add_bias, this);
-    if (groups_ == 1) return call_.matmul(shape, x_.dtype(), inner, input, weight, body);
-    if (!proven(less_equal(least_matmul_channels, out_channels_))) {
+    if (!is_matmul()) {
       const auto product = [&](const Index& i, const Index& k) {
         return input(i, k) * weight(i, k);
       };
       return call_.reduce(Op::add, shape, x_.dtype(), inner, product, body);
     }
-    const Shape grouped = joined({x_.size(0), groups_, out_channels_}, spatial);
-    const Value result = call_.matmul(grouped, x_.dtype(), inner, input, weight, body);
-    return remap(call_, result, shape, [&](const Index& i) {
-      return joined({i[0], i[1] / out_channels_, i[1] % out_channels_}, part_of(i, 2));
-    });
+    OutputPosition sizes{x_.size(0), groups_, out_channels_};
+    for (const ConvolutionAxis& axis : axes_) {
+      sizes.spatial.push_back(ceil_div(axis.output, axis.phases));
+      sizes.phase.emplace_back(axis.phases);
+    }
+    const Value result = call_.matmul(index_of(sizes), x_.dtype(), inner, input, weight, body);
+    if (groups_ == 1 && !has_phases()) return result;
+    return remap(call_, result, shape,
+                 [&](const Index& i) { return index_of(position_in_output(i)); });
   }
 
  private:
-  /// An index of the output, which is [batch, channel, spatial...], or for a grouped matmul
-  /// [batch, group, channel in group, spatial...].
   struct OutputPosition {
+    Expr image;
     Expr group;
     Expr channel_in_group;
-    Expr channel;
+    /// Within the phase.
     Index spatial;
+    Index phase;
   };
 
+  bool is_matmul() const {
+    return groups_ == 1 || proven(less_equal(least_matmul_channels, out_channels_));
+  }
+
+  bool has_phases() const {
+    return std::ranges::any_of(axes_, [](const ConvolutionAxis& axis) { return axis.phases > 1; });
+  }
+
+  /// Of an index [image, channel, spatial...].
+  OutputPosition position_in_output(const Index& i) const {
+    OutputPosition out{i[0], i[1] / out_channels_, i[1] % out_channels_};
+    if (groups_ == 1) out = {i[0], 0, i[1]};
+    for (size_t d = 0; d < axes_.size(); ++d) {
+      out.spatial.push_back(i[d + 2] / axes_[d].phases);
+      out.phase.push_back(i[d + 2] % axes_[d].phases);
+    }
+    return out;
+  }
+
+  /// The matmul's index, which is [image, group, channel, spatial...], or with phases [image,
+  /// group, (spatial, phase)..., channel]. A single group has no dimension.
+  Index index_of(const OutputPosition& out) const {
+    Index index = groups_ == 1 ? Index{out.image} : Index{out.image, out.group};
+    if (!has_phases()) return joined(joined(index, {out.channel_in_group}), out.spatial);
+    for (size_t d = 0; d < axes_.size(); ++d) index = joined(index, {out.spatial[d], out.phase[d]});
+    return joined(index, {out.channel_in_group});
+  }
+
+  /// Of an index of the node.
   OutputPosition position(const Index& i) const {
-    if (i.size() > axes_.size() + 2)
-      return {i[1], i[2], i[1] * out_channels_ + i[2], part_of(i, 3)};
-    if (groups_ == 1) return {0, i[1], i[1], part_of(i, 2)};
-    return {i[1] / out_channels_, i[1] % out_channels_, i[1], part_of(i, 2)};
+    if (!is_matmul()) return position_in_output(i);
+    const size_t first = groups_ == 1 ? 1 : 2;
+    const Expr group = groups_ == 1 ? 0 : i[1];
+    if (!has_phases()) return {i[0], group, i[first], part_of(i, first + 1), Index(axes_.size())};
+    OutputPosition out{i[0], group, i.back()};
+    for (size_t d = 0; d < axes_.size(); ++d) {
+      out.spatial.push_back(i[first + 2 * d]);
+      out.phase.push_back(i[first + 2 * d + 1]);
+    }
+    return out;
+  }
+
+  Expr channel_of(const OutputPosition& out) const {
+    return out.group * out_channels_ + out.channel_in_group;
+  }
+
+  /// False for the steps by which a phase falls short of the others.
+  Expr is_tap(const OutputPosition& out, const Index& k) const {
+    Expr inside = 1;
+    for (size_t d = 0; d < axes_.size(); ++d) {
+      const ConvolutionAxis& s = axes_[d];
+      if (s.kernel % s.phases == 0) continue;
+      inside = both(inside, less(s.tap_of(out.phase[d], k[d]), s.kernel));
+    }
+    return inside;
   }
 
   void read_axes() {
@@ -111,16 +179,22 @@ class Convolution {
                     {size, reach + 1});
       axes_.push_back(
           {size, output, weight_.size(d + 2), stride[d], dilation[d], total / 2, total != 0});
+      if (transposed_ && is_matmul() && dilation[d] == 1 && stride[d].constant()) {
+        axes_.back().phases = stride[d].offset();
+      }
     }
   }
 
   Term im2col_at(const Index& i, const Index& k) const {
     const OutputPosition out = position(i);
     Index index = {i[0], out.group * in_channels_ + k.back()};
-    Expr inside = 1;
+    Expr inside = is_tap(out, k);
     for (size_t d = 0; d < axes_.size(); ++d) {
       const ConvolutionAxis& s = axes_[d];
-      if (transposed_) {
+      if (s.phases > 1) {
+        const Expr last = out.spatial[d] + (out.phase[d] + s.padding) / s.phases;
+        index.push_back(last - (s.taps() - 1) + k[d]);
+      } else if (transposed_) {
         // The position in the input with `stride - 1` zeros between its elements. A shader cannot
         // divide a negative index, so whole strides are added first and taken off after.
         const Expr lift = ceil_div(s.dilation * (s.kernel - 1), s.stride);
@@ -140,14 +214,14 @@ class Convolution {
 
   Term weight_at(const Index& i, const Index& k) const {
     const OutputPosition out = position(i);
-    const Index channels = transposed_
-                               ? Index{out.group * in_channels_ + k.back(), out.channel_in_group}
-                               : Index{out.channel, k.back()};
-    return weight_.at(joined(channels, part_of(k, 0, axes_.size())));
+    Index index = transposed_ ? Index{out.group * in_channels_ + k.back(), out.channel_in_group}
+                              : Index{channel_of(out), k.back()};
+    for (size_t d = 0; d < axes_.size(); ++d) index.push_back(axes_[d].tap_of(out.phase[d], k[d]));
+    return guard(is_tap(out, k), weight_.at(index), cast(Term(0), weight_.term().type()));
   }
 
   Term add_bias(const Term& sum, const Index& i) const {
-    return bias_ ? sum + bias_->at({position(i).channel}) : sum;
+    return bias_ ? sum + bias_->at({channel_of(position(i))}) : sum;
   }
 
   Call& call_;

@@ -19,6 +19,8 @@ struct PoolAxis {
   /// Enough steps for the largest window.
   Expr steps;
   std::function<Window(const Expr& i, const Expr& k)> window;
+  /// About how many windows an element is in.
+  int64_t overlap = 1;
 };
 
 /// A pool over the last dimensions of a tensor.
@@ -59,12 +61,34 @@ struct Pool {
     return count;
   }
 
+  /// Large windows that overlap are taken one dimension at a time, which adds their sides where it
+  /// would multiply them.
+  bool is_separable() const {
+    return axes.size() > 1 && axes.back().overlap >= 3 && numel(inner()).range().min >= 36;
+  }
+
   Value reduce(Call& c, Op op, const Body& body = {}) const {
+    if (!is_separable()) return reduce_at_once(c, op, x.dtype(), body);
+    const DType partial = op == Op::add ? compute_type(x.dtype()) : x.dtype();
+    Value lines = x;
+    for (size_t d = axes.size(); d-- > 0;) {
+      Pool along{lines, {axes[d]}};
+      for (size_t later = d + 1; later < axes.size(); ++later) {
+        along.axes.push_back(
+            {axes[later].output, 1, [](const Expr& i, const Expr&) { return Window{i, 1, 1}; }});
+      }
+      lines = d > 0 ? along.reduce_at_once(c, op, partial, {})
+                    : along.reduce_at_once(c, op, x.dtype(), body);
+    }
+    return lines;
+  }
+
+  Value reduce_at_once(Call& c, Op op, DType dtype, const Body& body) const {
     const auto operand = [&](const Index& i, const Index& k) {
       const IndexedElement tap = element(i, k);
       return guard(tap.valid, tap.value, identity_of(op, tap.value.type()));
     };
-    return c.reduce(op, shape(), x.dtype(), inner(), operand, body);
+    return c.reduce(op, shape(), dtype, inner(), operand, body);
   }
 };
 
@@ -98,7 +122,7 @@ Pool sliding_pool(Call& c, int count) {
         covered = ceil_mode ? min(kernel, size + padding - start) : kernel;
       return Window{position, always_inside ? 1 : within(position, size), covered};
     };
-    pool.axes.push_back({output, kernel, window});
+    pool.axes.push_back({output, kernel, window, (kernel / stride).range().min});
   }
   return pool;
 }

@@ -107,8 +107,9 @@ Value antialias(Call& c, const Filter& filter) {
     return resample_bytes(c, resampling, *filter.for_bytes, true);
   }
   require_float_pixels(resampling.image);
-  return filter_dim(c, filter_dim(c, resampling.image, 3, resampling.axes[1], filter), 2,
-                    resampling.axes[0], filter);
+  // The first pass has the most to read. Down the columns, it reads whole quads.
+  return filter_dim(c, filter_dim(c, resampling.image, 2, resampling.axes[0], filter), 3,
+                    resampling.axes[1], filter);
 }
 
 }  // namespace

@@ -53,6 +53,9 @@ def test_transposed_convolution():
         F.conv_transpose2d(x, w, b), F.conv_transpose2d(x, w, b, (2, 3), (1, 0), (1, 2))
         F.conv_transpose2d(x, w, None, 2, 2, groups=2, dilation=(3, 2))
         F.conv_transpose2d(x[0], w[:, :1], stride=2, groups=6)
+        F.conv_transpose2d(x, w[:, :, :2], b, 2, 1).relu(), F.conv_transpose2d(x, w, b, (1, 2), 1)
+        F.conv_transpose2d(x, w, None, 2, (2, 0), 1, groups=2, dilation=(1, 2))
+        F.conv_transpose1d(x[:, :, 0], w.flatten(2), b, 3, 4, 2)
         F.conv_transpose1d(x[:, :, 0], w[:, :, 0], b, 4)
         F.conv_transpose3d(x[:, :, None], w[:, :, :, None], stride=2)
     """
@@ -62,7 +65,8 @@ def test_transposed_convolution():
 def test_pooling():
     text = """
         F.avg_pool1d(line, 3), F.avg_pool2d(x, 3, 2, 1), F.avg_pool2d(x, (3, 2), 2, 1, True, False)
-        F.avg_pool2d(x, 4, 3, 1, True)
+        F.avg_pool2d(x, 4, 3, 1, True), F.avg_pool2d(x, (6, 7), (2, 1), 3, True, False)
+        F.max_pool2d(x - 9, 7, 1, 3, return_indices=True), F.avg_pool3d(x, (3, 4, 5), 1, 1)
         F.avg_pool2d(x[0], 2, divisor_override=3), F.avg_pool3d(x, 2, 1)
         F.max_pool1d(line, 2, 3, 1, ceil_mode=True)
         F.max_pool2d(x - 9, 3, 2, 1), F.max_pool3d(x, 2)
