@@ -96,6 +96,7 @@ nb::list profile_kernels(const Model& model, const nb::args& inputs) {
     row["problem"] = kernel.problem;
     row["candidate"] = kernel.candidate;
     row["candidates"] = kernel.candidates;
+    row["work"] = kernel.work;
     row["microseconds"] = kernel.microseconds;
     kernels.append(row);
   }

@@ -46,7 +46,7 @@ def load(path: str | os.PathLike[str], **options: Any) -> Model:
 
     Options, with the default first:
         device: the best one, an index, or part of a name
-        precision: "model", "fp16"
+        precision: "model", "fp16", "fast"
         storage: "auto", "buffer", "texture"
         packing: "auto", "width", "height", "channels"
         tier: "auto", "baseline", "subgroup", "matrix", "matrix2"

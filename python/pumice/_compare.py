@@ -109,7 +109,7 @@ def compare_program(
         )
     if tolerance is None:
         half = any(x.is_floating_point() and x.element_size() == 2 for x in reference.results)
-        tolerance = 2e-2 if half or options.get("precision") == "fp16" else 1e-3
+        tolerance = 2e-2 if half or options.get("precision") in ("fp16", "fast") else 1e-3
 
     outputs = CompiledModel(torch.export.export(probe, inputs), probe, options)(*inputs)
     verdicts = [

@@ -78,6 +78,7 @@ class _KernelProfile(TypedDict):
     problem: str
     candidate: str
     candidates: list[str]
+    work: list[float]
     microseconds: float
 
 def tensor(x: Any, device: int | str | None = None) -> Tensor: ...

@@ -133,7 +133,10 @@ void find_matrices(const Probe& probe, DeviceSetup& setup) {
   }
   // Their shaders are SPIR-V 1.6 under Vulkan's memory model, which takes these as well.
   const auto core = probe.features<vk::PhysicalDeviceVulkan12Features>();
-  if (!core.vulkanMemoryModel || !core.vulkanMemoryModelDeviceScope ||
+  const bool votes =
+      bool(probe.properties<vk::PhysicalDeviceSubgroupProperties>().supportedOperations &
+           vk::SubgroupFeatureFlagBits::eVote);
+  if (!votes || !core.vulkanMemoryModel || !core.vulkanMemoryModelDeviceScope ||
       !core.shaderSubgroupExtendedTypes ||
       !probe.features<vk::PhysicalDeviceMaintenance4Features>().maintenance4 ||
       !probe.features<vk::PhysicalDeviceCooperativeMatrixFeaturesKHR>().cooperativeMatrix) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/format.h>
+
 #include <functional>
 
 #include "kernels/context.hpp"
@@ -11,7 +13,7 @@ namespace pumice::kernels {
 /// One way to compute a problem. All of a problem's candidates give the same result but for
 /// rounding, at every size of the shape class.
 struct Candidate {
-  /// The algorithm, then its settings, as in "tiled_gemm/128x64x16/8x4". Tunings are stored under
+  /// The algorithm, then its settings, as in "fp32_gemm/64x64x32/8x4x32". Tunings are stored under
   /// it.
   std::string name;
   /// Lower is better: nanoseconds from a cost model, or `doublings` away from a rule of thumb.
@@ -20,6 +22,8 @@ struct Candidate {
   std::function<void()> add;
   /// Whether its estimate may pick it. If not, only a measurement does.
   bool by_default = true;
+  /// What a fitted cost model multiplied by its costs, for bench/fit.py to fit them anew.
+  std::vector<double> work;
 };
 
 using Candidates = std::vector<Candidate>;

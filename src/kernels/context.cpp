@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/fail.hpp"
+#include "kernels/hardware.hpp"
 
 namespace pumice::kernels {
 namespace {
@@ -38,15 +39,31 @@ Builder Context::shader(std::string_view name, Needs needs) const {
   return {shader::find_template(name), {target, program.tensors, shapes}, needs};
 }
 
-Needs Context::team_needs(int threads) const {
-  const bool fits = target.fits_subgroups(target.subgroup_size, threads);
-  return {.subgroup_size = fits ? target.subgroup_size : 1};
+Context Context::for_steps() const {
+  Context context = *this;
+  context.is_step = true;
+  return context;
+}
+
+Needs Context::team_needs(int threads, int registers) const {
+  int size = 1;
+  for (const int wider : subgroup_sizes(target, threads)) {
+    const bool holds = registers_per_thread(target, wider) >=
+                       std::min(registers, registers_per_thread(target, size));
+    if (size == 1 || (wider <= target.subgroup_size && holds)) size = wider;
+  }
+  return {.subgroup_size = size};
+}
+
+bool Context::sums_in_fp16(const Node& node) const {
+  return fast && node.half_operands && target.has(Feature::fp16_arithmetic);
 }
 
 int Context::group_size() const { return target.max_invocations >= 256 ? 256 : 128; }
 
 std::string_view Context::arithmetic_of(const Node& node) const {
-  return node.half_operands ? " fp16" : "";
+  if (!node.half_operands) return "";
+  return fast ? " fast" : " fp16";
 }
 
 int64_t Context::class_size(const Expr& extent) const {

@@ -25,10 +25,20 @@ struct Context {
   Program& program;
   /// The node of the graph that the kernels now being added belong to.
   NodeId current = 0;
+  /// `Precision::fast`.
+  bool fast = false;
+  /// The node is one step of another's candidate, and is not to be broken up again.
+  bool is_step = false;
+  /// So many products are summed in fp16, and then added into fp32. The error grows with the root
+  /// of this; at 32 it is two to three times that of storing the operands in fp16.
+  int short_sum = 32;
+
+  Context for_steps() const;
 
   Builder shader(std::string_view name, Needs needs = {}) const;
-  /// Subgroups of the usual size, if a workgroup of `threads` can be made of them.
-  Needs team_needs(int threads) const;
+  /// Subgroups for team.glsl, if a workgroup of `threads` can be made of them: of the usual size,
+  /// or narrower ones if that gives each thread the `registers` that it needs.
+  Needs team_needs(int threads, int registers = 0) const;
   /// The size of workgroup to use where nothing speaks for another.
   int group_size() const;
 
@@ -36,7 +46,9 @@ struct Context {
   TensorId scratch(const Shape& shape, const Layout& layout) const;
   void add(std::string name, Shader shader, const Expr& groups, const Expr& flops = 0) const;
 
-  /// How a problem names the arithmetic that the node may use: nothing for fp32, else " fp16".
+  /// Whether a matmul or attention may keep short sums in fp16, and the device can.
+  bool sums_in_fp16(const Node& node) const;
+  /// How a problem names the arithmetic that the node may use: nothing, " fp16" or " fast".
   std::string_view arithmetic_of(const Node& node) const;
 
   int64_t estimate(const Expr& expr) const { return pumice::estimate(expr, symbols); }
@@ -48,6 +60,12 @@ struct Context {
   std::vector<double> strides(const Term& term, size_t count) const;
 };
 
+/// What a kernel reports if a sum overflows fp16: nothing unless it has `fp16_sums`. The node then
+/// runs again without `half_operands`.
+inline std::optional<Report> sum_overflow(bool fp16_sums) {
+  return fp16_sums ? std::optional(Report{Report::Kind::operand_overflow}) : std::nullopt;
+}
+
 /// Adds the kernels that compute `node`, which need not be in the graph, into tensor `out`.
 void add_node(const Context& context, const Node& node, TensorId out);
 /// Another way, for a node whose kernels need too many bindings. False if there is none.
@@ -57,6 +75,8 @@ void add_map(const Context& context, const Node& node, TensorId out);
 /// A map that is written over `old`.
 void add_update(const Context& context, const Node& node, NodeId old);
 void add_reduce(const Context& context, const Node& node, TensorId out);
+/// A reduction over a function of two operands that a GEMM's tiles suit. False for any other.
+bool add_pairwise(const Context& context, const Node& node, TensorId out);
 void add_matmul(const Context& context, const Node& node, TensorId out);
 void add_row(const Context& context, const Node& node, TensorId out);
 void add_attention(const Context& context, const Node& node, TensorId out);

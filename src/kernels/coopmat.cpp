@@ -1,5 +1,9 @@
 #include "kernels/coopmat.hpp"
 
+#include <algorithm>
+
+#include "kernels/hardware.hpp"
+
 namespace pumice::kernels {
 
 std::optional<MatrixShape> best_matrix_shape(const Target& target) {
@@ -12,8 +16,13 @@ std::optional<MatrixShape> best_matrix_shape(const Target& target) {
   return best;
 }
 
+std::optional<MatrixShape> with_fp16_sums(const Target& target, MatrixShape shape) {
+  shape.sums = DType::float16;
+  return std::ranges::count(target.matrix_shapes, shape) > 0 ? std::optional(shape) : std::nullopt;
+}
+
 Needs matrix_needs(const Target& target) {
-  return {{Feature::matrices, Feature::fp16_arithmetic}, target.subgroup_size};
+  return {{Feature::matrices, Feature::fp16_arithmetic}, matrix_subgroup_size(target)};
 }
 
 void define_matrix_shape(Builder& shader, const MatrixShape& matrix) {

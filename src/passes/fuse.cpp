@@ -9,7 +9,7 @@ namespace pumice::passes {
 namespace {
 
 bool rereads_operands(const Node& node) {
-  return node.kind == Kind::matmul || node.kind == Kind::attention || node.kind == Kind::sort;
+  return node.kind == Kind::matmul || node.kind == Kind::attention;
 }
 
 bool reads(const Term& term, NodeId source) {
@@ -144,6 +144,8 @@ bool repeats_work(const Graph& graph, const Node& node, NodeId source) {
   int64_t reads = 0;
   for (const Term& term : node.terms()) {
     const bool in_loop = node.kind != Kind::map && term != node.body;
+    // A sort reads a row once, and not once for each of its results.
+    if (in_loop && node.kind == Kind::sort) continue;
     const int64_t times = estimate(in_loop ? numel(node.inner) : 1, graph.symbols);
     reads += times * std::ranges::count(loads_of(term), source, &Term::node);
   }

@@ -151,13 +151,13 @@ std::optional<Node> as_attention(const Graph& graph, const Node& weighted_sum,
   return attention;
 }
 
-// Adds a reduction that finds the end of the keys that each query may see, and returns a load from
-// it. Attention stops there, which skips the rest of a causal mask, padding and the unfilled part
-// of a KV cache. Layers that share a mask share this node.
-std::optional<Term> add_key_limit(Graph& graph, const Node& attention) {
+// The node with a `key_start` and a `key_limit`, from a reduction that finds the first and the last
+// key that each query may see. That skips the hidden parts of causal and sliding masks, padding,
+// and the unfilled part of a KV cache. Layers that share a mask share the reduction.
+std::optional<Node> with_key_range(Graph& graph, Node attention) {
   const auto rank = static_cast<int>(attention.shape.size());
-  const Expr& keys = attention.inner[0];
-  const Term& score = without_rounding(attention.operands[Role::score]);
+  const Expr keys = attention.inner[0];
+  const Term score = without_rounding(attention.operands[Role::score]);
   if (keys.range().max <= most_keys_without_limit || score.op() != Op::select) return std::nullopt;
   const Term lowest = -std::numeric_limits<double>::infinity();
   const bool fills = score.args()[1] == lowest;
@@ -166,17 +166,26 @@ std::optional<Term> add_key_limit(Graph& graph, const Node& attention) {
   if (has_result(visible) || !depends_on(visible, rank)) return std::nullopt;
 
   auto [shape, inside, outside] = restrict_to(visible, attention.shape, sequence(0, rank));
-  Node key_limit{.kind = Kind::reduce,
+  // A last dimension tells the two apart: how far the keys reach from the start, and from the end.
+  const Expr from_end = Expr::index(static_cast<int>(shape.size()), 2);
+  shape.emplace_back(2);
+  const Expr key = Expr::index(static_cast<int>(shape.size()), keys);
+  inside.push_back(key);
+  const Term reach = Term::index(choose(from_end, keys - key, key + 1));
+  const NodeId reaches =
+      graph.add({.kind = Kind::reduce,
                  .shape = shape,
                  .dtype = DType::int32,
                  .inner = {keys},
-                 .combine = Op::maximum};
-  inside.push_back(Expr::index(static_cast<int>(outside.size()), keys));
-  key_limit.operands = {
-      {Role::element, select(substitute(visible, inside), Term::index(inside.back() + 1), 0)}};
-  key_limit.body = Term::result(DType::int32);
-  key_limit.sources = attention.sources;
-  return graph.load(graph.add(std::move(key_limit)), outside);
+                 .operands = {{Role::element, select(substitute(visible, inside), reach, 0)}},
+                 .body = Term::result(DType::int32),
+                 .combine = Op::maximum,
+                 .sources = attention.sources});
+  outside.emplace_back(0);
+  attention.operands.set(Role::key_limit, graph.load(reaches, outside));
+  outside.back() = 1;
+  attention.operands.set(Role::key_start, Term::index(keys) - graph.load(reaches, outside));
+  return attention;
 }
 
 }  // namespace
@@ -190,11 +199,8 @@ void fuse_attention(Graph& graph, const Budget& budget) {
   for (size_t id = 0; id < readers.size(); ++id) {
     auto attention = as_attention(graph, graph.nodes[id], readers);
     if (!attention || !budget.admits(graph, *attention)) continue;
-    if (const auto key_limit = add_key_limit(graph, *attention)) {
-      Node limited = *attention;
-      limited.operands.set(Role::key_limit, *key_limit);
-      if (budget.admits(graph, limited)) attention = std::move(limited);
-    }
+    auto limited = with_key_range(graph, *attention);
+    if (limited && budget.admits(graph, *limited)) attention = std::move(limited);
     graph.nodes[id] = std::move(*attention);
   }
   compact(graph);

@@ -37,6 +37,8 @@ int quad_variable(const Node& node, Role role) {
     case Kind::row:
     case Kind::scan:
       return node.axes.size() == 1 ? node.axes[0] : no_preference;
+    case Kind::sort:
+      return rank;
     case Kind::attention:
       if (role == Role::query || role == Role::key) return rank + 1;
       return role == Role::value ? rank - 1 : rank;
@@ -100,6 +102,11 @@ int natural_dim(const Graph& graph, const Node& node) {
       if (depends_on(node.operands[Role::rhs], dim) && can_pack(node, dim)) return dim;
     }
   }
+  if (node.kind == Kind::sort) return node.axes[0];
+  // These read at positions that come from data, so strides tell nothing.
+  if (node.kind == Kind::search || node.operands.has(Role::step_limit)) {
+    return last_long_dim(node.shape);
+  }
   const std::vector<double> strides = strides_in(graph, node.terms().front(), rank);
   int best = no_preference;
   auto cost = [&](int dim) {
@@ -149,24 +156,37 @@ bool sum_contiguously(const Graph& graph, Node& node) {
   return true;
 }
 
-// A convolution reads each element many times, so a channels-last copy of its input soon pays. With
-// four channels or fewer, as in an RGB image, it would not.
-void repack_input(Graph& graph, NodeId id) {
+// Makes the matmul read a copy that is packed along K in place of this load of its `lhs`.
+void repack(Graph& graph, NodeId id, const Term& load) {
   const Node& node = graph.nodes[id];
-  const std::vector<Term> loads = loads_of(node.operands[Role::lhs]);
-  const bool worthwhile = node.inner.size() > 1 && node.inner.back().range().min > 4;
-  if (!worthwhile || loads.size() != 1 || graph.nodes[loads[0].node()].constant) return;
-  const int dim = dim_walked_by(loads[0], quad_variable(node, Role::lhs));
-  if (dim == no_preference) return;
-  const NodeId source = loads[0].node();
-  const DType stored = graph.nodes[source].layout.dtype;
+  const int dim = dim_walked_by(load, quad_variable(node, Role::lhs));
+  if (dim == no_preference || graph.nodes[load.node()].constant) return;
+  const DType stored = graph.nodes[load.node()].layout.dtype;
   const DType dtype = node.half_operands && is_float(stored) ? DType::float16 : stored;
-  const NodeId copy = add_copy(graph, source);
+  const NodeId copy = add_copy(graph, load.node());
   graph.nodes[copy].layout.dtype = dtype;
   graph.nodes[copy].layout = packed_along(graph.nodes[copy], dim, true);
   Operands& operands = graph.nodes[id].operands;
-  operands.set(Role::lhs,
-               replace(operands[Role::lhs], loads[0], graph.load(copy, loads[0].exprs())));
+  operands.set(Role::lhs, replace(operands[Role::lhs], load, graph.load(copy, load.exprs())));
+}
+
+void make_lhs_contiguous(Graph& graph, NodeId id, bool may_copy) {
+  Node& node = graph.nodes[id];
+  const std::vector<Term> loads = loads_of(node.operands[Role::lhs]);
+  if (loads.size() > 1 && only_moves(node.operands[Role::lhs])) {
+    // The parts of a concatenation each have their own layout.
+    const int k = quad_variable(node, Role::lhs);
+    for (const Term& load : loads) {
+      if (may_copy && strides_in(graph, load, k + 1)[k] != 1) repack(graph, id, load);
+    }
+    return;
+  }
+  // A convolution reads each element many times, so a channels-last copy of its input soon pays.
+  // With four channels or fewer, as in an RGB image, it would not.
+  if (!sum_contiguously(graph, node) && may_copy && loads.size() == 1 && node.inner.size() > 1 &&
+      node.inner.back().range().min > 4) {
+    repack(graph, id, loads[0]);
+  }
 }
 
 // A last inner dimension of 1 would be padded to a quad, three quarters of it zeros.
@@ -183,7 +203,7 @@ void choose_layouts(Graph& graph, const Options& options) {
   for (NodeId id = 0; id < std::ssize(preferred); ++id) {
     if (graph.nodes[id].kind == Kind::matmul) {
       drop_unit_inner(graph.nodes[id]);
-      if (!sum_contiguously(graph, graph.nodes[id]) && !forced) repack_input(graph, id);
+      make_lhs_contiguous(graph, id, !forced);
     }
     Node& node = graph.nodes[id];
     if (node.terms().empty() || (node.constant && node.kind == Kind::map)) continue;

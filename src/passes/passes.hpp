@@ -34,6 +34,8 @@ struct Budget {
 void fuse_views_and_epilogues(Graph& graph, const Budget& budget, bool last);
 /// A map with one consumer is computed inside it.
 void fuse_maps(Graph& graph, const Budget& budget);
+/// Convolutions read the parts of a concatenation of channels where they lie.
+void fuse_concatenations(Graph& graph, const Budget& budget, Precision precision);
 /// A matmul, a softmax of it and a matmul of that become one attention node.
 void fuse_attention(Graph& graph, const Budget& budget);
 /// The steps of a spelled-out RMS norm become one row.
@@ -66,8 +68,8 @@ void choose_precision(Graph& graph, Precision precision);
 void mark_narrowed(Graph& graph);
 /// Sets each node's storage and order.
 void choose_layouts(Graph& graph, const Options& options);
-/// Lays out constant operands, once, in the order and type that their kernels read.
-void pack_weights(Graph& graph);
+/// Lays out constant operands, once, in the order, type and storage that their kernels read.
+void pack_weights(Graph& graph, const Target& target);
 /// Fuses a constant map with the transfer that packs it, so that a weight computed at load is
 /// written once.
 void join_constant_copies(Graph& graph);

@@ -23,6 +23,7 @@ Graph prepare(Graph graph, const Options& options, const Target& target) {
     fuse_attention(graph, budget);
     // Chains that branch and join again are single maps now, and may be epilogues too.
     fuse_views_and_epilogues(graph, budget, true);
+    fuse_concatenations(graph, budget, options.precision);
   }
   write_outputs_in_place(graph);
   if (stateful) {
@@ -37,7 +38,7 @@ Graph prepare(Graph graph, const Options& options, const Target& target) {
   choose_precision(graph, options.precision);
   compact(graph);
   choose_layouts(graph, options);
-  pack_weights(graph);
+  pack_weights(graph, target);
   compact(graph);
   join_constant_copies(graph);
   fit_bindings(graph, budget);

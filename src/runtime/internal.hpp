@@ -94,6 +94,7 @@ struct KernelProfile {
   std::string problem;
   std::string candidate;
   std::vector<std::string> candidates;
+  std::vector<double> work;
   /// GPU time, the median over the runs.
   double microseconds = 0;
 };

@@ -24,8 +24,12 @@ std::string library_for(const std::string& code) {
   return library;
 }
 
-// A template whose threads run these statements after its `main`, however they leave that.
+// Makes each thread run these statements when it is done: where the template calls `final_checks`,
+// or else after its `main`, however the thread leaves that.
 std::string followed_by(const std::string& body, const std::string& statements) {
+  if (body.find("final_checks()") != std::string::npos) {
+    return fmt::format("void final_checks() {{\n{}}}\n{}", statements, body);
+  }
   if (statements.empty()) return body;
   return fmt::format(
       "#define main kernel_main\n{}#undef main\n\nvoid main() {{\n  kernel_main();\n{}}}\n", body,
@@ -91,6 +95,11 @@ void Builder::write(std::string_view name, TensorId tensor, const Expr& offset, 
   Emitter emitter(resources_, declaration);
   emitter.store(tensor, offset, with_separate_components(value), active);
   function("void", declaration, emitter.code());
+}
+
+void Builder::report(std::string_view name, std::optional<Report> report) {
+  function("void", define(name, Kind::write),
+           report ? fmt::format("  {}\n", resources_.raise(*report)) : "");
 }
 
 Shader Builder::finish(int group_size) {

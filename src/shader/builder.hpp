@@ -26,10 +26,16 @@ class Builder {
   void read(std::string_view name, const Term& value);
   /// The same for eight components, which the function gives as packed halves in a `uvec4`.
   void read_halves(std::string_view name, const Term& value);
+  /// Sixteen bytes: `read_halves` if `width` is 8, and `read` if it is 4.
+  void read_chunk(std::string_view name, const Term& value, int width) {
+    width == 8 ? read_halves(name, value) : read(name, value);
+  }
   /// Stores `value` at element `offset` of the tensor's memory, in the components where `active`
   /// holds.
   void write(std::string_view name, TensorId tensor, const Expr& offset, const Term& value,
              const Expr& active = 1);
+  /// Gives a declared `@write` without arguments the meaning of raising this report, or none.
+  void report(std::string_view name, std::optional<Report> report);
 
   Shader finish(int group_size);
 

@@ -32,6 +32,14 @@ bool fills_unit(const Expr& offset, int width) {
   return first % width == 0;
 }
 
+bool is_same_in_octet(const Expr& condition) {
+  const Expr first = substitute(condition, {0});
+  for (int component = 1; component < 8; ++component) {
+    if (substitute(condition, {component}) != first) return false;
+  }
+  return true;
+}
+
 // A guard's condition becomes part of the masks below it, which are evaluated even for components
 // that are masked off. So any load inside the condition needs a guard of its own.
 Expr with_guarded_data(const Expr& condition, const Expr& mask) {
@@ -120,24 +128,31 @@ std::string Emitter::overflow_checked(Report::Kind overflow, const Term& term, c
   return result;
 }
 
-std::string Emitter::halves(const Term& term) {
-  const bool masked = term.op() == Op::guard && is_zero(term.args()[1]);
-  const Term& source = masked ? term.args()[0] : term;
-  const Expr mask = masked ? term.exprs()[0] : 1;
-  if (source.op() == Op::load && substitute(mask, {0}) == substitute(mask, {7}) &&
-      same_in_all_components(mask)) {
-    const Layout& layout = resources_.tensor(source.node()).layout;
-    const Expr offset = resources_.tensor(source.node()).offset(source.exprs());
-    if (layout.storage == Storage::buffer && layout.dtype == DType::float16 &&
-        fills_unit(offset, 8)) {
-      return fetch(source.node(), Unit::octet, substitute(offset, {0}) / 8, substitute(mask, {0}));
+std::string Emitter::halves(const Term& term, const Expr& mask) {
+  if (term.op() == Op::load) {
+    const Layout& layout = resources_.tensor(term.node()).layout;
+    const Expr offset = resources_.tensor(term.node()).offset(term.exprs());
+    if (layout.dtype == DType::float16 && fills_unit(offset, 8)) {
+      const Expr octet = substitute(offset, {0}) / 8;
+      if (layout.storage == Storage::buffer) return fetch(term.node(), Unit::octet, octet, mask);
+      const std::string low = fetch(term.node(), Unit::quad, 2 * octet, mask);
+      return fmt::format("uvec4({}, {})", low, fetch(term.node(), Unit::quad, 2 * octet + 1, mask));
     }
   }
+  if (term.op() == Op::guard && is_same_in_octet(term.exprs()[0])) {
+    const Expr test = with_guarded_data(substitute(term.exprs()[0], {0}), mask);
+    if (is_zero(term.args()[1])) return halves(term.args()[0], both(mask, test));
+    if (only_moves(term)) {
+      return branch("uvec4", test,
+                    [&](bool taken) { return halves(term.args()[taken ? 0 : 1], mask); });
+    }
+  }
+  const Term masked = guard(mask, term, Term::constant(0, term.type()));
   const Expr component = Expr::index(0, 4);
   const std::string low =
-      overflow_checked(Report::Kind::operand_overflow, substitute(term, {component}));
+      overflow_checked(Report::Kind::operand_overflow, substitute(masked, {component}));
   const std::string high =
-      overflow_checked(Report::Kind::operand_overflow, substitute(term, {component + 4}));
+      overflow_checked(Report::Kind::operand_overflow, substitute(masked, {component + 4}));
   return fmt::format("uvec4(encode_float16({}), encode_float16({}))", low, high);
 }
 
@@ -189,12 +204,18 @@ std::string Emitter::guarded(const Term& term, const Expr& mask) {
     const std::string tests = conditions(first_component);
     return fmt::format("choose({}, {}, {})", tests, inside, value(other));
   }
-  // A branch, so that a concatenation reads only the one input that it needs.
-  const std::string branch = condition(first_component);
-  std::string result = block_.variable(value_type(term.type()), "");
+  return branch(value_type(term.type()), first_component,
+                [&](bool taken) { return value(taken ? chosen : other, mask); });
+}
+
+// So that a concatenation reads only the one input that it needs.
+std::string Emitter::branch(const std::string& type, const Expr& test,
+                            const std::function<std::string(bool)>& side) {
+  const std::string holds = condition(test);
+  std::string result = block_.variable(type, "");
   for (const bool taken : {true, false}) {
-    block_.open(taken ? fmt::format("if ({})", branch) : "else");
-    block_.statement(fmt::format("{} = {};", result, value(taken ? chosen : other, mask)));
+    block_.open(taken ? fmt::format("if ({})", holds) : "else");
+    block_.statement(fmt::format("{} = {};", result, side(taken)));
     block_.close();
   }
   return result;

@@ -19,8 +19,8 @@ class Emitter {
       : resources_(resources), function_(function) {}
 
   std::string value(const Term& term, const Expr& mask = 1);
-  /// Eight components as packed halves.
-  std::string halves(const Term& term);
+  /// Eight components as packed halves, or zeros where `mask`, which they share, fails.
+  std::string halves(const Term& term, const Expr& mask = 1);
   /// Components must fill one quad, or be whole words of a buffer. In a quad, `active` may only
   /// turn false after component 0.
   void store(TensorId tensor, const Expr& offset, const Term& term, const Expr& active);
@@ -43,6 +43,8 @@ class Emitter {
   std::string element(TensorId tensor, const Expr& offset, const Expr& mask);
   std::string load(const Term& term, const Expr& mask);
   std::string guarded(const Term& term, const Expr& mask);
+  std::string branch(const std::string& type, const Expr& test,
+                     const std::function<std::string(bool)>& side);
   /// As `value`, and adds the result to the check for overflow unless it is sure to fit fp16.
   std::string overflow_checked(Report::Kind overflow, const Term& term, const Expr& mask = 1);
 

@@ -96,7 +96,7 @@ def assert_matches(model, fn, inputs, **tolerance):
 def check(fn, *inputs, dynamic_shapes=None, more=(), rtol=None, atol=None, exact=False, **options):
     """Exports and loads `fn`, compares it on `inputs` and each tuple in `more`, and returns it."""
     model = pumice.load(export_file(fn, *inputs, dynamic_shapes=dynamic_shapes), **options)
-    half = options.get("precision") == "fp16"
+    half = options.get("precision") in ("fp16", "fast")
     for case in (inputs, *more):
         assert_matches(model, fn, case, rtol=rtol, atol=atol, exact=exact, half=half)
     return model

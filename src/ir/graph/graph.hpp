@@ -33,12 +33,13 @@ enum class Kind {
   /// Normalises its `element` over the dimensions `axes`, as `norm` says.
   row,
   /// softmax(score(query key')) value, of shape [batch..., queries, value size] with `inner` [keys,
-  /// key size]. In `score`, `Term::result` is the dot product of one query and one key. An optional
-  /// `key_limit` says after how many keys the score is sure to be minus infinity.
+  /// key size]. In `score`, `Term::result` is the dot product of one query and one key. Before an
+  /// optional `key_start`, and from `key_limit` on, the score is sure to be minus infinity.
   attention,
   /// Combines its `element` cumulatively along axes[0].
   scan,
-  /// A stable argsort of the integer `element` along axes[0].
+  /// A stable argsort of the integer `element` along inner[0]. The result has that order along
+  /// axes[0], which may be shorter, and then keeps only the start.
   sort,
   /// A binary search: counts the leading steps along inner[0] at which `element` is true. Once that
   /// condition is false, it must stay false.

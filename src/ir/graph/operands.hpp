@@ -18,6 +18,7 @@ enum class Role {
   key,
   value,
   score,
+  key_start,
   key_limit,
 };
 

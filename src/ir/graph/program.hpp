@@ -105,6 +105,8 @@ struct Choice {
   /// By name. The first is the default, and the likelier ones follow.
   std::vector<std::string> candidates;
   std::string chosen;
+  /// The chosen one's `Candidate::work`.
+  std::vector<double> work;
   /// The kernels that it became. A candidate's own steps may be problems too, within this range.
   int first_kernel = 0;
   int end_kernel = 0;

@@ -1,5 +1,8 @@
 #include "kernels/attention/attention.hpp"
 
+#include "ir/fail.hpp"
+#include "kernels/hardware.hpp"
+
 namespace pumice::kernels {
 namespace {
 
@@ -13,33 +16,47 @@ void define_operand(const Attention& attention, Builder& shader, const char* nam
   index[along] = width * argument(2, size / width) + component(width);
   const Expr inside = both(less(index[line], domain[line]), less(index[along], domain[along]));
   const Term value = masked(term, index, inside);
-  width == 8 ? shader.read_halves(name, value) : shader.read(name, value);
+  shader.read_chunk(name, value, width);
+}
+
+// A mean of values in fp16 is within its range, but for rounding. Saying so spares the kernel its
+// check for overflow, with which NVIDIA's compiler makes it take nearly twice as long.
+Term within_fp16(const Term& body) {
+  const Term mean = Term::result(DType::float32);
+  const Term size = apply(Op::abs, {mean});
+  const Term rounded_up = apply(
+      Op::bit_and, {apply(Op::less, {half_max, size}), apply(Op::less, {size, 2 * half_max})});
+  return replace(body, mean, cast(select(rounded_up, mean * 0.999, mean), DType::float16));
 }
 
 }  // namespace
 
-void Attention::define_inputs(Builder& shader, int tile_keys, int padded_key_size,
-                              int padded_value_size, int width) const {
-  const Expr padded_keys = round_up(max(keys, 1), tile_keys);
+void Attention::define_inputs(Builder& shader, const AttentionTile& tile) const {
+  const Expr padded_keys = round_up(max(keys, 1), tile.keys);
   const Operands& terms = node.operands;
   shader.param("key_count", keys);
   define_operand(*this, shader, "query", terms[Role::query], rank - 2, queries, rank + 1,
-                 padded_key_size, width);
-  define_operand(*this, shader, "key", terms[Role::key], rank, padded_keys, rank + 1,
-                 padded_key_size, width);
+                 tile.key_size, tile.load_width);
+  define_operand(*this, shader, "key", terms[Role::key], rank, padded_keys, rank + 1, tile.key_size,
+                 tile.load_width);
   define_operand(*this, shader, "value", terms[Role::value], rank, padded_keys, rank - 1,
-                 padded_value_size, width);
+                 tile.value_size, tile.load_width);
 
   Index index(rank + 2);
   batch.place(argument(0, batch.extent()), index);
   index[rank - 2] = argument(1, queries);
-  index[rank] = 4 * argument(2, padded_keys / 4) + component();
-  const Term hidden = identity_of(Op::maximum, DType::float32);
-  shader.read("score", masked(terms[Role::score], index, less(index[rank], keys), hidden));
-  index[rank - 2] = 4 * argument(1, ceil_div(queries, 4)) + component();
-  shader.read("reach", terms.has(Role::key_limit)
-                           ? masked(terms[Role::key_limit], index, less(index[rank - 2], queries))
-                           : INT32_MAX);
+  index[rank] = tile.key_spread == 1 ? 4 * argument(2, padded_keys / 4) + component()
+                                     : argument(2, padded_keys - 3 * tile.key_spread) +
+                                           tile.key_spread * component();
+  const Term lowest = identity_of(Op::maximum, DType::float32);
+  const bool ignores_padding = tile.hides_padding && !depends_on(terms[Role::score], rank);
+  const Expr is_key = ignores_padding ? 1 : less(index[rank], keys);
+  shader.read("score", masked(terms[Role::score], index, is_key, lowest));
+  shader.constant("SCORES_PADDING", int{ignores_padding && padded_keys != keys});
+  index[rank - 2] = min(4 * argument(1, ceil_div(queries, 4)) + component(), max(queries - 1, 0));
+  const bool limited = terms.has(Role::key_limit);
+  shader.read("hidden", limited ? substitute(terms[Role::key_start], index) : 0);
+  shader.read("reach", limited ? substitute(terms[Role::key_limit], index) : INT32_MAX);
 }
 
 void Attention::define_store(Builder& shader) const {
@@ -47,14 +64,52 @@ void Attention::define_store(Builder& shader) const {
   batch.place(argument(0, batch.extent()), index);
   index[rank - 2] = argument(1, queries);
   index[rank - 1] = 4 * argument(2, (value_size + 3) / 4) + component();
+  const Term body = context.tensor(out).layout.narrowed && node.half_operands
+                        ? within_fp16(node.body)
+                        : node.body;
   shader.write("store", out, offset_in(context.tensor(out), index),
-               masked(node.body, index, less(index[rank - 1], value_size)));
+               masked(body, index, less(index[rank - 1], value_size)));
+}
+
+void Attention::add_tiles(Builder& shader, const AttentionTile& tile) const {
+  // lavapipe silently ends a thread's loops after 65535 rounds in all.
+  const int rounds =
+      (tile.key_size + tile.value_size) / 4 * (tile.threads + tile.keys) / tile.threads +
+      tile.keys + 8;
+  const int64_t most_keys = int64_t{60000} / rounds * tile.keys;
+  if (context.target.software && !context.shapes.holds(less_equal(keys, most_keys))) {
+    fail<UnsupportedError>(
+        "a software device takes at most {} keys in this attention, unless fusion is off",
+        most_keys);
+  }
+  const Expr query_tiles = ceil_div(queries, tile.queries);
+  const Expr groups = batch.extent() * query_tiles;
+  shader.constant("UNROLLED_STEPS", int{unrolls_steps(context.target)});
+  shader.constant("TILE_QUERIES", tile.queries);
+  shader.constant("VALUE_QUADS", (value_size + 3) / 4);
+  shader.param("query_count", queries);
+  // Under a causal mask the last tiles have the most to do, so those of every head start first.
+  // Otherwise a head's tiles run together, and find its keys in the cache.
+  const bool by_tile = node.operands.has(Role::key_limit);
+  const Index at = unflatten(argument(0, groups), by_tile ? Shape{query_tiles, batch.extent()}
+                                                          : Shape{batch.extent(), query_tiles});
+  const Expr first_query = (query_tiles - 1 - at[by_tile ? 0 : 1]) * tile.queries;
+  shader.read("tile_of",
+              Term::index(choose(less(component(), 1), at[by_tile ? 1 : 0], first_query)));
+  shader.param("tile_count", groups);
+  define_inputs(shader, tile);
+  define_store(shader);
+  context.add("attention", shader.finish(tile.threads), groups, flops());
+}
+
+int64_t Attention::typical_keys() const {
+  return std::max<int64_t>(context.estimate(keys), keys.constant() ? 1 : 512);
 }
 
 std::string Attention::problem(std::string_view kind, int64_t typical_queries) const {
   return fmt::format(
       "{} {}x{}x{}x{}x{} {} {}>{}{}{}", kind, context.estimate(batch.extent()), typical_queries,
-      context.estimate(keys), key_size, value_size, format_of(context, node.operands[Role::query]),
+      typical_keys(), key_size, value_size, format_of(context, node.operands[Role::query]),
       format_of(context, node.operands[Role::key]), format_of(context, out),
       node.operands.has(Role::key_limit) ? " masked" : "", context.arithmetic_of(node));
 }
@@ -63,9 +118,18 @@ void add_attention(const Context& context, const Node& node, TensorId out) {
   const Attention attention{context, node, out};
   if (context.shapes.holds(less_equal(attention.queries, 1))) {
     add_decode_attention(attention);
-  } else {
-    add_flash_attention(attention);
+    return;
   }
+  Candidates candidates;
+  offer_coopmat_attention(attention, candidates);
+  offer_staged_attention(attention, candidates);
+  offer_flash_attention(attention, candidates);
+  if (candidates.empty()) {
+    fail<UnsupportedError>("attention over keys of size {} needs more shared memory",
+                           attention.key_size);
+  }
+  add_chosen(context, attention.problem("attention", context.class_size(attention.queries)),
+             std::move(candidates));
 }
 
 }  // namespace pumice::kernels

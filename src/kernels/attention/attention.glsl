@@ -5,8 +5,12 @@
 @read key(batch, row, chunk)
 @read value(batch, row, chunk)
 // What the model does to q k' before the softmax: a scale, a bias, a mask.
+// It takes a quad of keys, or in coopmat_attention.glsl a key and three more that are a matrix apart.
 @read score(batch, query, key_quad; vec4 product)
-// After how many keys each of four queries sees no more.
+// It is minus infinity for the padding after the last key, except with SCORES_PADDING.
+@constant SCORES_PADDING
+// How many keys each of four queries does not see at the start, and after how many it sees no more.
+@read hidden(batch, query_quad)
 @read reach(batch, query_quad)
 @include team.glsl
 @include online_softmax.glsl

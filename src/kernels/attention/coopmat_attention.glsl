@@ -1,148 +1,258 @@
-// Flash attention on cooperative matrices. Which thread holds which element of a matrix is the
-// device's secret, so each block's scores pass through shared memory, where a team of threads takes
-// each query. Subgroups form a grid: down the queries, and across the keys and then the values.
+// Flash attention on cooperative matrices. A subgroup takes ROWS matrices of queries through the keys,
+// four matrices of them at a time, and keeps its scores and results in registers.
+//
+// Which thread holds which element of a matrix is the device's secret. So a subgroup loads a matrix
+// of numbered elements to find out, and keeps each query's highest score and total weight as whole
+// matrices. Only a reduction along rows takes shared memory, and that is rare: the highest score is
+// raised only when one exceeds it by SLACK.
 @variants storage, packing, parameters
 
-// KEY_SIZE and VALUE_SIZE are the sizes of a key and a value, rounded up to whole matrices.
-@constant TEAM, TILE_KEYS, KEY_SIZE, VALUE_SIZE
+#extension GL_KHR_shader_subgroup_vote : require
+
+// KEY_SIZE and VALUE_SIZE are rounded up to whole matrices. Where a subgroup's registers cannot hold
+// whole values, PARTS subgroups compute the same scores and share out the values. With OVERLAID,
+// keys and values take turns in one part of shared memory. With SHARED_QUERIES, the queries stay there.
+@constant ROWS, PARTS, KEY_SIZE, VALUE_SIZE, OVERLAID, SHARED_QUERIES
+#define TEAM 1
 @include coopmat.glsl
 @include query_tiles.glsl
 
-const uint ACROSS = GROUP_SIZE / SUBGROUP_SIZE / (TILE_QUERIES / MATRIX_M);
-const uint KEY_BLOCKS = TILE_KEYS / MATRIX_N / ACROSS;
-const uint VALUE_BLOCKS = (VALUE_SIZE / MATRIX_N + ACROSS - 1) / ACROSS;
-const uint OWN_OCTETS = TILE_KEYS / 8 / TEAM;
-const uint KEY_LOADS = (TILE_KEYS * KEY_SIZE / 8 + GROUP_SIZE - 1) / GROUP_SIZE;
-const uint VALUE_LOADS = (TILE_KEYS * VALUE_SIZE / 8 + GROUP_SIZE - 1) / GROUP_SIZE;
-
-// Shared memory, in units of 16 bytes. Weights take the place of the keys that they came from; the
-// queries at the start and the result at the end take that of everything.
+#define FOR(i, count) [[unroll]] for (uint i = 0; i < (count); ++i)
+#define FOR_ELEMENTS(e) [[unroll]] for (int e = 0; e < places.length(); ++e)
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
-const uint KEY_PITCH = KEY_SIZE / 8 | 1, VALUE_PITCH = VALUE_SIZE / 8 | 1, WEIGHT_PITCH = TILE_KEYS / 8 | 1;
-const uint SCORE_PITCH = TILE_KEYS / 4 | 1, SHRINK_PITCH = MATRIX_N / 4, RESULT_PITCH = VALUE_SIZE / 4 | 1;
-const uint VALUES = LARGER(TILE_KEYS * KEY_PITCH, TILE_QUERIES * WEIGHT_PITCH);
-const uint SCORES = VALUES + TILE_KEYS * VALUE_PITCH;
-const uint SHRINKS = SCORES + TILE_QUERIES * SCORE_PITCH;
-const uint END = SHRINKS + TILE_QUERIES * SHRINK_PITCH;
-shared uvec4 tiles[LARGER(END, TILE_QUERIES * LARGER(KEY_PITCH, RESULT_PITCH))];
 
-uint thread;
-uvec4 next_keys[KEY_LOADS], next_values[VALUE_LOADS];
+// Weights then stay below 256, far within fp16.
+const float SLACK = 5.5;
+const uint TILE_KEYS = 4 * MATRIX_N, KEY_STEPS = KEY_SIZE / MATRIX_K;
+const uint VALUE_BLOCKS = (VALUE_SIZE / MATRIX_N + PARTS - 1) / PARTS;
+const uint KEY_OCTETS = KEY_SIZE / 8, VALUE_OCTETS = VALUE_SIZE / 8;
 
-void fetch(int batch, int first_key) {
-  [[unroll]] for (uint i = 0; i < KEY_LOADS; ++i) {
-    uint at = min(i * GROUP_SIZE + thread, TILE_KEYS * KEY_SIZE / 8 - 1);
-    next_keys[i] = key(batch, first_key + int(at / (KEY_SIZE / 8)), int(at % (KEY_SIZE / 8)));
+// Shared memory, in units of 16 bytes. Odd pitches put neighbouring lines in different banks. Each
+// subgroup has a scratch matrix of its own.
+const uint KEY_PITCH = KEY_OCTETS | 1, VALUE_PITCH = VALUE_OCTETS | 1, SCRATCH_PITCH = MATRIX_N / 4 | 1;
+const uint VALUES = OVERLAID == 1 ? 0 : TILE_KEYS * KEY_PITCH;
+const uint QUERIES = LARGER(TILE_KEYS * KEY_PITCH, VALUES + TILE_KEYS * VALUE_PITCH);
+const uint SCRATCHES = QUERIES + SHARED_QUERIES * TILE_QUERIES * KEY_PITCH;
+shared uvec4 tiles[SCRATCHES + GROUP_SIZE / SUBGROUP_SIZE * MATRIX_M * SCRATCH_PITCH];
+
+int head;
+uint top, part, scratch;
+uvec4 next[(TILE_KEYS * LARGER(KEY_OCTETS, VALUE_OCTETS) + GROUP_SIZE - 1) / GROUP_SIZE];
+// Each element's row times MATRIX_N plus its column, and whether a MatrixA has its elements there too.
+Accumulator places;
+bool same_places;
+MatrixA queries[ROWS][SHARED_QUERIES == 1 ? 1 : KEY_STEPS];
+Accumulator scores[ROWS][4], highest[ROWS], totals[ROWS], results[ROWS][VALUE_BLOCKS];
+
+// Runs `action` for each `line` and `unit` that falls to this one of THREADS.
+#define FOR_OWN_UNITS(thread, THREADS, LINES, UNITS, action)                     \
+  FOR(u, ((LINES) * (UNITS) + THREADS - 1) / THREADS) {                          \
+    uint at = u * THREADS + uint(thread), line = at / (UNITS), unit = at % (UNITS); \
+    if ((u + 1) * THREADS <= (LINES) * (UNITS) || line < (LINES)) action;        \
   }
-  [[unroll]] for (uint i = 0; i < VALUE_LOADS; ++i) {
-    uint at = min(i * GROUP_SIZE + thread, TILE_KEYS * VALUE_SIZE / 8 - 1);
-    next_values[i] = value(batch, first_key + int(at / (VALUE_SIZE / 8)), int(at % (VALUE_SIZE / 8)));
+#define FOR_TILE(LINES, UNITS, action) FOR_OWN_UNITS(thread_index(), GROUP_SIZE, LINES, UNITS, action)
+#define FOR_SCRATCH(UNITS, action) FOR_OWN_UNITS(gl_SubgroupInvocationID, SUBGROUP_SIZE, MATRIX_M, UNITS, action)
+#define SCRATCH(line, unit) tiles[scratch + (line) * SCRATCH_PITCH + (unit)]
+
+// Orders a subgroup's accesses to its scratch. lavapipe takes any control barrier for one of the whole
+// workgroup, and its lanes move in lockstep anyway.
+@constant LOCKSTEP
+void meet() {
+#if LOCKSTEP
+  memoryBarrier(gl_ScopeSubgroup, gl_StorageSemanticsShared, gl_SemanticsAcquireRelease);
+#else
+  controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared, gl_SemanticsAcquireRelease);
+#endif
+}
+#define LOAD_SCRATCH(matrix) meet(), coopMatLoad(matrix, tiles, scratch, SCRATCH_PITCH, BY_ROWS), meet()
+#define STORE_SCRATCH(matrix) coopMatStore(matrix, tiles, scratch, SCRATCH_PITCH, BY_ROWS)
+
+vec4 numbers_from(uint first) { return float(first) + vec4(0, 1, 2, 3); }
+
+void find_places() {
+  FOR_SCRATCH(MATRIX_N / 4, SCRATCH(line, unit) = floatBitsToUint(numbers_from(4 * at)))
+  LOAD_SCRATCH(places);
+  MatrixA others;
+  FOR_SCRATCH(MATRIX_K / 8, SCRATCH(line, unit) = uvec4(encode_float16(numbers_from(8 * at)), encode_float16(numbers_from(8 * at + 4))))
+  LOAD_SCRATCH(others);
+  same_places = others.length() == places.length();
+  if (!same_places) return;
+  FOR_ELEMENTS(e) same_places = same_places && float(others[e]) == places[e];
+  same_places = subgroupAll(same_places);
+}
+
+// Gives every element the maximum or the sum of its row.
+Accumulator along_rows(Accumulator x, bool take_max) {
+  STORE_SCRATCH(x);
+  meet();
+  if (gl_SubgroupInvocationID < MATRIX_M) {
+    vec4 quads = uintBitsToFloat(SCRATCH(gl_SubgroupInvocationID, 0));
+    FOR(i, MATRIX_N / 4 - 1) {
+      vec4 other = uintBitsToFloat(SCRATCH(gl_SubgroupInvocationID, i + 1));
+      quads = take_max ? max(quads, other) : quads + other;
+    }
+    float whole = take_max ? highest_of(quads) : dot(quads, vec4(1.0));
+    FOR(i, MATRIX_N / 4) SCRATCH(gl_SubgroupInvocationID, i) = uvec4(floatBitsToUint(whole));
+  }
+  LOAD_SCRATCH(x);
+  return x;
+}
+
+uvec4 query_octet(int row, uint octet) { return query(head, min(row, query_count - 1), int(octet)); }
+
+void load_queries(int first_query) {
+#if SHARED_QUERIES
+  FOR_TILE(TILE_QUERIES, KEY_OCTETS, tiles[QUERIES + line * KEY_PITCH + unit] = query_octet(first_query + int(line), unit))
+#else
+  // All the loads are under way before the first is waited for.
+  uvec4 loaded[ROWS][KEY_STEPS][(MATRIX_M * MATRIX_K / 8 + SUBGROUP_SIZE - 1) / SUBGROUP_SIZE];
+  FOR(i, ROWS) FOR(k, KEY_STEPS) {
+    FOR_SCRATCH(MATRIX_K / 8, loaded[i][k][u] = query_octet(first_query + int(top + i * MATRIX_M + line), k * MATRIX_K / 8 + unit))
+  }
+  FOR(i, ROWS) FOR(k, KEY_STEPS) {
+    FOR_SCRATCH(MATRIX_K / 8, SCRATCH(line, unit) = loaded[i][k][u])
+    LOAD_SCRATCH(queries[i][k]);
+  }
+#endif
+}
+
+void fetch_keys(int first_key) { FOR_TILE(TILE_KEYS, KEY_OCTETS, next[u] = key(head, first_key + int(line), int(unit))) }
+void fetch_values(int first_key) { FOR_TILE(TILE_KEYS, VALUE_OCTETS, next[u] = value(head, first_key + int(line), int(unit))) }
+
+#define SHARE(start, PITCH, OCTETS)                                       \
+  if (OVERLAID == 1) barrier();                                           \
+  FOR_TILE(TILE_KEYS, OCTETS, tiles[start + line * PITCH + unit] = next[u]) \
+  barrier()
+
+void multiply_keys() {
+  FOR(i, ROWS) FOR(j, 4) scores[i][j] = Accumulator(0.0);
+#if SHARED_QUERIES
+  UNROLL_STEPS for (uint k = 0; k < KEY_STEPS; ++k) {
+    FOR(i, ROWS) coopMatLoad(queries[i][0], tiles, QUERIES + (top + i * MATRIX_M) * KEY_PITCH + k * MATRIX_K / 8, KEY_PITCH, BY_ROWS);
+#else
+  FOR(k, KEY_STEPS) {
+#endif
+    FOR(j, 4) {
+      MatrixB keys;
+      coopMatLoad(keys, tiles, j * MATRIX_N * KEY_PITCH + k * MATRIX_K / 8, KEY_PITCH, BY_COLUMNS);
+      FOR(i, ROWS) scores[i][j] = coopMatMulAdd(queries[i][SHARED_QUERIES == 1 ? 0 : k], keys, scores[i][j]);
+    }
   }
 }
 
-void share() {
-  [[unroll]] for (uint i = 0; i < KEY_LOADS; ++i) {
-    uint at = i * GROUP_SIZE + thread, line = at / (KEY_SIZE / 8);
-    if (line < TILE_KEYS) tiles[line * KEY_PITCH + at % (KEY_SIZE / 8)] = next_keys[i];
+// An element of each of the four matrices: one query's scores, with keys that are MATRIX_N apart.
+#define SCORES(i, e) vec4(scores[i][0][e], scores[i][1][e], scores[i][2][e], scores[i][3][e])
+
+#define SET_SCORES(i, e, four) { vec4 values = four; FOR(j, 4) scores[i][j][e] = values[j]; }
+
+// Turns products into scores.
+void score_block(int first_query, int first_key) {
+  FOR(i, ROWS) FOR_ELEMENTS(e) {
+    uint place = uint(places[e]);
+    int row = min(first_query + int(top + i * MATRIX_M + place / MATRIX_N), query_count - 1);
+    SET_SCORES(i, e, score(head, row, first_key + int(place % MATRIX_N), SCORES(i, e)))
   }
-  [[unroll]] for (uint i = 0; i < VALUE_LOADS; ++i) {
-    uint at = i * GROUP_SIZE + thread, line = at / (VALUE_SIZE / 8);
-    if (line < TILE_KEYS) tiles[VALUES + line * VALUE_PITCH + at % (VALUE_SIZE / 8)] = next_values[i];
+  if (SCORES_PADDING == 0 || first_key + TILE_KEYS <= key_count) return;
+  FOR(i, ROWS) FOR_ELEMENTS(e) {
+    ivec4 keys = first_key + int(uint(places[e]) % MATRIX_N) + MATRIX_N * ivec4(0, 1, 2, 3);
+    SET_SCORES(i, e, without_padding(SCORES(i, e), keys))
   }
 }
 
-float highest = -INFINITY, total = 0.0;
+// The online softmax: turns scores into weights, and if need be shrinks the earlier sums to match.
+void weigh() {
+  FOR(i, ROWS) {
+    Accumulator raised = highest[i];
+    bool exceeds = false;
+    FOR_ELEMENTS(e) {
+      raised[e] = max(raised[e], highest_of(SCORES(i, e)));
+      if (raised[e] - highest[i][e] > SLACK) exceeds = true;
+    }
+    if (subgroupAny(exceeds)) {
+      raised = along_rows(raised, true);
+      Accumulator shrink = raised;
+      FOR_ELEMENTS(e) shrink[e] = exp(highest[i][e] - raised[e]);
+      highest[i] = raised;
+      totals[i] = totals[i] * shrink;
+      FOR(j, VALUE_BLOCKS) results[i][j] = results[i][j] * shrink;
+    }
+    FOR_ELEMENTS(e) {
+      vec4 own = weights_of(SCORES(i, e), highest[i][e]);
+      totals[i][e] += (own.x + own.y) + (own.z + own.w);
+      SET_SCORES(i, e, own)
+    }
+  }
+}
 
-// Turns this team's row of scores into weights, and leaves what earlier sums must shrink by.
-void weigh(int batch, int row, int first_key) {
-  uint line = thread / TEAM, member = thread % TEAM;
-  vec4 scores[2 * OWN_OCTETS];
-  float raised = highest;
-  [[unroll]] for (uint i = 0; i < 2 * OWN_OCTETS; ++i) {
-    uint quad = 2 * (i / 2 * TEAM + member) + i % 2;
-    vec4 product = uintBitsToFloat(tiles[SCORES + line * SCORE_PITCH + quad]);
-    scores[i] = score(batch, row, (first_key >> 2) + int(quad), product);
-    raised = max(raised, highest_of(scores[i]));
+// Which matrix of a value is this subgroup's number `j`.
+uint value_block(uint j) { return part * VALUE_BLOCKS + j; }
+
+void multiply_values() {
+  MatrixA weights[ROWS][4];
+  if (same_places) {
+    FOR(i, ROWS) FOR(k, 4) {
+      weights[i][k] = MatrixA(0.0);
+      FOR_ELEMENTS(e) weights[i][k][e] = float16_t(scores[i][k][e]);
+    }
+  } else {
+    FOR(i, ROWS) FOR(k, 4) {
+      STORE_SCRATCH(HalfAccumulator(scores[i][k]));
+      LOAD_SCRATCH(weights[i][k]);
+    }
   }
-  raised = team_max(vec4(raised));
-  float centre = centre_of(raised), shrink = exp(highest - centre);
-  highest = raised;
-  total *= shrink;
-  [[unroll]] for (uint i = 0; i < OWN_OCTETS; ++i) {
-    vec4 low = op_exp(scores[2 * i] - centre), high = op_exp(scores[2 * i + 1] - centre);
-    total += dot(low + high, vec4(1.0));
-    tiles[line * WEIGHT_PITCH + i * TEAM + member] = uvec4(encode_float16(low), encode_float16(high));
+  FOR(k, 4) FOR(j, VALUE_BLOCKS) {
+    uint block = PARTS * VALUE_BLOCKS * MATRIX_N == VALUE_SIZE ? value_block(j) : min(value_block(j), VALUE_SIZE / MATRIX_N - 1);
+    MatrixB values;
+    coopMatLoad(values, tiles, VALUES + k * MATRIX_K * VALUE_PITCH + block * MATRIX_N / 8, VALUE_PITCH, BY_ROWS);
+    FOR(i, ROWS) results[i][j] = coopMatMulAdd(weights[i][k], values, results[i][j]);
   }
-  for (uint quad = member; quad < SHRINK_PITCH; quad += TEAM) {
-    tiles[SHRINKS + line * SHRINK_PITCH + quad] = uvec4(floatBitsToUint(shrink));
+}
+
+void store_inside(int row, uint quad, uvec4 result) {
+  if (row < query_count && quad < VALUE_QUADS) store(head, row, int(quad), uintBitsToFloat(result));
+}
+
+void store_results(int first_query) {
+  FOR(i, ROWS) {
+    Accumulator scale = along_rows(totals[i], false);
+    FOR_ELEMENTS(e) scale[e] = key_count > 0 ? 1.0 / scale[e] : 0.0;
+    FOR(j, VALUE_BLOCKS) results[i][j] = results[i][j] * scale;
+  }
+  [[dont_unroll]] for (uint which = 0; which < ROWS * VALUE_BLOCKS; ++which) {
+    // Registers cannot be indexed, and unrolling this loop would repeat the code that stores.
+    FOR(i, ROWS) FOR(j, VALUE_BLOCKS) if (which == i * VALUE_BLOCKS + j) STORE_SCRATCH(results[i][j]);
+    meet();
+    int first_row = first_query + int(top + which / VALUE_BLOCKS * MATRIX_M);
+    uint first_quad = value_block(which % VALUE_BLOCKS) * (MATRIX_N / 4);
+    FOR_SCRATCH(MATRIX_N / 4, store_inside(first_row + int(line), first_quad + unit, SCRATCH(line, unit)))
+    meet();
   }
 }
 
 void attend(int batch, int first_query) {
-  thread = thread_index();
-  uint top = gl_SubgroupID / ACROSS * MATRIX_M, across = gl_SubgroupID % ACROSS;
-  int row = first_query + int(thread / TEAM);
-
-  fetch(batch, 0);
-  int end = keys_reached(batch, first_query);
-  UNROLL_ON_GPU for (uint i = 0; i < (KEY_SIZE / 8 + TEAM - 1) / TEAM; ++i) {
-    uint octet = i * TEAM + thread % TEAM;
-    if (octet >= KEY_SIZE / 8) continue;
-    tiles[thread / TEAM * KEY_PITCH + octet] = query(batch, min(row, query_count - 1), int(octet));
+  head = batch;
+  top = gl_SubgroupID / PARTS * ROWS * MATRIX_M;
+  part = gl_SubgroupID % PARTS;
+  scratch = SCRATCHES + gl_SubgroupID * MATRIX_M * SCRATCH_PITCH;
+  ivec2 seen = keys_seen(batch, first_query, int(TILE_KEYS));
+  if (seen.x < seen.y) fetch_keys(seen.x);
+  load_queries(first_query);
+  find_places();
+  FOR(i, ROWS) {
+    // The lowest finite float, so that a score of minus infinity has a weight of 0.
+    highest[i] = Accumulator(uintBitsToFloat(0xff7fffffu));
+    totals[i] = Accumulator(0.0);
+    FOR(j, VALUE_BLOCKS) results[i][j] = Accumulator(0.0);
   }
-  barrier();
-  MatrixA queries[KEY_SIZE / MATRIX_K];
-  [[unroll]] for (uint k = 0; k < KEY_SIZE / MATRIX_K; ++k) {
-    coopMatLoad(queries[k], tiles, top * KEY_PITCH + k * (MATRIX_K / 8), KEY_PITCH, BY_ROWS);
+  [[dont_unroll]] for (int first_key = seen.x; first_key < seen.y; first_key += int(TILE_KEYS)) {
+    SHARE(0, KEY_PITCH, KEY_OCTETS);
+    fetch_values(first_key);
+    multiply_keys();
+    score_block(first_query, first_key);
+    weigh();
+    SHARE(VALUES, VALUE_PITCH, VALUE_OCTETS);
+    if (first_key + TILE_KEYS < seen.y) fetch_keys(first_key + int(TILE_KEYS));
+    multiply_values();
   }
-  Accumulator result[VALUE_BLOCKS];
-  [[unroll]] for (uint j = 0; j < VALUE_BLOCKS; ++j) result[j] = Accumulator(0.0);
-
-  for (int first_key = 0; first_key < end; first_key += TILE_KEYS) {
-    barrier();
-    share();
-    if (first_key + TILE_KEYS < end) fetch(batch, first_key + TILE_KEYS);
-    barrier();
-    UNROLL_ON_GPU for (uint j = 0; j < KEY_BLOCKS; ++j) {
-      uint first = (j * ACROSS + across) * MATRIX_N;
-      Accumulator products = Accumulator(0.0);
-      [[unroll]] for (uint k = 0; k < KEY_SIZE / MATRIX_K; ++k) {
-        MatrixB keys;
-        coopMatLoad(keys, tiles, first * KEY_PITCH + k * (MATRIX_K / 8), KEY_PITCH, BY_COLUMNS);
-        products = coopMatMulAdd(queries[k], keys, products);
-      }
-      coopMatStore(products, tiles, SCORES + top * SCORE_PITCH + first / 4, SCORE_PITCH, BY_ROWS);
-    }
-    barrier();
-    weigh(batch, min(row, query_count - 1), first_key);
-    barrier();
-
-    Accumulator shrink;
-    coopMatLoad(shrink, tiles, SHRINKS + top * SHRINK_PITCH, SHRINK_PITCH, BY_ROWS);
-    [[unroll]] for (uint j = 0; j < VALUE_BLOCKS; ++j) result[j] = result[j] * shrink;
-    UNROLL_ON_GPU for (uint k = 0; k < TILE_KEYS; k += MATRIX_K) {
-      MatrixA weights;
-      coopMatLoad(weights, tiles, top * WEIGHT_PITCH + k / 8, WEIGHT_PITCH, BY_ROWS);
-      [[unroll]] for (uint j = 0; j < VALUE_BLOCKS; ++j) {
-        uint first = min((j * ACROSS + across) * MATRIX_N, VALUE_SIZE - MATRIX_N);
-        MatrixB values;
-        coopMatLoad(values, tiles, VALUES + k * VALUE_PITCH + first / 8, VALUE_PITCH, BY_ROWS);
-        result[j] = coopMatMulAdd(weights, values, result[j]);
-      }
-    }
-  }
-
-  barrier();
-  [[unroll]] for (uint j = 0; j < VALUE_BLOCKS; ++j) {
-    uint first = (j * ACROSS + across) * MATRIX_N;
-    if (first < VALUE_SIZE) coopMatStore(result[j], tiles, top * RESULT_PITCH + first / 4, RESULT_PITCH, BY_ROWS);
-  }
-  barrier();
-  float scale = 1.0 / team_reduce(vec4(total), false).x;
-  if (key_count == 0) scale = 0.0;
-  UNROLL_ON_GPU for (uint i = 0; i < (VALUE_QUADS + TEAM - 1) / TEAM; ++i) {
-    uint quad = i * TEAM + thread % TEAM;
-    if (row >= query_count || quad >= VALUE_QUADS) continue;
-    store(batch, row, int(quad), uintBitsToFloat(tiles[thread / TEAM * RESULT_PITCH + quad]) * scale);
-  }
+  store_results(first_query);
 }

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "kernels/attention/attention.hpp"
+#include "kernels/hardware.hpp"
 
 namespace pumice::kernels {
 namespace {
@@ -11,8 +12,9 @@ namespace {
 // Up to this many elements of keys and values per head, one workgroup is through them sooner than a
 // second dispatch could merge the work of several.
 constexpr int64_t most_unsplit = 65536;
-// Each head takes some twenty registers.
-constexpr int most_heads = 8;
+// A thread holds eight quads of keys and eight of values, and then the sums of each head.
+constexpr int registers_for_keys = 88;
+constexpr int registers_per_head = 20;
 // lavapipe cuts long loops short.
 constexpr int64_t most_keys_per_part = 16384;
 
@@ -77,7 +79,9 @@ void add_decode_kernels(const Attention& attention, int threads, int groups_per_
   const auto [team, own_quads] = key_team(attention);
   const bool split = groups_per_unit > 0;
   const int tile_keys = threads / team * 4;
-  const Needs needs = context.team_needs(threads);
+  const Needs needs = context.team_needs(threads, registers_for_keys + registers_per_head);
+  const int most_heads =
+      (registers_per_thread(target, needs.subgroup_size) - registers_for_keys) / registers_per_head;
   const int slots = threads / std::max(team, needs.subgroup_size);
   const int heads_that_fit =
       (target.shared_bytes - 16 * threads) / (16 * slots * (team * own_quads + 1));
@@ -98,7 +102,13 @@ void add_decode_kernels(const Attention& attention, int threads, int groups_per_
   shader.param("part_count", parts);
   const Expr groups = attention.queries * bundles * parts;
   shader.param("group_count", groups);
-  attention.define_inputs(shader, tile_keys, 4 * team * own_quads, 4 * team * own_quads, 4);
+  const int head = 4 * team * own_quads;
+  attention.define_inputs(shader, {.threads = threads,
+                                   .queries = 1,
+                                   .keys = tile_keys,
+                                   .key_size = head,
+                                   .value_size = head,
+                                   .load_width = 4});
   if (!split) {
     attention.define_store(shader);
     context.add("attention", shader.finish(threads), groups, attention.flops());
@@ -119,7 +129,8 @@ void add_decode_attention(const Attention& attention) {
   const Target& target = context.target;
   const bool split = !context.shapes.holds(
       less_equal(attention.keys, most_unsplit / (attention.key_size + attention.value_size)));
-  const bool roomy = target.max_invocations >= 1024 && target.shared_bytes >= 32768;
+  const bool roomy = target.max_invocations >= 1024 && target.shared_bytes >= 32768 &&
+                     registers_per_thread(target) >= registers_for_keys + registers_per_head;
   const int most_threads = roomy && !split ? 512 : context.group_size();
   const int usual_threads = target.software ? context.group_size() : most_threads;
   constexpr int usual_groups = 4;

@@ -1,171 +1,184 @@
-// Flash attention: a workgroup takes a tile of queries through all the keys, block by block.
+// Flash attention without matrix cores, in fp32 or packed fp16.
 #include <algorithm>
-#include <array>
+#include <bit>
+#include <cmath>
 
-#include "ir/fail.hpp"
 #include "kernels/attention/attention.hpp"
-#include "kernels/coopmat.hpp"
+#include "kernels/hardware.hpp"
 
 namespace pumice::kernels {
 namespace {
 
-/// What one workgroup takes.
-struct AttentionTile {
-  int threads;
-  int queries;
-  int keys;
-  /// The head sizes, padded, and the elements in each load.
-  int key_size;
-  int value_size;
-  int load_width;
-};
+// The likeliest of all tilings that fit.
+constexpr size_t tilings_offered = 24;
 
-void add_tiles(const Attention& attention, Builder& shader, const AttentionTile& tile) {
-  const Context& context = attention.context;
-  // lavapipe silently ends a thread's loops after 65535 rounds in all.
-  const int rounds =
-      (tile.key_size + tile.value_size) / 4 * (tile.threads + tile.keys) / tile.threads +
-      tile.keys + 8;
-  const int64_t most_keys = int64_t{60000} / rounds * tile.keys;
-  if (context.target.software && !context.shapes.holds(less_equal(attention.keys, most_keys))) {
-    fail<UnsupportedError>(
-        "a software device takes at most {} keys in this attention, unless fusion is off",
-        most_keys);
-  }
-  const Expr query_tiles = ceil_div(attention.queries, tile.queries);
-  const Expr groups = attention.batch.extent() * query_tiles;
-  shader.constant("TILE_QUERIES", tile.queries);
-  shader.constant("VALUE_QUADS", (attention.value_size + 3) / 4);
-  shader.param("query_count", attention.queries);
-  shader.param("query_tiles", query_tiles);
-  shader.param("tile_count", groups);
-  attention.define_inputs(shader, tile.keys, tile.key_size, tile.value_size, tile.load_width);
-  attention.define_store(shader);
-  context.add("attention", shader.finish(tile.threads), groups, attention.flops());
-}
-
-// Whether tiles of this many queries would leave part of the device idle.
-bool idles_with(const Attention& attention, int tile_queries) {
-  const int64_t typical = attention.context.class_size(attention.queries);
-  return attention.context.estimate(attention.batch.extent() * ceil_div(typical, tile_queries)) <
-         attention.context.target.compute_units;
-}
-
-int rounded(int size, int multiple) { return (size + multiple - 1) / multiple * multiple; }
-
-/// A grid of subgroups, and the keys to a block in matrices.
-struct CoopmatAttentionTiling {
-  int down;
-  int across;
-  int key_matrices;
-};
-
-// The first that fits the device, and fills it, is the default.
-constexpr std::array<CoopmatAttentionTiling, 5> coopmat_attention_tilings{{
-    {.down = 4, .across = 2, .key_matrices = 4},
-    {.down = 2, .across = 2, .key_matrices = 4},
-    {.down = 1, .across = 4, .key_matrices = 8},
-    {.down = 1, .across = 4, .key_matrices = 4},
-    {.down = 1, .across = 2, .key_matrices = 2},
-}};
-
-void offer_coopmat_attention(const Attention& attention, Candidates& candidates) {
-  const Target& target = attention.context.target;
-  const auto matrix = best_matrix_shape(target);
-  if (!matrix || !attention.node.half_operands) return;
-  for (const CoopmatAttentionTiling& tiling : coopmat_attention_tilings) {
-    const AttentionTile tile{.threads = tiling.down * tiling.across * target.subgroup_size,
-                             .queries = tiling.down * matrix->m,
-                             .keys = tiling.key_matrices * matrix->n,
-                             .key_size = rounded(attention.key_size, matrix->k),
-                             .value_size = rounded(attention.value_size, matrix->n),
-                             .load_width = 8};
-    const auto [threads, queries, keys, key_size, value_size, load_width] = tile;
-    const int team = threads / queries;
-    const int in_loop = std::max(keys * (key_size / 8 + 1), queries * (keys / 8 + 1)) +
-                        keys * (value_size / 8 + 1) + queries * (keys / 4 + 1 + matrix->n / 4);
-    const int units = std::max(in_loop, queries * (std::max(key_size / 8, value_size / 4) + 1));
-    const bool fits = threads <= target.max_invocations && 16 * units <= target.shared_bytes &&
-                      team >= 1 && team <= target.subgroup_size && keys % (8 * team) == 0 &&
-                      keys % matrix->k == 0;
-    if (!fits) continue;
-    const auto add = [&attention, matrix, tile, team] {
-      Builder shader =
-          attention.context.shader("coopmat_attention", matrix_needs(attention.context.target));
-      define_matrix_shape(shader, *matrix);
-      shader.constant("TEAM", team);
-      shader.constant("TILE_KEYS", tile.keys);
-      shader.constant("KEY_SIZE", tile.key_size);
-      shader.constant("VALUE_SIZE", tile.value_size);
-      add_tiles(attention, shader, tile);
-    };
-    candidates.push_back(
-        {.name = fmt::format("coopmat_attention/{}x{}", queries, keys),
-         .estimate = static_cast<double>(candidates.size()),
-         .add = add,
-         .by_default = target.software ? &tiling == &coopmat_attention_tilings.back()
-                                       : tiling.down == 1 || !idles_with(attention, 2 * queries)});
-  }
-}
-
+/// The free constants of flash_attention.glsl.
 struct FlashTiling {
   int threads;
   int team;
-  /// Queries to a team.
+  /// The scores that one thread computes: queries by keys.
   int rows;
+  int own_keys;
+  /// The most chunks of a key in a stage.
+  int longest_stage;
+  int subgroup_size;
+  /// A CPU's driver is slow to compile each access to memory, so it does not prefetch.
+  bool for_cpu = false;
 };
 
-// The first that fits the device, and fills it, is the default.
-constexpr std::array<FlashTiling, 6> flash_tilings{{
-    {.threads = 256, .team = 16, .rows = 4},
-    {.threads = 128, .team = 16, .rows = 4},
-    {.threads = 128, .team = 16, .rows = 2},
-    {.threads = 64, .team = 8, .rows = 2},
-    {.threads = 32, .team = 4, .rows = 2},
-    {.threads = 8, .team = 1, .rows = 1},
-}};
+int parts_of(int size, int part) { return (size + part - 1) / part; }
 
-void offer_flash_attention(const Attention& attention, Candidates& candidates) {
-  const Target& target = attention.context.target;
-  for (const FlashTiling& tiling : flash_tilings) {
-    const AttentionTile tile{.threads = tiling.threads,
-                             .queries = tiling.threads / tiling.team * tiling.rows,
-                             .keys = 4 * tiling.team,
-                             .key_size = rounded(attention.key_size, 4),
-                             .value_size = rounded(attention.value_size, 4),
-                             .load_width = 4};
-    const int units = tile.queries * (tile.key_size / 4 + 1 + tiling.team) +
-                      tile.keys * (std::max(tile.key_size, tile.value_size) / 4 + 1) + tile.threads;
-    if (tile.threads > target.max_invocations || 16 * units > target.shared_bytes) continue;
-    const auto add = [&attention, &tiling, tile] {
-      const Context& context = attention.context;
-      Builder shader = context.shader("flash_attention", context.team_needs(tile.threads));
-      shader.constant("TEAM", tiling.team);
-      shader.constant("ROWS", tiling.rows);
-      shader.constant("KEY_QUADS", tile.key_size / 4);
-      add_tiles(attention, shader, tile);
-    };
-    candidates.push_back({.name = fmt::format("flash_attention/{}x{}", tile.queries, tile.keys),
-                          .estimate = static_cast<double>(candidates.size()),
-                          .add = add,
-                          .by_default = tile.queries <= 16 ||
-                                        !(target.software || idles_with(attention, tile.queries))});
+/// A tiling, for one node.
+struct FlashAttention {
+  const Attention* attention;
+  bool fp16;
+  FlashTiling tiling;
+  int width = fp16 ? 8 : 4;
+  int queries = tiling.threads / tiling.team * tiling.rows;
+  int keys = tiling.team * tiling.own_keys;
+  int filled_chunks = std::max(1, parts_of(attention->key_size, width));
+  int key_stages = parts_of(filled_chunks, tiling.longest_stage);
+  int stage_chunks = parts_of(filled_chunks, key_stages);
+  int key_chunks = key_stages * stage_chunks;
+  int value_chunks = parts_of(attention->value_size, width);
+  int own_chunks = parts_of(value_chunks, tiling.team);
+  int stage_values =
+      std::clamp(int(std::bit_floor(unsigned(keys * (stage_chunks | 1) / value_chunks))), 4, keys);
+  int stage_units = std::max(keys * (stage_chunks | 1), stage_values* value_chunks);
+
+  int shared_bytes() const {
+    const int query_units = key_chunks + 1 + keys / 4 + 1;
+    const int for_teams = tiling.team > tiling.subgroup_size ? tiling.threads : 0;
+    return 16 * (queries * query_units + stage_units + for_teams);
   }
+  bool fits(const Target& target) const {
+    const bool repeats_another = tiling.longest_stage > 4 && stage_chunks <= 4;
+    return tiling.threads <= target.max_invocations && shared_bytes() <= target.shared_bytes &&
+           queries >= 4 && !repeats_another;
+  }
+  int registers() const {
+    const int scores = tiling.rows * tiling.own_keys;
+    const int results = tiling.rows * own_chunks * width;
+    const int short_sums = fp16 ? std::max(scores, results / 2) : 0;
+    return scores + results + short_sums + 6 * tiling.rows + 4 * own_chunks +
+           6 * parts_of(stage_units, tiling.threads) + 24;
+  }
+  double cycles() const;
+  std::string name() const {
+    return fmt::format("{}_attention/{}x{}/{}x{}/stage{}/subgroup{}{}", fp16 ? "fp16" : "fp32",
+                       queries, keys, tiling.rows, tiling.own_keys, stage_chunks * width,
+                       tiling.subgroup_size, tiling.for_cpu ? "/cpu" : "");
+  }
+  void add() const;
+};
+
+// Counts instructions, for compute units of 128 lanes that hold 64K registers.
+double FlashAttention::cycles() const {
+  constexpr double per_read = 2.5;
+  constexpr double per_score = 12;
+  constexpr double per_row = 30;
+  constexpr double per_load = 20;
+  constexpr double wait_per_stage = 600;
+  const Context& context = attention->context;
+  const auto [threads, team, rows, own_keys, longest_stage, subgroup_size, for_cpu] = tiling;
+  const int products = rows * width * (own_keys * key_chunks + keys * own_chunks);
+  const int reads = key_chunks * (rows + own_keys) + keys * own_chunks + keys * rows / 4;
+  const double loads = double(keys) * (key_chunks + value_chunks) / threads;
+  const double per_thread = products + per_read * reads + per_load * loads +
+                            rows * (per_score * own_keys + per_row + own_chunks * width);
+  const int rounds_in_shared = team > subgroup_size ? rows : 0;
+  const double waiting = wait_per_stage * (key_stages + keys / stage_values + rounds_in_shared);
+
+  const auto groups = static_cast<double>(context.estimate(
+      attention->batch.extent() * ceil_div(context.class_size(attention->queries), queries)));
+  const double per_unit = std::ceil(std::max(groups, 1.0) / context.target.compute_units);
+  const int together = std::max(1, 65536 / (registers() * threads));
+  const double per_block =
+      per_unit * per_thread * threads / 128 + std::ceil(per_unit / together) * waiting;
+  const double unusual = 1 + 0.05 * doublings(subgroup_size, context.target.subgroup_size);
+  const double starved =
+      hides_waits(context.target, threads, subgroup_size, shared_bytes()) ? 1 : 4;
+  return per_block * std::ceil(double(attention->typical_keys()) / keys) * unusual * starved *
+         spill_factor(context.target, registers(), subgroup_size);
+}
+
+void FlashAttention::add() const {
+  Needs needs{.subgroup_size = tiling.subgroup_size};
+  if (fp16) needs.features.add(Feature::fp16_arithmetic);
+  Builder shader = attention->context.shader("flash_attention", needs);
+  shader.constant("TEAM", tiling.team);
+  shader.constant("ROWS", tiling.rows);
+  shader.constant("OWN_KEYS", tiling.own_keys);
+  shader.constant("KEY_CHUNKS", key_chunks);
+  shader.constant("VALUE_CHUNKS", value_chunks);
+  shader.constant("STAGE_CHUNKS", stage_chunks);
+  shader.constant("STAGE_VALUES", stage_values);
+  shader.constant("SHORT_SUM", attention->context.short_sum);
+  shader.constant("FP16_SUMS", int{fp16});
+  shader.report("report_overflow", sum_overflow(fp16));
+  shader.constant("PREFETCH", int{!tiling.for_cpu});
+  attention->add_tiles(shader, {.threads = tiling.threads,
+                                .queries = queries,
+                                .keys = keys,
+                                .key_size = key_chunks * width,
+                                .value_size = value_chunks * width,
+                                .load_width = width,
+                                .hides_padding = true});
+}
+
+// Every tiling that fits the device, the likeliest first.
+std::vector<FlashAttention> flash_tilings(const Attention& attention, bool fp16) {
+  const Target& target = attention.context.target;
+  std::vector<std::pair<double, FlashAttention>> ranked;
+  for (const int threads : powers_of_two(32, 256)) {
+    for (const int subgroup_size : subgroup_sizes(target, threads)) {
+      for (const int team : powers_of_two(4, 32)) {
+        for (const auto& [rows, own_keys] : {std::pair(2, 4), {4, 4}, {2, 8}, {4, 8}}) {
+          for (const int stage : {4, 8}) {
+            const FlashAttention flash{
+                &attention, fp16, {threads, team, rows, own_keys, stage, subgroup_size}};
+            if (flash.fits(target)) ranked.emplace_back(flash.cycles(), flash);
+          }
+        }
+      }
+    }
+  }
+  std::ranges::stable_sort(ranked, {}, &decltype(ranked)::value_type::first);
+  std::vector<FlashAttention> tilings;
+  for (const auto& [cycles, flash] : ranked) tilings.push_back(flash);
+  return tilings;
+}
+
+void offer_family(const Attention& attention, bool fp16, bool by_default, Candidates& candidates) {
+  const bool software = attention.context.target.software;
+  const std::vector<FlashAttention> tilings = flash_tilings(attention, fp16);
+  const auto offer = [&](const FlashAttention& flash) {
+    candidates.push_back({.name = flash.name(),
+                          .estimate = flash.cycles(),
+                          .add = [flash] { flash.add(); },
+                          .by_default = by_default && flash.tiling.for_cpu == software});
+  };
+  const size_t offered = by_default ? tilings_offered : tilings_offered / 4;
+  for (size_t i = 0; i < std::min(tilings.size(), offered); ++i) offer(tilings[i]);
+  if (!software) return;
+  const auto smallest = std::ranges::find_if(tilings, [](const FlashAttention& flash) {
+    return flash.tiling.rows == 2 && flash.own_chunks <= 4 && flash.tiling.threads <= 64;
+  });
+  if (smallest == tilings.end()) return;
+  FlashAttention for_cpu = *smallest;
+  for_cpu.tiling.for_cpu = true;
+  offer(for_cpu);
 }
 
 }  // namespace
 
-void add_flash_attention(const Attention& attention) {
-  Candidates candidates;
-  offer_coopmat_attention(attention, candidates);
-  offer_flash_attention(attention, candidates);
-  if (candidates.empty()) {
-    fail<UnsupportedError>("attention over keys of size {} needs more shared memory",
-                           attention.key_size);
-  }
+void offer_flash_attention(const Attention& attention, Candidates& candidates) {
   const Context& context = attention.context;
-  add_chosen(context, attention.problem("attention", context.class_size(attention.queries)),
-             std::move(candidates));
+  const bool by_default = std::ranges::none_of(candidates, &Candidate::by_default);
+  const bool fp16 = context.sums_in_fp16(attention.node);
+  const bool prefers_fp16 = fp16 && packs_halves(context.target);
+  if (fp16) offer_family(attention, true, by_default && prefers_fp16, candidates);
+  offer_family(attention, false, by_default && !prefers_fp16, candidates);
 }
 
 }  // namespace pumice::kernels

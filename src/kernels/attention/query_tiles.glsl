@@ -1,23 +1,33 @@
 // The grid of the attention kernels that take TILE_QUERIES queries to a group.
 
 @constant TILE_QUERIES, VALUE_QUADS
-@param query_count, query_tiles, tile_count
+@param query_count, tile_count
+// The batch and the first query, in x and y.
+@read tile_of(group)
 @write store(batch, query, value_quad; vec4 result)
 @include attention.glsl
+@include steps.glsl
 
-// Where the keys end that any query of the tile sees.
-int keys_reached(int batch, int first_query) {
-  ivec4 end = ivec4(0);
-  UNROLL_ON_GPU for (int quad = 0; quad < (TILE_QUERIES + 3) / 4; ++quad) {
-    end = max(end, reach(batch, min(first_query / 4 + quad, (query_count - 1) / 4)));
+// Where the blocks of keys start and end that any query of the tile sees.
+ivec2 keys_seen(int batch, int first_query, int block) {
+  ivec4 start = ivec4(key_count), end = ivec4(0);
+  UNROLL_STEPS for (int i = 0; i < (TILE_QUERIES + 3) / 4; ++i) {
+    int quad = min(first_query / 4 + i, (query_count - 1) / 4);
+    start = min(start, hidden(batch, quad));
+    end = max(end, reach(batch, quad));
   }
-  return min(max(max(end.x, end.y), max(end.z, end.w)), key_count);
+  return ivec2(min(min(start.x, start.y), min(start.z, start.w)) & -block,
+               min(max(max(end.x, end.y), max(end.z, end.w)), key_count));
 }
+
+vec4 without_padding(vec4 scores, ivec4 keys) { return choose(lessThan(keys, ivec4(key_count)), scores, vec4(-INFINITY)); }
 
 void attend(int batch, int first_query);
 
 void main() {
-  // Under a causal mask the last tiles have the most to do, so they start first.
-  int group = group_index(), tile = query_tiles - 1 - group % query_tiles;
-  if (group < tile_count) attend(group / query_tiles, tile * TILE_QUERIES);
+  if (group_index() < tile_count) {
+    ivec2 tile = tile_of(group_index()).xy;
+    attend(tile.x, tile.y);
+    final_checks();
+  }
 }

@@ -1,50 +1,73 @@
 // The cost model of the GEMM kernels. Only the order of its estimates matters, and a tuning on the
 // device overrides it.
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <numeric>
 
+#include "kernels/hardware.hpp"
 #include "kernels/matmul/gemm.hpp"
 
 namespace pumice::kernels {
 
-// Least-squares fits to convolutions and matmuls on an H100.
-const GemmRates fp32_rates{.registers_per_element = 1,
-                           .elements_loaded_per_ns = 27.9,
-                           .products_per_ns = 211,
-                           .per_result = 0.269,
-                           .per_result_and_slice = 0.018,
-                           .wait_per_step = 354,
-                           .wait_to_finish = 2423};
-const GemmRates coopmat_rates{.registers_per_element = 0.5,
-                              .elements_loaded_per_ns = 32.3,
-                              .products_per_ns = 5050,
-                              .per_result = 0.061,
-                              .per_result_and_slice = 0.113,
-                              .wait_per_step = 489,
-                              .wait_to_finish = 707};
+// bench/fit.py fits these to the problems of bench/problems.py. They are from an H100.
+const GemmCosts fp32_gemm_costs{0.0153, 0.000826, 0.00508, 0.26, 0.0764, 401, 0, 7840};
+const GemmCosts fp16_gemm_costs{0.00765, 0, 0.00415, 0.0907, 0.0381, 311, 471, 8920};
+const GemmCosts int8_gemm_costs{0, 0, 0.00278, 0.252, 0.00526, 627, 0, 6540};
+const GemmCosts coopmat_gemm_costs{0, 0.00632, 0.000289, 0.0951, 0.0212, 633, 269, 5970};
+const GemmCosts coopmat_conv_costs{0, 0.00799, 0.000279, 0.137, 0, 833, 0, 7690};
+const GemmCosts coopmat_int8_gemm_costs{0.00656, 0, 0.000758, 0.144, 0, 608, 0, 5890};
 
-double gemm_nanoseconds(const GemmTile& tile, const GemmRates& rates, const GemmSize& size,
-                        const Target& target) {
-  constexpr double registers_per_unit = 65536;
-  constexpr int other_registers_per_thread = 48;
+namespace {
+
+constexpr double registers_per_unit = 65536;
+constexpr double dispatch_nanoseconds = 3000;
+constexpr double bytes_per_unit_and_nanosecond = 18;
+
+// How much of each part of `GemmCosts` falls to the busiest compute unit.
+std::vector<double> work_of(const GemmTile& tile, const GemmSize& size, const Target& target) {
   const auto tiles = [](int64_t extent, int length) {
     return std::ceil(static_cast<double>(extent) / length);
   };
-  const double results = tile.m * tile.n;
-  const double loaded = (tile.m + tile.n) * tile.k;
-  const double steps = tiles(size.k, tile.k);
-  const double busy =
-      steps * (loaded / rates.elements_loaded_per_ns + results * tile.k / rates.products_per_ns) +
-      results * (rates.per_result + rates.per_result_and_slice * tile.k_slices);
-  const double waiting = steps * rates.wait_per_step + rates.wait_to_finish;
-
   const double groups =
       static_cast<double>(size.batch) * tiles(size.m, tile.m) * tiles(size.n, tile.n);
   const double per_unit = std::ceil(groups / target.compute_units);
-  const double registers = results * tile.k_slices + loaded * rates.registers_per_element +
-                           other_registers_per_thread * tile.threads;
-  const double together = std::max(1.0, std::floor(registers_per_unit / registers));
-  return per_unit * busy + std::ceil(per_unit / together) * waiting;
+  const double together =
+      std::max(1.0, std::floor(registers_per_unit / (tile.registers * tile.threads)));
+  const double rounds = std::ceil(per_unit / together);
+  const double steps = tiles(size.k, tile.k);
+  const double k = per_unit * steps * tile.k;
+  const double results = tile.m * tile.n;
+  return {k * tile.loads,
+          k * tile.shared_reads,
+          k * results,
+          per_unit * results,
+          per_unit * results * tile.k_slices,
+          rounds * steps,
+          rounds,
+          1};
+}
+
+}  // namespace
+
+Candidate estimated(Candidate candidate, const GemmTile& tile, const GemmCosts& costs,
+                    const GemmSize& size, const Target& target) {
+  const std::array each{costs.load,
+                        costs.shared_read,
+                        costs.product,
+                        costs.result,
+                        costs.result_per_slice,
+                        costs.wait_per_step,
+                        costs.wait_to_finish,
+                        costs.launch};
+  candidate.work = work_of(tile, size, target);
+  candidate.estimate = std::inner_product(each.begin(), each.end(), candidate.work.begin(), 0.0) *
+                       spill_factor(target, tile.registers);
+  return candidate;
+}
+
+double pass_nanoseconds(double bytes, const Target& target) {
+  return dispatch_nanoseconds + bytes / (bytes_per_unit_and_nanosecond * target.compute_units);
 }
 
 }  // namespace pumice::kernels

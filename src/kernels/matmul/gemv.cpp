@@ -14,6 +14,7 @@ struct GemvTiling {
   int threads = 0;
   int team = 1;
   int steps = 1;
+  bool integer_dot = false;
 };
 
 struct Gemv {
@@ -27,15 +28,21 @@ struct Gemv {
   int64_t chunks = context.estimate(ceil_div(matmul.k.extent(), 128 / bits));
   int64_t columns = context.estimate(matmul.batch.extent() * matmul.n.extent());
 
-  GemvTiling rule_of_thumb() const;
+  GemvTiling rule_of_thumb(bool integer_dot) const;
+  bool suits_integer_dot() const;
+  bool fits(const GemvTiling& tiling) const;
+  void offer(bool integer_dot, bool by_default, Candidates& candidates) const;
+  int registers(const GemvTiling& tiling) const {
+    return tiling.steps * (20 * gemvs + (tiling.integer_dot ? 0 : 128 / bits)) + 48;
+  }
   std::string problem() const;
   void define_weights(Builder& shader, const std::string& name, const Matmul* source,
                       int k_step) const;
-  void define_prologue(Builder& shader, int threads, int k_step) const;
+  void define_prologue(Builder& shader, const GemvTiling& tiling, int k_step) const;
   void add(const GemvTiling& tiling) const;
 };
 
-GemvTiling Gemv::rule_of_thumb() const {
+GemvTiling Gemv::rule_of_thumb(bool integer_dot) const {
   // A CPU gains nothing from many loads in flight, and pays dearly for barriers.
   if (context.target.software)
     return {.threads = context.group_size(), .team = chunks >= 32 ? 8 : 1};
@@ -48,6 +55,11 @@ GemvTiling Gemv::rule_of_thumb() const {
     tiling.team *= 2;
   }
   tiling.threads = std::max(tiling.team, 128);
+  if (integer_dot) {
+    // Each workgroup quantises the row, so it should have many columns to use it on.
+    tiling.threads = context.group_size();
+    tiling.team = std::min(tiling.team, tiling.threads / 4);
+  }
   // More loads in flight cost more in registers than they gain.
   if (bits >= 16 && gemvs == 1 && chunks > tiling.team) tiling.steps = 2;
   return tiling;
@@ -67,41 +79,52 @@ void Gemv::define_weights(Builder& shader, const std::string& name, const Matmul
     shader.read(name, 0);
   } else if (const auto weights = QuantizedWeights::of(*source)) {
     shader.read(name, weights->chunk_words(*source, k_step));
-    scale = weights->chunk_scale(*source, k_step);
+    scale = weights->scale_of(*source, weights->per_chunk(), k_step);
   } else {
     const Term chunk = source->along_k(source->b, source->n, 128 / bits, k_step);
-    bits == 16 ? shader.read_halves(name, chunk) : shader.read(name, chunk);
+    shader.read_chunk(name, chunk, 128 / bits);
   }
   shader.read(name + "_scale", scale);
 }
 
-void Gemv::define_prologue(Builder& shader, int threads, int k_step) const {
-  shader.constant("NORM_QUADS", norm != nullptr ? matmul.k.extent().offset() / 4 : 0);
+void Gemv::define_prologue(Builder& shader, const GemvTiling& tiling, int k_step) const {
+  constexpr int64_t most_kept = 8;
+  const bool prepared = norm != nullptr || tiling.integer_dot;
+  const int64_t quads = prepared ? matmul.k.extent().offset() / 4 : 0;
+  const int64_t run = tiling.integer_dot ? 2 : 1;
+  const int64_t share = round_up(ceil_div(quads, tiling.threads), run).offset();
+  const auto kept = static_cast<int>(norm != nullptr ? share : std::min(share, most_kept));
+  shader.constant("ROW_QUADS", quads);
+  shader.constant("KEPT", kept);
+  shader.constant("NORM", int{norm != nullptr});
   shader.constant("CENTRED", int{norm != nullptr && norm->norm == Norm::standard});
   shader.constant("ROUNDED", int{norm != nullptr && norm->layout.dtype == DType::float16});
   shader.read("epsilon", norm != nullptr ? norm->epsilon : 0.0);
-  if (norm == nullptr) {
-    shader.read("load_a", matmul.along_k(matmul.a, matmul.m, 4, k_step));
-    shader.read("norm_epilogue", 0.0);
-    return;
+  Term row = matmul.a;
+  Term normalised = 0.0;
+  if (norm != nullptr) {
+    row = cast(substitute(norm->operands[Role::element], matmul.a.exprs()), DType::float32);
+    Index index(norm->shape.size());
+    index.back() = 4 * argument(0, quads) + component();
+    normalised = substitute(norm->body, index);
   }
-  const Term raw = substitute(norm->operands[Role::element], matmul.a.exprs());
-  shader.read("load_a", matmul.along_k(cast(raw, DType::float32), matmul.m, 4, 4 * threads));
-  Index index(norm->shape.size());
-  index.back() = 4 * argument(0, matmul.k.extent() / 4) + component();
-  shader.read("norm_epilogue", substitute(norm->body, index));
+  shader.read("load_a",
+              matmul.along_k(row, matmul.m, 4, prepared ? 4 * kept * tiling.threads : k_step));
+  shader.read("norm_epilogue", normalised);
 }
 
 void Gemv::add(const GemvTiling& tiling) const {
-  const auto [threads, team, steps] = tiling;
+  const auto [threads, team, steps, integer_dot] = tiling;
   const int k_step = team * steps * 128 / bits;
-  Builder shader = context.shader("gemv", context.team_needs(threads));
+  Needs needs = context.team_needs(threads, registers(tiling));
+  if (integer_dot) needs.features.add(Feature::integer_dot);
+  Builder shader = context.shader("gemv", needs);
   shader.constant("TEAM", team);
   shader.constant("BITS", bits);
   shader.constant("STEPS", steps);
   shader.constant("GEMVS", gemvs);
   const Expr groups = matmul.define_grid(shader, 1, threads / team * 4);
-  define_prologue(shader, threads, k_step);
+  define_prologue(shader, tiling, k_step);
   define_weights(shader, "load_b", &matmul, k_step);
   define_weights(shader, "load_gate", gate, k_step);
 
@@ -118,6 +141,40 @@ void Gemv::add(const GemvTiling& tiling) const {
   context.program.kernels.back().flops = 2 * gemvs * numel(matmul.node.domain());
 }
 
+bool Gemv::suits_integer_dot() const {
+  return context.target.has_subgroups() && weights_for_integer_dot(matmul) &&
+         (gate == nullptr || weights_for_integer_dot(*gate));
+}
+
+bool Gemv::fits(const GemvTiling& tiling) const {
+  const Target& target = context.target;
+  const int64_t k = matmul.k.extent().offset();
+  const int64_t row_bytes = tiling.integer_dot ? k + k / 8 : norm != nullptr ? 4 * k : 0;
+  return tiling.threads <= target.max_invocations &&
+         row_bytes + 128 + 16 * tiling.threads <= target.shared_bytes &&
+         (!tiling.integer_dot || context.team_needs(tiling.threads).subgroup_size >= 4);
+}
+
+void Gemv::offer(bool integer_dot, bool by_default, Candidates& candidates) const {
+  const GemvTiling rule = rule_of_thumb(integer_dot);
+  for (const int threads : powers_of_two(128, integer_dot ? 1024 : context.group_size())) {
+    for (const int team : powers_of_two(std::min(rule.team, 8), std::min(threads, 256))) {
+      for (const int steps : {1, 2}) {
+        const GemvTiling tiling{threads, team, steps, integer_dot};
+        const bool idles = team * steps >= 2 * chunks;
+        if (!fits(tiling) || (idles && (team != rule.team || steps != rule.steps))) continue;
+        candidates.push_back(
+            {.name = fmt::format("{}/threads{}/team{}/steps{}", integer_dot ? "int8_gemv" : "gemv",
+                                 threads, team, steps),
+             .estimate = doublings(threads, rule.threads) + doublings(team, rule.team) +
+                         doublings(steps, rule.steps),
+             .add = [this, tiling] { add(tiling); },
+             .by_default = by_default});
+      }
+    }
+  }
+}
+
 }  // namespace
 
 int bits_per_weight(const Matmul& matmul) {
@@ -129,21 +186,10 @@ int bits_per_weight(const Matmul& matmul) {
 
 void add_gemv(const Matmul& matmul, const Node* norm, const Matmul* gate) {
   const Gemv gemv{matmul, norm, gate};
-  const GemvTiling rule = gemv.rule_of_thumb();
+  const bool fast_dot = gemv.context.target.fast_integer_dot;
   Candidates candidates;
-  for (const int threads : powers_of_two(128, gemv.context.group_size())) {
-    for (const int team : powers_of_two(std::min(rule.team, 8), threads)) {
-      for (const int steps : {1, 2}) {
-        const bool idles = team * steps >= 2 * gemv.chunks;
-        if (idles && (team != rule.team || steps != rule.steps)) continue;
-        candidates.push_back(
-            {.name = fmt::format("gemv/threads{}/team{}/steps{}", threads, team, steps),
-             .estimate = doublings(threads, rule.threads) + doublings(team, rule.team) +
-                         doublings(steps, rule.steps),
-             .add = [&gemv, threads, team, steps] { gemv.add({threads, team, steps}); }});
-      }
-    }
-  }
+  if (gemv.suits_integer_dot()) gemv.offer(true, fast_dot, candidates);
+  gemv.offer(false, candidates.empty() || !fast_dot, candidates);
   add_chosen(gemv.context, gemv.problem(), std::move(candidates));
 }
 

@@ -9,6 +9,7 @@
 
 // A chunk holds floats of 32 or 16 BITS, or integers of 8 or 4 that share a scale. A thread has
 // STEPS chunks of each column under way at once. With two GEMVS, a gate is computed alongside.
+// With INTEGER_DOT the row is rounded to int8, and otherwise weights are unpacked into floats.
 @constant TEAM, BITS, STEPS, GEMVS
 @read load_b(batch, column, chunk)
 @read load_b_scale(batch, column, chunk)
@@ -16,7 +17,7 @@
 @read load_gate_scale(batch, column, chunk)
 @read gate_epilogue(batch, row, column_quad; vec4 sum)
 @include epilogue.glsl
-#if NORM_QUADS > 0
+#if NORM
 #define WIDEST_REDUCTION GROUP_SIZE
 #endif
 @include team.glsl
@@ -25,15 +26,10 @@ const int QUADS = 32 / BITS;
 int chunk_count() { return (size_k + 4 * QUADS - 1) / (4 * QUADS); }
 
 @include await.glsl
-@include gemv_prologue.glsl
-
-uvec4 as_words(vec4 floats) { return floatBitsToUint(floats); }
-uvec4 as_words(ivec4 words) { return uvec4(words); }
-uvec4 as_words(uvec4 halves) { return halves; }
-
 #if BITS < 16
 @include quantized.glsl
 #endif
+@include gemv_prologue.glsl
 
 vec4 quad_of(uvec4 words, int quad) {
 #if BITS == 32
@@ -42,13 +38,13 @@ vec4 quad_of(uvec4 words, int quad) {
   return decode_float16(quad == 0 ? words.xy : words.zw);
 #else
   int first = 4 * quad * BITS;
-  return unpack_floats(int(words[first / 32]), first % 32 + BITS * ivec4(0, 1, 2, 3));
+  return unpack_floats(int(words[first / 32]), first % 32 + BITS * ivec4(0, 1, 2, 3), size_k >> 31);
 #endif
 }
 
 uvec4 chunks[STEPS][GEMVS][4];
 vec4 scales[STEPS][GEMVS];
-vec4 row[STEPS][QUADS], sums[GEMVS];
+vec4 sums[GEMVS];
 
 // Returns a word of each load.
 uint fetch(int batch, int column, int first) {
@@ -70,10 +66,28 @@ uint fetch(int batch, int column, int first) {
   return loaded;
 }
 
+#if INTEGER_DOT
 void accumulate(ivec3 tile, int first, uint loaded) {
+  int zero = floatBitsToInt(zero_after(loaded, size_k));
+  [[unroll]] for (int step = 0; step < STEPS; ++step) {
+    ivec4 exact[GEMVS];
+    [[unroll]] for (int p = 0; p < GEMVS; ++p) exact[p] = ivec4(zero);
+    [[unroll]] for (int octet = 0; octet < OCTETS; ++octet) {
+      uvec2 x = row_octet(first + step * TEAM, octet);
+      [[unroll]] for (int i = 0; i < 4 * GEMVS; ++i) {
+        exact[i / 4][i % 4] = add_dot(exact[i / 4][i % 4], x, unpack_bytes(chunks[step][i / 4][i % 4], octet));
+      }
+    }
+    float scale = row_scale(first + step * TEAM);
+    [[unroll]] for (int p = 0; p < GEMVS; ++p) sums[p] += vec4(exact[p]) * (scales[step][p] * scale);
+  }
+}
+#else
+void accumulate(ivec3 tile, int first, uint loaded) {
+  vec4 row[STEPS][QUADS];
   [[unroll]] for (int i = 0; i < STEPS * QUADS; ++i) {
     row[i / QUADS][i % QUADS] = row_quad(tile, first + i / QUADS * TEAM, i % QUADS);
-    if (NORM_QUADS == 0) loaded |= floatBitsToUint(row[i / QUADS][i % QUADS].x);
+    if (NORM == 0) loaded |= floatBitsToUint(row[i / QUADS][i % QUADS].x);
   }
   [[unroll]] for (int step = 0; step < STEPS; ++step) {
     vec4 unscaled[GEMVS];
@@ -89,6 +103,7 @@ void accumulate(ivec3 tile, int first, uint loaded) {
     [[unroll]] for (int p = 0; p < GEMVS; ++p) sums[p] += unscaled[p] * scales[step][p];
   }
 }
+#endif
 
 void multiply(ivec3 tile) {
   int member = thread_index() % TEAM, own_column = tile.z + thread_index() / TEAM * 4;

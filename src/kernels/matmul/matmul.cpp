@@ -38,31 +38,6 @@ Term factor(const Node& node, const Term& operand) {
   return spared ? cast(operand.args()[0], DType::float32) : operand;
 }
 
-std::string gemm_problem(const Matmul& matmul, const GemmSize& size) {
-  const Context& context = matmul.context;
-  const auto operand = [&](const Term& term, const Axis& side) {
-    return format_of(context, term) + (matmul.is_transposed(term, side) ? "'" : "");
-  };
-  return fmt::format("{} {}x{}x{}x{} {} {}>{}{}", matmul.kind(), size.batch, size.m, size.n, size.k,
-                     operand(matmul.a, matmul.m), operand(matmul.b, matmul.n),
-                     format_of(context, matmul.out), context.arithmetic_of(matmul.node));
-}
-
-void add_gemm(const Matmul& matmul) {
-  const Context& context = matmul.context;
-  const GemmSize size{context.estimate(matmul.batch.extent()),
-                      context.class_size(matmul.m.extent()), context.class_size(matmul.n.extent()),
-                      context.estimate(matmul.k.extent())};
-  Candidates candidates;
-  offer_tiled_gemm(matmul, size, candidates);
-  const size_t without_matrix_cores = candidates.size();
-  offer_coopmat_gemm(matmul, size, candidates);
-  if (candidates.size() > without_matrix_cores) {
-    for (size_t i = 0; i < without_matrix_cores; ++i) candidates[i].by_default = false;
-  }
-  add_chosen(context, gemm_problem(matmul, size), std::move(candidates));
-}
-
 }  // namespace
 
 std::optional<Matmul> Matmul::of(const Context& context, const Node& node, TensorId out) {
@@ -129,11 +104,10 @@ void Matmul::define_epilogue(Builder& shader, const Term& body) const {
   shader.write("store", out, offset_in(context.tensor(out), index), Term::result(body.type()));
 }
 
-Expr Matmul::define_grid(Builder& shader, int tile_m, int tile_n) const {
+Expr Matmul::define_grid(Builder& shader, int tile_m, int tile_n, const Expr& down) const {
   // N varies fastest, so that neighbouring workgroups share rows of A. Where N is long, a band of
   // rows goes along together: the workgroups that run at once then cover a square of the result,
   // which takes the least of A and B.
-  const Expr down = ceil_div(m.extent(), tile_m);
   const Expr across = ceil_div(n.extent(), tile_n);
   const int64_t band =
       down.constant() && across.range().min >= 32 ? std::gcd(down.offset(), 16) : 1;
@@ -149,7 +123,15 @@ Expr Matmul::define_grid(Builder& shader, int tile_m, int tile_n) const {
   return numel(grid);
 }
 
+void Matmul::define_overflow_check(Builder& shader, bool fp16_sums) const {
+  shader.constant("FP16_SUMS", int{fp16_sums});
+  shader.read("reload_a", fp16_sums ? along_k(a, m, 4, 4) : 0.0);
+  shader.read("reload_b", fp16_sums ? along_k(b, n, 4, 4) : 0.0);
+  shader.report("report_overflow", sum_overflow(fp16_sums));
+}
+
 const char* Matmul::kind() const {
+  if (node.kind == Kind::reduce) return "reduce";
   return node.inner.size() > 1 && node.shape.size() > node.inner.size() ? "conv" : "matmul";
 }
 

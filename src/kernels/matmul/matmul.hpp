@@ -43,7 +43,13 @@ struct Matmul {
 
   /// These two define what epilogue.glsl declares. The second returns the number of workgroups.
   void define_epilogue(Builder& shader, const Term& body) const;
-  Expr define_grid(Builder& shader, int tile_m, int tile_n) const;
+  Expr define_grid(Builder& shader, int tile_m, int tile_n) const {
+    return define_grid(shader, tile_m, tile_n, ceil_div(m.extent(), tile_m));
+  }
+  /// For an algorithm that has its own number of tiles `down` M.
+  Expr define_grid(Builder& shader, int tile_m, int tile_n, const Expr& down) const;
+  /// Defines what sum_overflow.glsl declares.
+  void define_overflow_check(Builder& shader, bool fp16_sums) const;
   /// "conv" or "matmul".
   const char* kind() const;
   void add(Shader shader, const Expr& groups) const;

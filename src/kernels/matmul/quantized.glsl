@@ -2,12 +2,44 @@
 
 // The four weights whose lowest bits are `at`, as floats. A conversion from int is slow, so the bits
 // stay where they are, in the mantissa of a float whose exponent makes the lowest of them count 1.
-// A zero that the compiler does not know keeps the subtraction from being merged into a later
-// product, which NVIDIA does with constants in spite of `precise`.
-vec4 unpack_floats(int word, ivec4 at) {
+// `opaque_zero` must be one that the compiler does not know. It keeps the subtraction from being
+// merged into a later product, which NVIDIA does with constants in spite of `precise`.
+vec4 unpack_floats(int word, ivec4 at, int opaque_zero) {
   ivec4 place = at & 15;
-  ivec4 zero = (150 - place) << 23 | ivec4(1) << (place + BITS - 1) | size_k >> 31;
+  ivec4 zero = (150 - place) << 23 | ivec4(1) << (place + BITS - 1) | opaque_zero;
   ivec4 bits = ivec4(word) >> (at - place) & ivec4((1 << BITS) - 1) << place;
   precise vec4 value = intBitsToFloat(bits ^ zero) - intBitsToFloat(zero);
   return value;
 }
+
+// Eight weights of a chunk as signed bytes. An int4 goes into the upper half of its byte, where its
+// sign is right and it counts 16 times over; the even weights come first, then the odd ones.
+uvec2 unpack_bytes(uvec4 chunk, int octet) {
+#if BITS == 4
+  return uvec2(chunk[octet] << 4, chunk[octet]) & 0xf0f0f0f0u;
+#else
+  return octet == 0 ? chunk.xy : chunk.zw;
+#endif
+}
+
+// As bits, which order as magnitudes do. An infinity or a NaN thus wins, and spoils its group's scale.
+int largest_magnitude(vec4 x) {
+  ivec4 bits = magnitude_bits(x);
+  return max(max(bits.x, bits.y), max(bits.z, bits.w));
+}
+
+// Eight activations as bytes in the order of `unpack_bytes`, with their group's `largest` at 127.
+uvec2 quantize_octet(vec4 low, vec4 high, int largest) {
+  float inverse = 1.0 / max(intBitsToFloat(largest), 1e-30);
+  vec4 first = BITS == 4 ? vec4(low.xz, high.xz) : low, second = BITS == 4 ? vec4(low.yw, high.yw) : high;
+  return uvec2(packSnorm4x8(first * inverse), packSnorm4x8(second * inverse));
+}
+
+// What a dot product with such bytes is to be multiplied by.
+float activation_scale(int largest) { return intBitsToFloat(largest) * (BITS == 4 ? 1.0 / (127 * 16) : 1.0 / 127); }
+
+#if INTEGER_DOT
+int add_dot(int sum, uvec2 a, uvec2 b) {
+  return dotPacked4x8EXT(int(a.y), int(b.y)) + (dotPacked4x8EXT(int(a.x), int(b.x)) + sum);
+}
+#endif

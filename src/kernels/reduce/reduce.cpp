@@ -27,6 +27,15 @@ Axis run_of(const Node& node, const std::vector<double>& strides) {
   return Axis::of(inner, node.domain());
 }
 
+// Parts of a convolution keep its window whole, if its channels divide into such parts.
+std::optional<int64_t> channels_per_part(const Node& node, int64_t chunk) {
+  const auto all = numel(node.inner).constant();
+  if (node.inner.size() < 2 || !all || *all % chunk != 0) return std::nullopt;
+  const int64_t parts = *all / chunk;
+  const int64_t channels = node.inner.back().offset();
+  return channels % (8 * parts) == 0 ? std::optional(channels / parts) : std::nullopt;
+}
+
 /// A reduction as one run of steps for each quad of its result. `split` threads share a run.
 struct Reduction {
   const Context& context;
@@ -153,8 +162,16 @@ void add_in_parts(const Context& context, const Node& node, TensorId out, int64_
   Index index = variables(node.shape);
   index.resize(domain.size());
   const Expr part = Expr::index(static_cast<int>(rank), parts);
-  const Expr active =
-      run.place(part * chunk + Expr::index(static_cast<int>(rank) + 1, chunk), index);
+  Expr active = 1;
+  if (const auto channels = matmul ? channels_per_part(node, chunk) : std::nullopt) {
+    first.inner = node.inner;
+    first.inner.back() = *channels;
+    const Index inside = variables(first.inner, static_cast<int>(rank) + 1);
+    std::ranges::copy(inside, index.begin() + std::ptrdiff_t(rank));
+    index.back() = part * *channels + index.back();
+  } else {
+    active = run.place(part * chunk + Expr::index(static_cast<int>(rank) + 1, chunk), index);
+  }
   for (Term& operand : first.operands) {
     operand = masked(operand, index, active, identity_of(node.combine, type));
   }

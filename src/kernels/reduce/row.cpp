@@ -33,7 +33,8 @@ void add_rows(const Context& context, const Node& node, TensorId out, const Axis
   const int64_t per_thread = ceil_div(quads, team).range().max;
   const int64_t kept = per_thread <= (context.target.software ? 1 : most_kept) ? per_thread : 0;
 
-  Builder shader = context.shader("row", context.team_needs(context.group_size()));
+  Builder shader =
+      context.shader("row", context.team_needs(context.group_size(), 6 * int(kept) + 32));
   static_assert(int(Norm::log_softmax) == 1 && int(Norm::standard) == 2 && int(Norm::rms) == 3,
                 "row.glsl has these numbers");
   shader.constant("NORM", static_cast<int>(node.norm));

@@ -1,40 +1,47 @@
-// One step of a stable merge sort. Each thread finds where its element goes by counting, in each of
-// the other WAYS - 1 sorted runs, the elements that go before it. No thread waits for another.
+// Sorts segments of a row, each in shared memory: first a thread's own items, and then by merging
+// runs of doubling length. Only the first KEPT items of a run are made, so a top-k soon has little left
+// to do.
 @variants dtype, storage, packing, parameters
 
-@constant WAYS
-@type Key
-@param element_count, row_length, run_length
-@read key(row, position)
-@read is_less(; Key a, Key b)
-@write move(row, source, destination)
+// Both are powers of two, from ITEMS up to BLOCK.
+@constant SEGMENT, KEPT
+@param segment_count
+@read load(word, segment, quad)
+@write store(word, segment, quad; ivec4 words)
+@include merge_path.glsl
 
-// Equal keys go first if they come from an earlier run.
-int count_before(Key own, int row, int start, bool earlier) {
-  int low = 0, high = min(run_length, row_length - start);
-  while (low < high) {
-    int middle = low + (high - low) / 2;
-    Key other = key(row, start + middle);
-    bool before = earlier ? !is_less(own, other).x : is_less(other, own).x;
-    if (before) {
-      low = middle + 1;
-    } else {
-      high = middle;
+// Swapping only neighbours keeps equal keys in order.
+void sort_own() {
+  [[unroll]] for (int round = 0; round < ITEMS; ++round) {
+    [[unroll]] for (int i = round % 2; i + 1 < ITEMS; i += 2) {
+      Item first = own[i], second = own[i + 1];
+      bool swaps = is_before(second, first);
+      own[i] = swaps ? second : first;
+      own[i + 1] = swaps ? first : second;
     }
   }
-  return low;
 }
 
 void main() {
-  int element = group_index() * GROUP_SIZE + thread_index();
-  if (uint(element) >= element_count) return;
-  int row = element / row_length, position = element % row_length;
-  int own_run = position / run_length, first_run = own_run / WAYS * WAYS;
-  int end_run = min(first_run + WAYS, (row_length - 1) / run_length + 1);
-  Key own = key(row, position);
-  int destination = position - (own_run - first_run) * run_length;
-  for (int run = first_run; run < end_run; ++run) {
-    if (run != own_run) destination += count_before(own, row, run * run_length, run < own_run);
+  int first_segment = group_index() * (BLOCK / SEGMENT), at = thread_index() * ITEMS;
+  int segment = min(first_segment + at / SEGMENT, segment_count - 1);
+  FOR_WORDS [[unroll]] for (int i = 0; i < ITEMS; i += 4) {
+    ivec4 words = load(word, segment, (at % SEGMENT + i) / 4);
+    [[unroll]] for (int j = 0; j < 4; ++j) own[i + j][word] = words[j];
   }
-  move(row, position, destination);
+  sort_own();
+
+  [[dont_unroll]] for (int run = ITEMS; run < SEGMENT; run *= 2) {
+    barrier();
+    if (at < BLOCK) FOR_ITEMS put(at + i, own[i]);
+    barrier();
+    int had = min(run, KEPT), made = min(2 * run, KEPT);
+    int start = (thread_index() * ITEMS >> findMSB(made)) * 2 * run, skip = thread_index() * ITEMS & made - 1;
+    at = start + skip;
+    if (at < BLOCK) merge(start, start + had, start + run, start + run + had, skip);
+  }
+
+  segment = first_segment + at / SEGMENT;
+  if (at >= BLOCK || segment >= segment_count) return;
+  FOR_WORDS [[unroll]] for (int i = 0; i < ITEMS; i += 4) store(word, segment, (at % SEGMENT + i) / 4, own_quad(word, i));
 }

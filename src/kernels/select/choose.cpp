@@ -43,6 +43,7 @@ void add_chosen(const Context& context, std::string problem, Candidates candidat
   Program& program = context.program;
   Choice choice{.problem = std::move(problem),
                 .chosen = chosen.name,
+                .work = chosen.work,
                 .first_kernel = static_cast<int>(program.kernels.size())};
   for (const Candidate& candidate : candidates) choice.candidates.push_back(candidate.name);
   chosen.add();

@@ -107,6 +107,7 @@ void add_kernels(const Context& context, const Node& node, TensorId out) {
       if (node.overwrites) return add_update(context, node, *node.overwrites);
       return add_map(context, node, out);
     case Kind::reduce:
+      if (add_pairwise(context, node, out)) return;
       return add_reduce(context, node, out);
     case Kind::matmul:
       return add_matmul(context, node, out);
@@ -149,7 +150,9 @@ std::string storage_problem(const Graph& graph) {
 Program select_constants(const Graph& graph, const Target& target) {
   Program program = tensors_of(graph);
   // Whether a texture can hold an activation is for each plan to find out.
-  for (TensorPlan& tensor : program.tensors) tensor.layout.storage = Storage::buffer;
+  for (size_t id = 0; id < graph.nodes.size(); ++id) {
+    if (!graph.nodes[id].constant) program.tensors[id].layout.storage = Storage::buffer;
+  }
   ShapeClass no_symbols({});
   // A model that tunes has its constants by then, and later loads must give the same bits.
   Target untuned = target;
@@ -166,7 +169,8 @@ Program select(const Graph& general, const Options& options, const Target& targe
   const std::optional<Graph> special = with_single_rows(general, shapes);
   const Graph& graph = special ? *special : general;
   Program program = tensors_of(graph);
-  const Context context{target, graph.symbols, shapes, program};
+  Context context{target, graph.symbols, shapes, program};
+  context.fast = options.precision == Precision::fast;
   apply_limits(graph, options, context, is_tuned_for_textures(general, options, target));
   add_activations(graph, context, options.fuse, only);
   join_versions(graph, program);

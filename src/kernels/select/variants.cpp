@@ -71,6 +71,24 @@ class Sample {
                       index);
   }
 
+  /// Weights by column and k, eight to a word.
+  Term int4_weights(int column, int k) const {
+    const Shape domain = node.domain();
+    const Index at = variables(domain);
+    const TensorId words =
+        context_.scratch({domain[column], domain[k] / 8}, Layout::dense(DType::int32, 2));
+    return apply(Op::field, {Term::load(words, DType::int32, {at[column], at[k] / 8}),
+                             Term::index(4 * (at[k] % 8)), 4});
+  }
+
+  /// A load from an image whose first two dimensions slide under the window 3 and 4.
+  Term image() const {
+    const Shape domain = node.domain();
+    const Index at = variables(domain);
+    return Term::load(tensor({domain[0] + 2, domain[1] + 2, domain[5]}, {0, 1, 2}), settings_.dtype,
+                      {at[0] + at[3], at[1] + at[4], at[5]});
+  }
+
   void finish() const {
     const bool own_order = node.kind == Kind::attention;
     add_node(
@@ -89,15 +107,44 @@ class Sample {
   const Settings& settings_;
 };
 
+void add_convolution_sample(const Context& context, const Settings& settings, bool half_operands) {
+  Sample sample(context, settings, Kind::matmul, {3, 3, 64});
+  sample.node.operands = {{Role::lhs, sample.image()}, {Role::rhs, sample.input({2, 3, 4, 5})}};
+  sample.node.half_operands = half_operands;
+  sample.finish();
+}
+
+void add_sort_sample(const Context& context, const Settings& settings) {
+  Sample sample(context, settings, Kind::sort, {4096});
+  Node& node = sample.node;
+  node.shape[settings.packed] = node.inner[0];
+  node.axes = {settings.packed};
+  const Term element = sample.input({sample.other(1), sample.other(2), 3});
+  const bool is_key = element.type() == DType::int32 || element.type() == DType::int64;
+  node.operands = {{Role::element, is_key ? element : cast(element, DType::int32)}};
+  node.body = cast(Term::result(DType::int32), settings.dtype);
+  sample.finish();
+}
+
+void add_pairwise_sample(const Context& context, const Settings& settings) {
+  Sample sample(context, settings, Kind::reduce, {64});
+  const Term difference =
+      sample.input({sample.other(1), sample.other(2), 3}) - sample.input({settings.packed, 3});
+  sample.node.operands = {{Role::element, difference * difference}};
+  sample.finish();
+}
+
 void add_sample(const Context& context, const Settings& settings, const std::string& name) {
-  const bool matmul = name.ends_with("_gemm") || name == "gemv";
+  if (name == "winograd" || name == "coopmat_conv") {
+    return add_convolution_sample(context, settings, name == "coopmat_conv");
+  }
+  if (name == "sort" || name == "merge_runs") return add_sort_sample(context, settings);
+  if (name == "pairwise") return add_pairwise_sample(context, settings);
+  const bool matmul = name.ends_with("_gemm") || name == "gemv" || name == "quantize";
   const bool attention = name.ends_with("_attention");
   if (!is_float(settings.dtype) && (matmul || attention || name == "row")) return;
-  static const std::map<std::string, Kind> kinds{{"reduce", Kind::reduce},
-                                                 {"row", Kind::row},
-                                                 {"scan", Kind::scan},
-                                                 {"sort", Kind::sort},
-                                                 {"search", Kind::search}};
+  static const std::map<std::string, Kind> kinds{
+      {"reduce", Kind::reduce}, {"row", Kind::row}, {"scan", Kind::scan}, {"search", Kind::search}};
   const Kind kind = matmul                 ? Kind::matmul
                     : attention            ? Kind::attention
                     : kinds.contains(name) ? kinds.at(name)
@@ -115,12 +162,15 @@ void add_sample(const Context& context, const Settings& settings, const std::str
     node.shape[0] = node.shape[1];
     node.shape[1] = 1;
   }
-  node.half_operands = name.starts_with("coopmat_");
+  node.half_operands = context.fast || name.starts_with("coopmat_") || name == "staged_attention";
   node.combine = matmul ? Op::add : Op::maximum;
   node.axes = {packed};
   if (matmul) {
     const Term lhs = sample.input({a, b, 3});
-    const Term rhs = name == "gemv" ? sample.input({a, packed, 3}) : sample.input({packed, 3});
+    const Term rhs = name == "gemv" ? sample.input({a, packed, 3})
+                     : name.ends_with("int8_gemm") || name == "quantize"
+                         ? sample.int4_weights(packed, 3)
+                         : sample.input({packed, 3});
     node.operands = {{Role::lhs, lhs}, {Role::rhs, rhs}};
   } else if (attention) {
     node.operands = {{Role::query, sample.input({0, 1, 4})},
@@ -139,15 +189,17 @@ void add_sample(const Context& context, const Settings& settings, const std::str
                                                           : std::vector{a, b, packed})}};
   }
   if (name == "update") node.overwrites = sample.input({0, 1, 2}).node();
-  if (kind == Kind::sort || kind == Kind::search)
-    node.body = cast(Term::result(DType::int32), settings.dtype);
+  if (kind == Kind::search) node.body = cast(Term::result(DType::int32), settings.dtype);
   sample.finish();
 }
 
 Target desktop() {
-  return Target{.features = {Feature::fp16_arithmetic, Feature::integer_dot, Feature::matrices},
+  return Target{.features = {Feature::fp16_arithmetic, Feature::int8_arithmetic,
+                             Feature::integer_dot, Feature::matrices},
                 .fast_integer_dot = true,
-                .matrix_shapes = {{16, 16, 16}},
+                .matrix_shapes = {{16, 16, 16},
+                                  {16, 16, 16, DType::float16, DType::float16},
+                                  {16, 16, 32, DType::int8, DType::int32}},
                 .compute_units = 32,
                 .max_invocations = 1024,
                 .shared_bytes = 49152,
@@ -171,12 +223,14 @@ std::vector<Variant> all_variants() {
         std::ranges::copy(vary(settings, over, source.name), std::back_inserter(next));
       variations = std::move(next);
     }
-    const Target target = desktop();
+    Target target = desktop();
+    target.forced = {source.name == "quantize" ? "int8_gemm" : source.name};
+    const bool fast = source.name == "fp16_gemm" || target.forced[0].ends_with("int8_gemm");
     const std::vector<Symbol> symbols{{"size", {0, 4096}, 1024}};
     for (const Settings& settings : variations) {
       Program program;
       ShapeClass shapes({1024});
-      add_sample({target, symbols, shapes, program}, settings, source.name);
+      add_sample({target, symbols, shapes, program, 0, fast}, settings, source.name);
       for (Kernel& kernel : program.kernels) {
         if (kernel.shader.name == source.name)
           variants.push_back({settings.name, std::move(kernel.shader)});

@@ -41,7 +41,7 @@ Picked sorted_part(Call& c, const Value& self, int dim, bool descending, bool ke
     const Expr length = count.value_or(x.size(dim));
     c.require(both(less_equal(0, start), within(length, x.size(dim) - start + 1)),
               "k is out of range for a dimension of size {}", {x.size(dim)});
-    const Value order = sorting_order(c, x, dim, descending);
+    const Value order = sorting_order(c, x, dim, descending, start + length);
     return read(slice_view(order.shape(), dim, start, length), order);
   });
 }
@@ -91,15 +91,17 @@ Value search(Call& c, const Value& sequence, const Value& needles, bool right) {
 
 }  // namespace
 
-Value sorting_order(Call& call, const Value& x, int dim, bool descending) {
-  if (numel(x.shape()) == 0 || x.size(dim) == 1) return call.full(x.shape(), DType::int32, 0);
-  const Term key = sort_key(x.term());
-  const Value keys =
-      call.store({&call, x.shape(), key.type(), descending ? apply(Op::bit_not, Terms{key}) : key});
+Value sorting_order(Call& call, const Value& x, int dim, bool descending,
+                    const std::optional<Expr>& count) {
+  const Shape shape = replaced(x.shape(), dim, count.value_or(x.size(dim)));
+  if (numel(shape) == 0 || x.size(dim) == 1) return call.full(shape, DType::int32, 0);
+  const Index index = replaced(variables(shape), dim, Expr::index(x.rank(), x.size(dim)));
+  const Term key = sort_key(call.store(x).at(index));
   return call.add({.kind = Kind::sort,
-                   .shape = x.shape(),
+                   .shape = shape,
                    .dtype = DType::int32,
-                   .operands = {{Role::element, keys.term()}},
+                   .inner = {x.size(dim)},
+                   .operands = {{Role::element, descending ? apply(Op::bit_not, Terms{key}) : key}},
                    .body = Term::result(DType::int32),
                    .axes = {dim}});
 }

@@ -9,7 +9,9 @@ namespace pumice::ops {
 Value scan(Call& c, Op combine, const Value& x, int dim);
 
 /// As int32, where each element along `dim` comes from in a stable sort. NaN is the largest.
-Value sorting_order(Call& call, const Value& x, int dim, bool descending = false);
+/// With a `count`, only so many from the start.
+Value sorting_order(Call& call, const Value& x, int dim, bool descending = false,
+                    const std::optional<Expr>& count = {});
 
 /// `x` with its elements along `dim` taken from the positions `order`, which are in bounds.
 Value reordered(Call& call, const Value& x, int dim, const Value& order);

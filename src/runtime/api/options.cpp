@@ -16,7 +16,7 @@ namespace {
 using namespace std::string_view_literals;
 
 // In the order of the enumerators.
-constexpr std::array precisions{"model"sv, "fp16"sv};
+constexpr std::array precisions{"model"sv, "fp16"sv, "fast"sv};
 constexpr std::array storages{"auto"sv, "buffer"sv, "texture"sv};
 constexpr std::array packings{"auto"sv, "width"sv, "height"sv, "channels"sv};
 constexpr std::array tiers{"auto"sv, "baseline"sv, "subgroup"sv, "matrix"sv, "matrix2"sv};

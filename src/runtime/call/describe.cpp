@@ -118,6 +118,7 @@ std::vector<internal::KernelProfile> list_kernels(const Graph& graph, const Plan
         rows.back().problem = choice.problem;
         rows.back().candidate = choice.chosen;
         rows.back().candidates = choice.candidates;
+        rows.back().work = choice.work;
       }
     }
   }

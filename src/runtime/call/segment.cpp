@@ -141,7 +141,7 @@ void Segment::record(gpu::Commands& commands, const Ports& ports, const State& s
                      bool timed) const {
   Locations locations = plan_->locate(arena_);
   for (size_t id = 0; id < constants_.size(); ++id) {
-    if (constants_[id]) locations[id] = {&constants_[id], 0, constants_[id].size()};
+    if (constants_[id]) locations[id] = constants_[id].location();
   }
   state.locate(graph_, locations);
   ports.locate(locations);

@@ -61,7 +61,7 @@ class Segment {
   bool poison_;
   Graph graph_;
   /// By node.
-  std::vector<gpu::Buffer> constants_;
+  std::vector<Constant> constants_;
 
   std::list<Plan> plans_;
   Plan* plan_ = nullptr;

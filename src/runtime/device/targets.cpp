@@ -70,9 +70,10 @@ std::vector<Target> portable_targets(Tier tier) {
     }
   }
   if (tier >= Tier::matrix) {
-    const Target matrices{.features = {Feature::fp16_arithmetic, Feature::fp16_round_to_even,
-                                       Feature::fp16_subnormals, Feature::matrices},
-                          .matrix_shapes = {{16, 16, 16}}};
+    const Target matrices{
+        .features = {Feature::fp16_arithmetic, Feature::fp16_round_to_even,
+                     Feature::fp16_subnormals, Feature::matrices},
+        .matrix_shapes = {{16, 16, 16}, {16, 16, 16, DType::float16, DType::float16}}};
     targets.push_back(matrices.with_subgroups(32));
   }
   return targets;

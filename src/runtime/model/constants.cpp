@@ -29,10 +29,9 @@ class ConstantBuilder::Batch {
         bool poison)
       : builder_(builder),
         uploader_(builder.device_.context, weight_bytes),
-        buffers_(builder.program().tensors.size()),
-        images_(buffers_.size()),
-        locations_(buffers_.size()),
-        uses_left_(buffers_.size()),
+        tensors_(builder.program().tensors.size()),
+        locations_(tensors_.size()),
+        uses_left_(tensors_.size()),
         poison_(poison) {
     for (const int kernel : kernels) {
       for (const TensorId tensor : tensors_of(builder.program().kernels[kernel])) {
@@ -40,8 +39,8 @@ class ConstantBuilder::Batch {
       }
     }
     for (size_t id = 0; id < builder.present_.size(); ++id) {
-      buffers_[id] = builder.present_[id];
-      if (buffers_[id]) locations_[id] = {&buffers_[id], 0, buffers_[id].size()};
+      tensors_[id] = builder.present_[id];
+      locations_[id] = tensors_[id].location();
     }
   }
 
@@ -50,16 +49,17 @@ class ConstantBuilder::Batch {
     const int64_t bytes = builder_.sizes_.room(tensor);
     allocated_ += bytes;
     const Layout& layout = builder_.program().tensors[tensor].layout;
-    if (layout.storage == Storage::texture) return allocate_scratch_texture(tensor, layout, bytes);
-    buffers_[tensor] = gpu::Buffer(builder_.device_.context, bytes, gpu::Memory::device);
-    locations_[tensor] = {&buffers_[tensor], 0, bytes};
+    if (layout.storage == Storage::texture) return allocate_texture(tensor, layout, bytes);
+    gpu::Buffer& buffer = tensors_[tensor].buffer;
+    buffer = gpu::Buffer(builder_.device_.context, bytes, gpu::Memory::device);
+    locations_[tensor] = {&buffer, 0, bytes};
     if (poison_) {
-      uploader_.commands().poison(buffers_[tensor]);
+      uploader_.commands().poison(buffer);
       uploader_.commands().barrier();
     }
     const std::vector<Node>& nodes = builder_.graph_.nodes;
     if (tensor < std::ssize(nodes) && nodes[tensor].kind == Kind::weight) {
-      uploader_.upload(nodes[tensor].bytes, buffers_[tensor]);
+      uploader_.upload(nodes[tensor].bytes, buffer);
     }
   }
 
@@ -69,19 +69,20 @@ class ConstantBuilder::Batch {
     if (allocated_ >= batch_bytes) run();
   }
 
-  std::vector<gpu::Buffer> finish() {
+  std::vector<Constant> finish() {
     run();
-    buffers_.resize(builder_.graph_.nodes.size());
-    return std::move(buffers_);
+    tensors_.resize(builder_.graph_.nodes.size());
+    return std::move(tensors_);
   }
 
  private:
-  void allocate_scratch_texture(TensorId tensor, const Layout& layout, int64_t bytes) {
+  void allocate_texture(TensorId tensor, const Layout& layout, int64_t bytes) {
     const int texel = texel_bytes(layout.dtype);
     const auto [width, height] = texture_extent(bytes / texel);
-    images_[tensor] = gpu::Image(builder_.device_.context, texel, width, height);
-    locations_[tensor].image = &images_[tensor];
-    uploader_.commands().initialize(images_[tensor]);
+    const gpu::Image& image =
+        tensors_[tensor].image.emplace(builder_.device_.context, texel, width, height);
+    locations_[tensor].image = &image;
+    uploader_.commands().initialize(image);
   }
 
   void run() {
@@ -97,8 +98,7 @@ class ConstantBuilder::Batch {
     for (const int kernel : kernels_) {
       for (const TensorId tensor : tensors_of(all[kernel])) {
         if (--uses_left_[tensor] > 0 || builder_.kept_[tensor]) continue;
-        buffers_[tensor] = {};
-        images_[tensor] = {};
+        tensors_[tensor] = {};
       }
     }
     kernels_.clear();
@@ -107,8 +107,7 @@ class ConstantBuilder::Batch {
 
   ConstantBuilder& builder_;
   Uploader uploader_;
-  std::vector<gpu::Buffer> buffers_;
-  std::vector<gpu::Image> images_;
+  std::vector<Constant> tensors_;
   Locations locations_;
   std::vector<int> uses_left_;
   bool poison_;
@@ -117,7 +116,7 @@ class ConstantBuilder::Batch {
 };
 
 ConstantBuilder::ConstantBuilder(OpenDevice& device, const Graph& graph,
-                                 std::vector<gpu::Buffer> present, const Options& options,
+                                 std::vector<Constant> present, const Options& options,
                                  const Target& target)
     : device_(device),
       graph_(graph),
@@ -158,7 +157,7 @@ std::vector<bool> ConstantBuilder::missing() const {
   return missing;
 }
 
-std::vector<gpu::Buffer> ConstantBuilder::run(bool poison) {
+std::vector<Constant> ConstantBuilder::run(bool poison) {
   const std::vector<bool> wanted = missing();
   int64_t weight_bytes = 0;
   for (size_t id = 0; id < graph_.nodes.size(); ++id) {
@@ -175,9 +174,9 @@ std::vector<gpu::Buffer> ConstantBuilder::run(bool poison) {
   for (TensorId id = 0; id < std::ssize(kept_); ++id) {
     if (kept_[id]) batch.allocate(id);
   }
-  std::vector<gpu::Buffer> buffers = batch.finish();
+  std::vector<Constant> constants = batch.finish();
   overflows_ = launcher_.reports().read(graph_.faults);
-  return buffers;
+  return constants;
 }
 
 }  // namespace pumice::runtime

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "runtime/memory/constant.hpp"
 #include "runtime/plan/launcher.hpp"
 #include "runtime/plan/tensor_sizes.hpp"
 
@@ -12,7 +13,7 @@ class ConstantBuilder {
  public:
   /// Builds the pipelines, but touches no weight yet. `present` has, by node, the constants that
   /// are on the device already.
-  ConstantBuilder(OpenDevice& device, const Graph& graph, std::vector<gpu::Buffer> present,
+  ConstantBuilder(OpenDevice& device, const Graph& graph, std::vector<Constant> present,
                   const Options& options, const Target& target);
 
   const Program& program() const { return launcher_.program(); }
@@ -21,8 +22,8 @@ class ConstantBuilder {
   int64_t new_bytes() const;
 
   /// Uploads and computes in batches, freeing what is no longer needed after each. The result has
-  /// a buffer for each weight and constant node that calls read, and an empty one for other nodes.
-  std::vector<gpu::Buffer> run(bool poison);
+  /// each weight and constant node that calls read, and an empty entry for other nodes.
+  std::vector<Constant> run(bool poison);
   /// After `run`: the constants that did not fit fp16, which make its result worthless.
   const std::vector<Overflow>& overflows() const { return overflows_; }
 
@@ -34,7 +35,7 @@ class ConstantBuilder {
 
   OpenDevice& device_;
   const Graph& graph_;
-  std::vector<gpu::Buffer> present_;
+  std::vector<Constant> present_;
   Launcher launcher_;
   TensorSizes sizes_;
   /// By tensor.

@@ -36,21 +36,21 @@ std::vector<Key> keys_of(const Graph& graph) {
 
 }  // namespace
 
-std::vector<gpu::Buffer> Weights::find(const Graph& graph) const {
-  std::vector<gpu::Buffer> found(graph.nodes.size());
-  if (buffers_.empty()) return found;
+std::vector<Constant> Weights::find(const Graph& graph) const {
+  std::vector<Constant> found(graph.nodes.size());
+  if (constants_.empty()) return found;
   const std::vector<Key> keys = keys_of(graph);
   for (size_t id = 0; id < keys.size(); ++id) {
-    const auto known = keys[id] ? buffers_.find(*keys[id]) : buffers_.end();
-    if (known != buffers_.end()) found[id] = known->second;
+    const auto known = keys[id] ? constants_.find(*keys[id]) : constants_.end();
+    if (known != constants_.end()) found[id] = known->second;
   }
   return found;
 }
 
-void Weights::keep(const Graph& graph, const std::vector<gpu::Buffer>& buffers) {
+void Weights::keep(const Graph& graph, const std::vector<Constant>& constants) {
   const std::vector<Key> keys = keys_of(graph);
   for (size_t id = 0; id < keys.size(); ++id) {
-    if (keys[id] && buffers[id]) buffers_.try_emplace(*keys[id], buffers[id]);
+    if (keys[id] && constants[id]) constants_.try_emplace(*keys[id], constants[id]);
   }
 }
 

@@ -85,7 +85,7 @@ void Race::plan_repeats(const Program& program, double microseconds) {
   const Target& device = context->capabilities().target;
   repeats_ = int(std::clamp(least_microseconds / microseconds, 1.0, double{most_repeats}));
   int64_t model_bytes = 0;
-  for (const gpu::Buffer& constant : subject_.constants) model_bytes += constant.size();
+  for (const Constant& constant : subject_.constants) model_bytes += constant.buffer.size();
   const int64_t cache_bytes = cache_bytes_per_unit * device.compute_units;
   if (device.software || model_bytes < cache_bytes / 2) return;
 
@@ -94,14 +94,14 @@ void Race::plan_repeats(const Program& program, double microseconds) {
   for (const Kernel& kernel : program.kernels) {
     for (const Binding& binding : kernel.shader.bindings) {
       const TensorId id = binding.tensor;
-      if (id < 0 || id >= node_ || !subject_.constants[id]) continue;
-      if (copies_.try_emplace(id).second) bytes += subject_.constants[id].size();
+      if (id < 0 || id >= node_ || !subject_.constants[id].buffer) continue;
+      if (copies_.try_emplace(id).second) bytes += subject_.constants[id].buffer.size();
     }
   }
   repeats_ = int(std::clamp<int64_t>(most_copied_bytes / bytes, 1, repeats_));
   gpu::Commands commands(context);
   for (auto& [id, copies] : copies_) {
-    const gpu::Buffer& weight = subject_.constants[id];
+    const gpu::Buffer& weight = subject_.constants[id].buffer;
     while (std::ssize(copies) + 1 < repeats_) {
       copies.emplace_back(context, weight.size(), gpu::Memory::device);
       commands.copy(weight, 0, copies.back(), 0, weight.size());

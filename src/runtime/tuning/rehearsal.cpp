@@ -25,8 +25,7 @@ Workspace::Workspace(const Subject& subject, const Program& program,
       locations_(program.tensors.size()) {
   sizes_.reserve(symbols);
   for (size_t id = 0; id < subject.constants.size(); ++id) {
-    const gpu::Buffer& constant = subject.constants[id];
-    if (constant) locations_[id] = {&constant, 0, constant.size()};
+    locations_[id] = subject.constants[id].location();
   }
 }
 

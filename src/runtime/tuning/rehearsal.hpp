@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/memory/constant.hpp"
 #include "runtime/plan/launcher.hpp"
 #include "runtime/plan/tensor_sizes.hpp"
 
@@ -10,7 +11,7 @@ struct Subject {
   OpenDevice& device;
   const Graph& graph;
   /// By node.
-  const std::vector<gpu::Buffer>& constants;
+  const std::vector<Constant>& constants;
   const Options& options;
 };
 

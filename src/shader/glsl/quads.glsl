@@ -36,6 +36,11 @@ ivec4 reinterpret(vec4 x) { return floatBitsToInt(x); }
 
 vec4 opaque(vec4 x, int zero) { return intBitsToFloat(floatBitsToInt(x) ^ zero); }
 
+// The bits of a 16-byte load, whatever it was read as.
+uvec4 as_words(vec4 floats) { return floatBitsToUint(floats); }
+uvec4 as_words(ivec4 words) { return uvec4(words); }
+uvec4 as_words(uvec4 halves) { return halves; }
+
 // By bits, since drivers that assume finite values fold isnan and isinf away.
 #define INFINITY uintBitsToFloat(0x7f800000u)
 #define NAN uintBitsToFloat(0x7fc00000u)

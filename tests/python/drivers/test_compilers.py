@@ -14,7 +14,7 @@ from scripts.chips import CHIPS, run_on
 LEAST_WAVES = 4
 MOST_SECONDS = 3
 HEAD_SIZES = [32, 40, 64, 80, 96, 128, 160, 192, 256]
-PRECISIONS = ["model", "fp16"]
+PRECISIONS = ["model", "fp16", "fast"]
 
 every_chip = pytest.mark.parametrize("chip", CHIPS)
 every_precision = pytest.mark.parametrize("precision", PRECISIONS)

@@ -5,6 +5,7 @@ import itertools
 
 import pytest
 import torch
+from torch import nn
 
 from formulas import DTYPES, LAYOUTS, Formulas, label, noise, normal
 from harness import check
@@ -29,6 +30,15 @@ def activations(model):
 def test_every_dtype_in_every_layout(dtype, layout):
     model = mixed_moves(dtype).check(**layout)
     assert any(layout.items() <= tensor.items() for tensor in activations(model))
+
+
+@pytest.mark.parametrize("options", [{}, {"precision": "fp16"}, {"limits": "minimum"}], ids=label)
+def test_weights_in_textures(monkeypatch, options):
+    monkeypatch.setenv("PUMICE_KERNELS", "weight_texture")
+    net = nn.Sequential(nn.Conv2d(8, 10, 3), nn.Flatten(2), nn.Linear(12, 16), nn.Flatten())
+    model = check(net.append(nn.Linear(160, 5)), torch.randn(1, 8, 5, 6), **options)
+    weights = [tensor for tensor in activations(model) if tensor["role"] == "weight"]
+    assert sum(tensor["storage"] == "texture" for tensor in weights) == 3
 
 
 @functools.cache

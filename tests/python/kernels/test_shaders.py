@@ -23,7 +23,7 @@ def test_variants_are_complete_and_valid(variants):
     declared = [
         path.stem for path in TEMPLATES.rglob("*.glsl") if "\n@variants" in path.read_text()
     ]
-    assert {"map", "transpose", "tiled_gemm", "coopmat_gemm"} <= set(declared)
+    assert {"map", "transpose", "fp32_gemm", "coopmat_gemm"} <= set(declared)
     for template in declared:
         assert any(name.startswith(f"{template}_") for name in shaders), template
     # Ten dtypes, two storages, three packings, two kinds of parameter.

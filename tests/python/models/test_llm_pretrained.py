@@ -1,4 +1,4 @@
-"""SmolLM2-135M-Instruct, against transformers. `pytest -s` prints the perplexities."""
+"""SmolLM2-135M-Instruct, against transformers. `pytest -s` prints the figures."""
 
 import subprocess
 import sys
@@ -66,6 +66,33 @@ def test_perplexity(smollm, tmp_path, weights):
     assert ours == pytest.approx(theirs, rel=1e-3)
     if weights != "int4":
         assert ours == pytest.approx(original, rel=0.01)
+
+
+def divergence(logits, original):
+    """KL of the predictions from the original's, in nats for each token."""
+    ours, theirs = logits.log_softmax(-1), original.log_softmax(-1)
+    return float((theirs.exp() * (theirs - ours)).sum(-1).mean())
+
+
+@pytest.mark.parametrize("weights", ["fp16", "int8", "int4"])
+def test_fast_adds_little_divergence(smollm, tmp_path, monkeypatch, weights):
+    model, tokenizer = smollm
+    path = tmp_path / "model.pt2"
+    pumice.llm.export(model, path, max_tokens=512, weights=weights)
+    tokens = tokenizer.encode((ROOT / "tests" / "data" / "harbour.txt").read_text())
+    original = model(torch.tensor([tokens])).logits[0]
+    counts = [len(tokens) - 16, *[1] * 16]
+    # lavapipe has integer dot products, but would not choose them.
+    monkeypatch.setenv("PUMICE_KERNELS", "int8_gemm/64x32x64,int8_gemv")
+    usual, fast = (
+        divergence(
+            logits_in_calls(pumice.load(path, precision=each, tier="subgroup"), tokens, counts),
+            original,
+        )
+        for each in ("fp16", "fast")
+    )
+    print(f"\n{weights}, {len(tokens)} tokens: KL {usual:.5f} in fp16, and {fast:.5f} when fast")
+    assert fast < usual + 0.01
 
 
 def test_the_manuals_example(smollm, tmp_path, monkeypatch, capsys):

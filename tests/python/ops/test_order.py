@@ -61,6 +61,28 @@ def test_topk_of_any_length():
     )
 
 
+@pytest.mark.parametrize("options", [{}, {"limits": "minimum"}])
+def test_long_rows_are_merged_in_order(options):
+    """Many keys are equal, and some are the largest of their type, as padding is."""
+
+    def sorts(x, ids):
+        return *x.sort(stable=True), *ids.sort(dim=0, descending=True, stable=True)
+
+    x = torch.randint(-40, 40, (2, 11_001), dtype=torch.int32)
+    x[:, ::97] = torch.iinfo(torch.int32).max
+    x[1, :7000] = torch.arange(7000)
+    ids = torch.randint(-2, 2, (4100, 3)) * 2**32 + torch.randint(0, 3, (4100, 3)) * 2**30
+    ids[::50] = torch.iinfo(torch.int64).min
+    check(sorts, x, ids, **options)
+
+
+def test_topk_of_long_rows():
+    def tops(x):
+        return [part for k in (1, 50, 700, 3000) for part in x.topk(k, largest=k != 50)]
+
+    check(tops, torch.randperm(2 * 20_011).view(2, -1).float())
+
+
 def test_search():
     def search(x, edges):
         return torch.bucketize(x, edges), torch.searchsorted(edges, x, right=True)

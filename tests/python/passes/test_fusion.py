@@ -41,6 +41,41 @@ def test_norm_residual_and_activation_join_the_convolution():
     assert kernel_names(weakest) == ["conv"]
 
 
+class DenseBlock(nn.Module):
+    def __init__(self, width, growth):
+        super().__init__()
+        self.layers = nn.ModuleList(
+            nn.Conv2d(width + growth * i, growth, 3, padding=1) for i in range(4)
+        )
+
+    def forward(self, x):
+        features = [x]
+        for layer in self.layers:
+            features.append(layer(torch.cat(features, 1)).relu())
+        return features[-1]
+
+
+@pytest.mark.parametrize("kernels", ["coopmat_conv/32x16x16", "coopmat_gemm/16x16x16"])
+def test_convolutions_read_the_parts_of_a_concatenation(monkeypatch, kernels):
+    monkeypatch.setenv("PUMICE_KERNELS", kernels)
+    model = check(DenseBlock(16, 8), torch.randn(2, 16, 5, 8), precision="fp16")
+    if "matrix" not in {kernel["tier"] for kernel in model.describe()["kernels"]}:
+        pytest.skip("without matrix cores, a concatenation is stored")
+    # The one copy makes the input channels-last.
+    assert kernel_names(model) == ["transpose", *["conv"] * 4]
+
+
+def test_concatenations_that_must_be_stored():
+    check(DenseBlock(6, 10), torch.randn(1, 6, 5, 8), precision="fp16")
+    weight = torch.randn(4, 16, 3) / 7
+
+    def read_twice(a, b):
+        joined, other = torch.cat([a, b], 1), torch.cat([b, a], 1)
+        return F.conv1d(joined, weight), joined.softmax(1), F.conv1d(other, weight, stride=2)
+
+    check(read_twice, *torch.randn(2, 1, 8, 9), precision="fp16")
+
+
 def test_epilogue_fuses_across_a_reshape():
     linear = nn.Linear(8, 12)
 

@@ -79,7 +79,7 @@ def test_the_architectures_shader_is_the_real_one(tmp_path, monkeypatch):
     run_examples("docs/architecture.md")
     ((_, excerpt),) = blocks("docs/architecture.md", "glsl")
     lines = {line.split("//")[0].strip() for line in excerpt.splitlines()} - {"..."}
-    sources = [path.read_text() for path in tmp_path.glob("shaders/tiled_gemm*.comp")]
+    sources = [path.read_text() for path in tmp_path.glob("shaders/fp32_gemm*.comp")]
     assert any(lines <= set(map(str.strip, source.splitlines())) for source in sources)
 
 
