@@ -29,6 +29,7 @@ from bench.cases import (
     LoadCase,
     ModelCase,
     NewLengthCase,
+    OperatorCase,
 )
 from bench.measure import Row
 from bench.settings import Settings
@@ -115,6 +116,8 @@ def measure(case: Case, settings: Settings) -> Row:
         match case:
             case KernelCase():
                 operators.gpu_time(row, case, settings)
+            case OperatorCase():
+                operators.latency(row, case, settings)
             case LanguageCase():
                 language.speed(row, case, settings)
             case LoadCase():

@@ -1,6 +1,7 @@
 """The files that the cases need, made in parallel before any timing and kept between runs."""
 
 import hashlib
+import inspect
 import multiprocessing
 import os
 import subprocess
@@ -37,7 +38,7 @@ class Artifacts:
 
     @property
     def folder(self) -> Path:
-        sources = "".join(Path(module.__file__).read_text() for module in (models, heavy))
+        sources = "".join(inspect.getsource(module) for module in (models, heavy))
         recipe = sources + version("torch") + version("transformers")
         return self.cache / hashlib.sha256(recipe.encode()).hexdigest()[:12] / self.workload.name
 

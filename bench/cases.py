@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch.nn.functional import interpolate, scaled_dot_product_attention
 
+from bench import cliffs
 from bench.heavy import HEAVY
 from bench.models import Workload
 
@@ -63,6 +64,18 @@ class KernelCase:
 
 
 @dataclass(frozen=True)
+class OperatorCase:
+    """A whole call of one operator, beside a CUDA graph of it."""
+
+    group: str
+    name: str
+    function: Callable[..., torch.Tensor]
+    arguments: list[cliffs.Argument]
+    dtype: torch.dtype
+    options: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class LanguageCase:
     """Tokens per second of a Llama of this shape."""
 
@@ -73,7 +86,7 @@ class LanguageCase:
     options: Mapping[str, str] = field(default_factory=dict)
 
 
-Case = ModelCase | KernelCase | LanguageCase
+Case = ModelCase | KernelCase | OperatorCase | LanguageCase
 
 CNNS = ["mobilenet_v2", "resnet18", "resnet50"]
 SIX = [*CNNS, "vit_b_16", "minilm", "bert_base"]
@@ -120,6 +133,7 @@ def _movement(group: str, options: Mapping[str, str]) -> list[KernelCase]:
     double = partial(interpolate, scale_factor=2)
     return [
         case("repeat", lambda x: x.repeat(1, 4, 2, 2), (1, 64, 256, 256)),
+        case("repeat-ragged", lambda x: x.repeat(1, 3, 2, 3), (2, 48, 200, 216)),
         case("slice-width", lambda x: x[..., 1:511:2], (1, 256, 512, 512)),
         case("slice-channels", lambda x: x[:, 3:131], (1, 256, 512, 512), read=1 / 2),
         case("select", lambda x: x[3], (8, 64, 512, 512), read=1 / 8),
@@ -148,7 +162,8 @@ def _attention(suffix: str, options: Mapping[str, str]) -> list[KernelCase]:
             tolerance=1e-3,
         )
 
-    return [case(16, 4096, 64), case(16, 4096, 128, causal=True), case(8, 2048, 256)]
+    full = [case(16, 4096, size) for size in (40, 64, 80, 128)]
+    return [*full, case(16, 4096, 128, causal=True), case(8, 2048, 256)]
 
 
 CASES: list[Case] = [
@@ -180,6 +195,11 @@ CASES: list[Case] = [
     _product("matmul-4096-fast", FAST),
     *_attention("", {}),
     *_attention("-fast", FAST),
+    *(
+        OperatorCase("operators", name, function, arguments, dtype)
+        for dtype, table in [(torch.float16, cliffs.PRODUCTS), (torch.float32, cliffs.OTHERS)]
+        for name, (function, arguments) in table.items()
+    ),
     *_movement("buffer", {}),
     *_movement("texture", {"storage": "texture"}),
     KernelCase("transpose", "transpose-2d", torch.t, [(8192, 8192)]),

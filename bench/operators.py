@@ -1,29 +1,42 @@
-"""Measures the cases that are one operator, by GPU time."""
+"""Measures the cases that are one operator."""
 
 import statistics
 import tempfile
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from pathlib import Path
 
 import torch
 
 import pumice
-from bench.cases import KernelCase
+from bench import cliffs, peers
+from bench.cases import KernelCase, OperatorCase
 from bench.measure import Row, median_ms, require_close, tolerance_for
-from bench.reference import DEVICE, relative_error
+from bench.reference import DEVICE, full_precision, relative_error
 from bench.settings import Settings
 
 COPY = KernelCase("copy", "copy", torch.clone, [(64, 1024, 1024)])
 
 
+# Relative errors, by the dtype of the inputs.
+TOLERANCES = {torch.float16: 2e-3, torch.float32: 1e-4}
+
+
 class _Operator(torch.nn.Module):
-    def __init__(self, function: Callable[..., torch.Tensor]) -> None:
+    """`constants` take their places among the arguments, and the inputs fill the others."""
+
+    def __init__(
+        self, function: Callable[..., torch.Tensor], constants: dict[int, torch.Tensor]
+    ) -> None:
         super().__init__()
-        self.function = function
+        self.function, self.places = function, sorted(constants)
+        self.constants = torch.nn.ParameterList(constants[place] for place in self.places)
 
     def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
-        return self.function(*inputs)
+        arguments = list(inputs)
+        for place, constant in zip(self.places, self.constants, strict=True):
+            arguments.insert(place, constant)
+        return self.function(*arguments)
 
 
 def _inputs(case: KernelCase) -> list[torch.Tensor]:
@@ -31,18 +44,20 @@ def _inputs(case: KernelCase) -> list[torch.Tensor]:
     return [torch.randn(shape, dtype=case.dtype, device=DEVICE) for shape in case.shapes]
 
 
-def _load(case: KernelCase, device: int) -> pumice.Model:
-    examples = tuple(torch.empty(shape, dtype=case.dtype) for shape in case.shapes)
-    program = torch.export.export(_Operator(case.function), examples)
+def _load(
+    module: torch.nn.Module, inputs: list[torch.Tensor], options: Mapping[str, str], device: int
+) -> pumice.Model:
+    examples = tuple(torch.empty_like(x, device="cpu") for x in inputs)
+    program = torch.export.export(module, examples)
     program.example_inputs = None  # would be saved with it, at full size
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "operator.pt2"
         torch.export.save(program, path)
-        return pumice.load(path, device=device, **case.options)
+        return pumice.load(path, device=device, **options)
 
 
 def _time_pumice(row: Row, case: KernelCase, inputs: list[torch.Tensor], device: int) -> float:
-    model = _load(case, device)
+    model = _load(_Operator(case.function, {}), inputs, case.options, device)
     resident = [pumice.tensor(x.cpu(), device) for x in inputs]
     expected = case.function(*(x.float() for x in inputs))
     error = row.details["error"] = relative_error(model(*resident).numpy(), expected)
@@ -106,3 +121,40 @@ def gpu_time(row: Row, case: KernelCase, settings: Settings) -> None:
     values["GB/s"] = moved / time / 1e6
     floor = values["floor ms"] = moved / copy_speed(settings.device, with_cuda)
     values["% of floor"] = 100 * floor / time
+
+
+def _drawn(argument: cliffs.Argument, dtype: torch.dtype) -> torch.Tensor:
+    match argument:
+        case cliffs.Positions(shape, limit):
+            return torch.randint(limit, shape, device=DEVICE)
+        case cliffs.Weight(shape):
+            weight = torch.randn(shape, dtype=dtype, device=DEVICE)
+            return weight.div_(weight[0].numel() ** 0.5)
+    return torch.randn(argument, dtype=dtype, device=DEVICE)
+
+
+def latency(row: Row, case: OperatorCase, settings: Settings) -> None:
+    values = row.values = dict.fromkeys(["resident", "graph", "ratio", "dispatches"])
+    torch.manual_seed(0)
+    drawn = [_drawn(argument, case.dtype) for argument in case.arguments]
+    constants = {
+        place: drawn[place].cpu()
+        for place, argument in enumerate(case.arguments)
+        if isinstance(argument, cliffs.Weight)
+    }
+    inputs = [x for place, x in enumerate(drawn) if place not in constants]
+    module = _Operator(case.function, constants)
+    model = _load(module, inputs, case.options, settings.device)
+    resident = [pumice.tensor(x.cpu(), settings.device) for x in inputs]
+    with full_precision():
+        expected = case.function(*(x.float() if x.is_floating_point() else x for x in drawn))
+    error = row.details["error"] = relative_error(model(*resident).numpy(), expected)
+    require_close(error, tolerance_for(case.options, TOLERANCES[case.dtype]))
+    ours = values["resident"] = median_ms(partial(model, *resident))
+    values["dispatches"] = model.stats.dispatches
+    if settings.profile:
+        row.details["kernels"] = pumice._core.profile(model, *resident)
+    if "graph" in settings.peers:
+        with row.attempt("graph"):
+            theirs = values["graph"] = median_ms(peers.Replay(case.function, tuple(drawn)))
+            values["ratio"] = ours / theirs

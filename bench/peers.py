@@ -43,7 +43,7 @@ def _eager(module: Callable[..., torch.Tensor], inputs: Inputs) -> Call:
     return call
 
 
-class _Replay:
+class Replay:
     @torch.no_grad()
     def __init__(self, module: Callable[..., torch.Tensor], inputs: Inputs) -> None:
         # The graph holds only their addresses.
@@ -72,7 +72,7 @@ def cuda_eager(module: nn.Module, inputs: Inputs, half: bool) -> Call:
 
 
 def cuda_graph(module: nn.Module, inputs: Inputs, half: bool) -> Call:
-    return _Replay(*placed(module, inputs, "cuda", half))
+    return Replay(*placed(module, inputs, "cuda", half))
 
 
 def cuda_compiled(module: nn.Module, inputs: Inputs, half: bool) -> Call:
@@ -81,7 +81,7 @@ def cuda_compiled(module: nn.Module, inputs: Inputs, half: bool) -> Call:
     torch.compiler.reset()
     module, inputs = placed(module, inputs, "cuda", half)
     with config.patch(freezing=True):
-        return _Replay(torch.compile(module, dynamic=False), inputs)
+        return Replay(torch.compile(module, dynamic=False), inputs)
 
 
 def run_probe(name: str, *arguments: object, environment: dict[str, str] | None = None) -> Any:

@@ -41,7 +41,7 @@ CLI::Option* add_model(CLI::App& parser, Request& request) {
         ->group("Model options (the first value is the default)");
   };
   add("device", "auto|INDEX|NAME", "The best device, or one by index or part of its name");
-  add("precision", "model|fp16", "fp16 stores floats in 16 bits and sums in 32");
+  add("precision", "model|fp16|fast", "fp16 stores floats in 16 bits; fast also computes in fewer");
   add("storage", "auto|buffer|texture", "Where activations lie");
   add("packing", "auto|width|height|channels", "The dimension in a texel, or innermost");
   add("tier", "auto|baseline|subgroup|matrix|matrix2", "The highest family of kernels to use");
