@@ -91,6 +91,10 @@ std::vector<Tensor> gather_inputs(const Model& model, const std::vector<std::str
     if (!tensor && invented.empty()) invented = internal::typical_inputs(model);
     inputs.push_back(tensor ? *tensor : invented[index]);
   }
+  // The model's writes must not reach a file.
+  for (const int place : internal::written_inputs(model)) {
+    inputs[place] = internal::writable_copy(inputs[place]);
+  }
   return inputs;
 }
 

@@ -46,7 +46,7 @@ CLI::Option* add_model(CLI::App& parser, Request& request) {
   add("packing", "auto|width|height|channels", "The dimension in a texel, or innermost");
   add("tier", "auto|baseline|subgroup|matrix|matrix2", "The highest family of kernels to use");
   add("limits", "device|minimum", "minimum acts as the weakest Vulkan 1.1 device");
-  add("method", "forward|NAME", "Which method of a .pte file to run");
+  add("method", "forward|NAME", "Which of the file's methods to run");
   add("shaders", "DIR", "Take the shaders from a folder that `pumice shaders` wrote");
   add("guards", "warn|strict", "What a size that fails a guard of unknown origin leads to");
   add("seed", "fresh|INTEGER", "For a model that draws random numbers");

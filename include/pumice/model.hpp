@@ -45,7 +45,7 @@ struct Stats {
   int64_t uniform_bytes = 0;
   /// Device memory for activations.
   int64_t arena_bytes = 0;
-  /// Device memory for weights, as packed at load.
+  /// Device memory for weights, as packed at load. Methods and clones report what they share.
   int64_t weight_bytes = 0;
 };
 
@@ -54,6 +54,10 @@ class PUMICE_API Model {
  public:
   /// Reads a model file, compiles its kernels and uploads its weights.
   static Model load(const std::filesystem::path& path, const Options& options = {});
+  /// Loads every method of a file, by name. They share their weights and their state, and their
+  /// calls take turns.
+  static std::map<std::string, Model> load_methods(const std::filesystem::path& path,
+                                                   const Options& options = {});
 
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
@@ -62,6 +66,9 @@ class PUMICE_API Model {
   /// Returns when the work is complete. The outputs are resident if any input is, and a later call
   /// never overwrites them. Inputs are converted between float types, and between integer types
   /// where no value changes.
+  ///
+  /// If the model writes to an input, a call that succeeds changes that tensor's elements. It must
+  /// have the model's dtype, must not be borrowed, and must share no memory with another input.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs) const;
   /// The same with the first inputs by position and the rest by name.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs,
@@ -69,6 +76,14 @@ class PUMICE_API Model {
 
   /// Buffers that the model changes stay on the device from call to call. This restores them.
   void reset() const;
+  /// Host copies of those buffers, by their names in the module.
+  std::map<std::string, Tensor> state() const;
+  /// Replaces some or all of them, converting as `run` does. A wrong name, shape or dtype throws
+  /// InputError and changes nothing.
+  void set_state(const std::map<std::string, Tensor>& state) const;
+  /// A model with the same weights and kernels, and its own copy of the state as it is now. Its
+  /// calls take turns with this one's.
+  Model clone() const;
 
   Stats stats() const;
   /// JSON: the inputs, outputs, device, memory and kernels, for the sizes of the last call.

@@ -40,7 +40,7 @@ struct PUMICE_API Options {
   Tier tier = Tier::automatic;
   Limits limits = Limits::device;
   bool fuse = true;
-  /// Which of a .pte's methods to load. Empty picks "forward", or the only one.
+  /// Which of a file's methods to load. Empty picks "forward", or the only one.
   std::string method;
   /// A folder that `pumice shaders MODEL --output DIR` wrote, to take the model's shaders from.
   /// It is only read. Empty compiles them at load.

@@ -48,10 +48,12 @@ typedef enum pumice_dtype {
 
 typedef struct pumice_options pumice_options;
 typedef struct pumice_model pumice_model;
+/** The methods of one file: models that share their weights and their state. */
+typedef struct pumice_methods pumice_methods;
 /** A dense row-major array, in host memory or resident on a device. */
 typedef struct pumice_tensor pumice_tensor;
 
-/** Describes a tensor, or an input or output of a model. It is valid until that is freed. */
+/** Describes a tensor, or a model's input, output or buffer. It is valid until that is freed. */
 typedef struct pumice_info {
   /** Empty for a tensor. */
   const char* name;
@@ -100,15 +102,41 @@ PUMICE_API pumice_status pumice_model_input(const pumice_model* model, size_t in
 PUMICE_API pumice_status pumice_model_output(const pumice_model* model, size_t index,
                                              pumice_info* info);
 /** Returns when the work is complete, with a new handle in each place of `outputs`. They are
- *  resident if any input is. Both counts must be the model's. A number is a tensor of rank 0. */
+ *  resident if any input is. Both counts must be the model's. A number is a tensor of rank 0.
+ *  If the model writes to an input, that tensor's elements change, so it must not be borrowed. */
 PUMICE_API pumice_status pumice_model_run(const pumice_model* model, pumice_tensor* const* inputs,
                                           size_t input_count, pumice_tensor** outputs,
                                           size_t output_count);
 /** Restores the buffers that the model changes from call to call. */
 PUMICE_API pumice_status pumice_model_reset(const pumice_model* model);
+/** How many such buffers there are. Zero for NULL. */
+PUMICE_API size_t pumice_model_state_count(const pumice_model* model);
+PUMICE_API pumice_status pumice_model_state_info(const pumice_model* model, size_t index,
+                                                 pumice_info* info);
+/** Puts a host copy of each named buffer in its place of `tensors`, all as of one moment. */
+PUMICE_API pumice_status pumice_model_get_state(const pumice_model* model, const char* const* names,
+                                                pumice_tensor** tensors, size_t count);
+/** Replaces the named buffers. A wrong name, shape or dtype changes nothing. */
+PUMICE_API pumice_status pumice_model_set_state(const pumice_model* model, const char* const* names,
+                                                pumice_tensor* const* tensors, size_t count);
+/** A model with the same weights, and its own copy of the state as it is now. */
+PUMICE_API pumice_status pumice_model_clone(const pumice_model* model, pumice_model** clone);
 /** What `pumice check --json` prints. The text is valid until this thread's next such call. */
 PUMICE_API pumice_status pumice_model_describe(const pumice_model* model, const char** json);
 PUMICE_API void pumice_model_free(pumice_model* model);
+
+/** Loads every method of a .pt2 or .pte file. `options` may be NULL. */
+PUMICE_API pumice_status pumice_methods_load(const char* path, const pumice_options* options,
+                                             pumice_methods** methods);
+/** Zero for NULL. */
+PUMICE_API size_t pumice_methods_count(const pumice_methods* methods);
+/** The names are sorted, and valid until `methods` is freed. */
+PUMICE_API pumice_status pumice_methods_name(const pumice_methods* methods, size_t index,
+                                             const char** name);
+/** A new handle for the method of this name. It may outlive `methods`. */
+PUMICE_API pumice_status pumice_methods_get(const pumice_methods* methods, const char* name,
+                                            pumice_model** model);
+PUMICE_API void pumice_methods_free(pumice_methods* methods);
 
 #ifdef __cplusplus
 }

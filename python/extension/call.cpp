@@ -2,6 +2,7 @@
 
 #include "gil.hpp"
 #include "ir/fail.hpp"
+#include "runtime/internal.hpp"
 #include "text.hpp"
 
 namespace pumice::python {
@@ -44,6 +45,7 @@ void Arguments::add(nb::handle value) {
     fail<InputError>("too many inputs: the model takes {}", inputs.size());
   }
   positional_.push_back(borrower_.borrow(value, inputs[positional_.size()].name));
+  positional_objects_.push_back(nb::borrow(value));
 }
 
 // An export names the items of `x` x_0, x_1 and so on, or x_KEY.
@@ -59,12 +61,55 @@ void Arguments::add(const std::string& name, nb::handle value) {
     }
   } else if (!named_.emplace(name, borrower_.borrow(value, name)).second) {
     fail<InputError>("input '{}' is given twice", name);
+  } else {
+    named_objects_.emplace(name, nb::borrow(value));
   }
 }
 
+nb::list Arguments::given_objects() const {
+  nb::list objects;
+  for (const nb::object& object : positional_objects_) objects.append(object);
+  for (size_t i = positional_objects_.size(); i < model_.inputs().size(); ++i) {
+    const auto found = named_objects_.find(model_.inputs()[i].name);
+    objects.append(found == named_objects_.end() ? nb::none() : found->second);
+  }
+  return objects;
+}
+
+std::vector<Tensor> Arguments::run(const std::vector<Tensor>& positional,
+                                   const std::map<std::string, Tensor>& named) const {
+  return without_gil(
+      [&] { return named.empty() ? model_.run(positional) : model_.run(positional, named); });
+}
+
+std::vector<Tensor> Arguments::run_and_write_back() const {
+  const nb::module_ writes = nb::module_::import_("pumice._input_writes");
+  const nb::list objects = given_objects();
+  nb::list names;
+  for (const TensorInfo& input : model_.inputs()) names.append(readable(input.name));
+  std::vector<Tensor> positional = positional_;
+  std::map<std::string, Tensor> named = named_;
+  std::vector<std::pair<nb::object, Tensor>> copies;
+  for (const size_t place : internal::written_inputs(model_)) {
+    const nb::object object = objects[place];
+    if (object.is_none() || nb::isinstance<Tensor>(object)) continue;
+    writes.attr("check")(place, objects, names);
+    Tensor& input =
+        place < positional.size() ? positional[place] : named.at(model_.inputs()[place].name);
+    input = internal::writable_copy(input);
+    copies.emplace_back(object, input);
+  }
+  std::vector<Tensor> outputs = run(positional, named);
+  for (const auto& [object, copy] : copies) {
+    const Kind kind = nb::hasattr(object, "data_ptr") ? Kind::torch : Kind::numpy;
+    writes.attr("store")(object, to_python(copy, kind));
+  }
+  return outputs;
+}
+
 nb::object Arguments::call() const {
-  const std::vector<Tensor> outputs = without_gil(
-      [&] { return named_.empty() ? model_.run(positional_) : model_.run(positional_, named_); });
+  const std::vector<Tensor> outputs =
+      internal::written_inputs(model_).empty() ? run(positional_, named_) : run_and_write_back();
   const auto convert = [&](size_t i) -> nb::object {
     if (!model_.outputs()[i].is_number) return to_python(outputs[i], borrower_.kind());
     return to_python(on_host(outputs[i]), Kind::numpy).attr("item")();

@@ -15,6 +15,13 @@ class Arguments {
   const std::vector<Tensor>& positional() const { return positional_; }
 
  private:
+  /// By input: what the caller gave, or None.
+  nb::list given_objects() const;
+  std::vector<Tensor> run(const std::vector<Tensor>& positional,
+                          const std::map<std::string, Tensor>& named) const;
+  /// For a model that writes to inputs. It works on copies of arrays, which are then copied back.
+  std::vector<Tensor> run_and_write_back() const;
+
   void add(nb::handle value);
   void add(const std::string& name, nb::handle value);
 
@@ -22,6 +29,9 @@ class Arguments {
   Borrower borrower_;
   std::vector<Tensor> positional_;
   std::map<std::string, Tensor> named_;
+  /// What those were made of.
+  std::vector<nb::object> positional_objects_;
+  std::map<std::string, nb::object> named_objects_;
 };
 
 }  // namespace pumice::python

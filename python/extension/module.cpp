@@ -45,6 +45,39 @@ void load_model(Model* self, const std::filesystem::path& path, const nb::kwargs
   new (self) Model(std::move(model));
 }
 
+nb::dict load_methods(const std::filesystem::path& path, const nb::kwargs& given) {
+  const Options options = parse_options(given);
+  pending_warnings.clear();
+  const auto models = without_gil([&] { return Model::load_methods(path, options); });
+  raise_pending_warnings();
+  nb::dict methods;
+  for (const auto& [name, model] : models) {
+    methods[readable(name)] = nb::cast(model, nb::rv_policy::copy);
+  }
+  return methods;
+}
+
+nb::dict get_state(const Model& model) {
+  nb::dict state;
+  for (const auto& [name, tensor] : without_gil([&] { return model.state(); })) {
+    state[readable(name)] = to_python(tensor, Kind::numpy);
+  }
+  return state;
+}
+
+void set_state(const Model& model, nb::handle given) {
+  if (!nb::hasattr(given, "items")) {
+    fail<InputError>("the state must be a dict of arrays, not a {}", nb::inst_name(given).c_str());
+  }
+  Borrower borrower;
+  std::map<std::string, Tensor> state;
+  for (nb::handle item : given.attr("items")()) {
+    const std::string name = text_of(item[0]);
+    state.emplace(name, borrower.borrow(item[1], name));
+  }
+  without_gil([&] { model.set_state(state); });
+}
+
 Tensor make_resident(nb::handle array, nb::handle device) {
   Borrower borrower;
   const Tensor tensor = borrower.borrow(array, "x");
@@ -187,6 +220,10 @@ void bind_tensor(nb::module_& m) {
 void bind_model(nb::module_& m) {
   publish(nb::class_<Model>(m, "Model", "A model that is ready to run; see pumice.load."))
       .def("__init__", &load_model)
+      // For a subclass to make its own clone.
+      .def(
+          "__init__", [](Model* self, const Model& other) { new (self) Model(other); },
+          nb::kw_only(), "_same_as"_a)
       .def("__call__",
            [](const Model& model, const nb::args& args, const nb::kwargs& kwargs) {
              auto outputs = Arguments(model, args, kwargs).call();
@@ -200,6 +237,12 @@ void bind_model(nb::module_& m) {
       .def(
           "reset", [](const Model& model) { without_gil([&] { model.reset(); }); },
           "Restores the buffers that the model changes from call to call.")
+      .def("state", &get_state, "Those buffers as arrays, by their names in the module.")
+      .def("set_state", &set_state, "state"_a.none(),
+           "Replaces some or all of them. A wrong name or shape changes nothing.")
+      .def(
+          "clone", [](const Model& model) { return without_gil([&] { return model.clone(); }); },
+          "A model with the same weights, and its own copy of the state.")
       .def(
           "describe",
           [](const Model& model) {
@@ -227,6 +270,7 @@ NB_MODULE(_core, m) {
   python::bind_tensor(m);
   python::bind_model(m);
   python::bind_snapshot(m);
+  m.def("load_methods", &python::load_methods);
   m.def("version", &internal::version);
   m.def("supports", &internal::supports);
   m.def("operator_names", &internal::operator_names);

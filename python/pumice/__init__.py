@@ -1,6 +1,6 @@
 """Runs PyTorch models on any Vulkan GPU.
 
-`load` and `tensor` need only NumPy. `compile`, `export` and `compare` import torch when called.
+`load`, `load_methods` and `tensor` need only NumPy. The others import torch when called.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from pumice._core import (
     UnsupportedError,
     tensor,
 )
+from pumice._core import load_methods as _load_methods
 from pumice._core import version as _version
 
 if TYPE_CHECKING:
@@ -35,7 +36,9 @@ __all__ = [
     "compare",
     "compile",
     "export",
+    "export_methods",
     "load",
+    "load_methods",
     "tensor",
 ]
 __version__ = _version()
@@ -56,10 +59,18 @@ def load(path: str | os.PathLike[str], **options: Any) -> Model:
         tune_seconds: 50; about how long that may take
         guards: "warn", "strict": what a failed guard of unknown origin does
         seed: fresh at each load; else an integer, for a model that draws random numbers
-        method: "forward" or the only one; else which method of a .pte to load
+        method: "forward" or the only one; else which of the file's methods to load
         shaders: none; else a folder that `pumice shaders` wrote, to take the shaders from
     """
     return Model(path, **options)
+
+
+def load_methods(path: str | os.PathLike[str], **options: Any) -> dict[str, Model]:
+    """Loads every method of a .pt2 or .pte file. They share their weights and their state.
+
+    The options are those of `load`, but for `method`.
+    """
+    return _load_methods(path, **options)
 
 
 def export(
@@ -79,6 +90,21 @@ def export(
     from pumice._save import save
 
     save(export_program(module, args, kwargs, dynamic_shapes), path)
+
+
+def export_methods(
+    module: Any,
+    methods: Mapping[str, Sequence[Any]],
+    path: str | os.PathLike[str],
+    dynamic_shapes: Mapping[str, Any] | None = None,
+) -> None:
+    """Saves several methods of a module as one .pt2 file, which holds each weight once.
+
+    `methods` has the example inputs of each by its name, and `dynamic_shapes` may have its shapes.
+    """
+    from pumice._methods import export_methods
+
+    export_methods(module, methods, path, dynamic_shapes)
 
 
 def compile(

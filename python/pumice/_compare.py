@@ -92,6 +92,11 @@ def _judge(node: Node, out: torch.Tensor, ref: torch.Tensor, tolerance: float) -
     return Comparison(error <= allowed, source.name, str(source.target), path, error, allowed)
 
 
+def _copies(inputs: Any) -> Any:
+    """The model may write to its inputs."""
+    return pytree.tree_map_only(torch.Tensor, torch.clone, inputs)
+
+
 def compare_program(
     program: ExportedProgram, tolerance: float | None, options: Mapping[str, Any]
 ) -> Comparison:
@@ -101,7 +106,7 @@ def compare_program(
     probe = _EveryResult(graph)
     generator = torch.get_rng_state()
     with torch.no_grad():
-        reference = probe.record(pytree.tree_map_only(torch.Tensor, torch.clone, inputs))
+        reference = probe.record(_copies(inputs))
     if not torch.equal(generator, torch.get_rng_state()):
         raise UnsupportedError(
             "the model draws random numbers, and Pumice's are not PyTorch's; to compare it, call "
@@ -111,13 +116,14 @@ def compare_program(
         half = any(x.is_floating_point() and x.element_size() == 2 for x in reference.results)
         tolerance = 2e-2 if half or options.get("precision") in ("fp16", "fast") else 1e-3
 
-    outputs = CompiledModel(torch.export.export(probe, inputs), probe, options)(*inputs)
+    outputs = CompiledModel(torch.export.export(probe, inputs), probe, options)(*_copies(inputs))
     verdicts = [
         _judge(node, torch.as_tensor(out), ref, tolerance)
         for node, out, ref in zip(reference.nodes, outputs, reference.results, strict=True)
     ]
     # Returning every result changes what is fused, so the model as it is gets the last word.
     expected = dict(zip(reference.nodes, reference.results, strict=True))
+    args, kwargs = _copies((args, kwargs))
     finals = pytree.tree_leaves(CompiledModel(program, graph, options)(*args, **kwargs))
     for node, out in zip(pytree.tree_leaves(graph.graph.output_node().args), finals, strict=True):
         if node in expected:

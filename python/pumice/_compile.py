@@ -8,6 +8,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.utils import _pytree as pytree
+from typing_extensions import Self
 
 from pumice._core import InputError, Model
 from pumice._save import saved
@@ -60,6 +61,12 @@ class CompiledModel(Model):
         if kwargs or len(args) != self._plain_count:
             args = self._flatten(self._bind(args, kwargs))
         return self._run(args)
+
+    def clone(self) -> Self:
+        twin = type(self).__new__(type(self))
+        Model.__init__(twin, _same_as=Model.clone(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def _run(self, inputs: Sequence[Any]) -> Any:
         result = Model.__call__(self, *inputs)

@@ -10,6 +10,7 @@ from torch._ops import OpOverload
 from torch.export import ExportedProgram
 
 from pumice._core import supports
+from pumice._free_sizes import free_sizes
 from pumice._function import as_module
 from pumice._guards import Guards, Recorder, collect
 from pumice._size_arithmetic import make_savable
@@ -24,7 +25,7 @@ def export_program(
     args, kwargs = tuple(args), dict(kwargs or {})
     # An export replaces functions of Python and of PyTorch while it runs, so it takes turns with
     # other exports and with torch.compile.
-    with compile_lock:
+    with compile_lock, free_sizes():
         if not dynamic_shapes:
             return decompose_missing(torch.export.export(module, args, kwargs))
         recorder = Recorder()

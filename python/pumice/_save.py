@@ -21,7 +21,7 @@ from pumice._export import guards_of
 from pumice._files import can_replace, draft_of, reporting_failure
 
 # Among the archive's extra files. docs/formats.md describes it.
-_NOTES = "pumice.json"
+NOTES = "pumice.json"
 
 
 def _can_save(spec: pytree.TreeSpec) -> bool:
@@ -64,19 +64,24 @@ def _with_plain_nesting(program: ExportedProgram) -> ExportedProgram:
     return plain
 
 
+def notes_on(program: ExportedProgram) -> dict[str, Any]:
+    guards = guards_of(program)
+    if not guards:
+        return {}
+    return {"guards": [dataclasses.asdict(g) for g in (*guards.branches, *guards.operators)]}
+
+
 def write(
     program: ExportedProgram,
     file: IO[bytes],
     extra_files: Mapping[str, str] | None = None,
     shared_state: Iterable[str] | None = None,
 ) -> None:
-    notes: dict[str, Any] = {}
-    if guards := guards_of(program):
-        notes["guards"] = [dataclasses.asdict(g) for g in (*guards.branches, *guards.operators)]
+    notes = notes_on(program)
     if shared_state is not None:
         notes["shared_state"] = sorted(shared_state)
     if notes:
-        extra_files = {**(extra_files or {}), _NOTES: json.dumps(notes)}
+        extra_files = {**(extra_files or {}), NOTES: json.dumps(notes)}
     options: dict[str, Any] = {"extra_files": extra_files} if extra_files else {}
     torch.export.save(_with_plain_nesting(program), file, **options)
 

@@ -5,7 +5,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import is_concrete_int
 from torch.utils import _pytree as pytree
+from typing_extensions import Self
 
 from pumice import _dynamic_shapes
 from pumice._compile import CompiledModel, is_fixed
@@ -146,6 +147,26 @@ class BranchingModel(CompiledModel):
     def reset(self) -> None:
         with self._lock:
             Model.reset(self._model(self._current))
+
+    def state(self) -> dict[str, Any]:
+        with self._lock:
+            return Model.state(self._model(self._current))
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        with self._lock:
+            Model.set_state(self._model(self._current), state)
+
+    def clone(self) -> Self:
+        with self._lock:
+            twin = super().clone()
+            twins = {
+                variant: replace(variant, model=variant.model and variant.model.clone())
+                for variant in {self._current, *self._variants}
+            }
+            twin._variants = [twins[variant] for variant in self._variants]
+            twin._current = twins[self._current]
+        twin._lock = threading.Lock()
+        return twin
 
     def _model(self, variant: _Variant) -> CompiledModel:
         return self if variant.model is None else variant.model

@@ -24,6 +24,12 @@ struct pumice_model {
   Model value;
   Shapes input_shapes;
   Shapes output_shapes;
+  std::vector<TensorInfo> buffers;
+  Shapes buffer_shapes;
+};
+
+struct pumice_methods {
+  std::map<std::string, Model> value;
 };
 
 namespace {
@@ -106,6 +112,45 @@ pumice_info info_of(const char* role, const std::vector<TensorInfo>& ports,
           shapes[index].data()};
 }
 
+pumice_model handle_for(const Model& model) {
+  const std::vector<TensorInfo> buffers = internal::state_infos(model);
+  return {model, shapes_of(model.inputs()), shapes_of(model.outputs()), buffers,
+          shapes_of(buffers)};
+}
+
+std::filesystem::path path_from(const char* path) {
+  const std::string_view text = given(path, "path");
+  return std::u8string(text.begin(), text.end());
+}
+
+Options options_from(const pumice_options* options) {
+  return options != nullptr ? options->value : Options();
+}
+
+std::vector<std::string> names_from(const char* const* names, size_t count) {
+  std::vector<std::string> list;
+  for (size_t i = 0; i < count; ++i) {
+    if (given(names, "names")[i] == nullptr) fail<InputError>("name {} is NULL", i);
+    list.emplace_back(names[i]);
+  }
+  return list;
+}
+
+/// Puts a new handle for each tensor that `make` returns in the `count` places, or NULL in all.
+template <class Make>
+pumice_status create_all(pumice_tensor** places, size_t count, const Make& make) noexcept {
+  std::vector<std::unique_ptr<pumice_tensor>> handles;
+  const pumice_status status = attempt([&] {
+    for (Tensor& tensor : make()) {
+      handles.push_back(std::make_unique<pumice_tensor>(pumice_tensor{std::move(tensor)}));
+    }
+  });
+  for (size_t i = 0; places != nullptr && i < count; ++i) {
+    places[i] = status == PUMICE_OK ? handles[i].release() : nullptr;
+  }
+  return status;
+}
+
 }  // namespace
 
 const char* pumice_version() { return internal::version().data(); }
@@ -172,12 +217,8 @@ void pumice_tensor_free(pumice_tensor* tensor) { delete tensor; }
 
 pumice_status pumice_model_load(const char* path, const pumice_options* options,
                                 pumice_model** model) {
-  return create(model, "model", [&] {
-    const std::string_view text = given(path, "path");
-    const Model loaded = Model::load(std::u8string(text.begin(), text.end()),
-                                     options != nullptr ? options->value : Options());
-    return pumice_model{loaded, shapes_of(loaded.inputs()), shapes_of(loaded.outputs())};
-  });
+  return create(model, "model",
+                [&] { return handle_for(Model::load(path_from(path), options_from(options))); });
 }
 
 size_t pumice_model_input_count(const pumice_model* model) {
@@ -204,8 +245,7 @@ pumice_status pumice_model_output(const pumice_model* model, size_t index, pumic
 
 pumice_status pumice_model_run(const pumice_model* model, pumice_tensor* const* inputs,
                                size_t input_count, pumice_tensor** outputs, size_t output_count) {
-  std::vector<std::unique_ptr<pumice_tensor>> results;
-  const pumice_status status = attempt([&] {
+  return create_all(outputs, output_count, [&] {
     // Before the call, which may change the model's state.
     if (output_count != given(model, "model")->output_shapes.size()) {
       fail<InputError>("got room for {} outputs, but the model has {}", output_count,
@@ -217,18 +257,50 @@ pumice_status pumice_model_run(const pumice_model* model, pumice_tensor* const* 
       if (given(inputs, "inputs")[i] == nullptr) fail<InputError>("input {} is NULL", i);
       arguments.push_back(inputs[i]->value);
     }
-    for (Tensor& result : model->value.run(arguments)) {
-      results.push_back(std::make_unique<pumice_tensor>(pumice_tensor{std::move(result)}));
-    }
+    return model->value.run(arguments);
   });
-  for (size_t i = 0; outputs != nullptr && i < output_count; ++i) {
-    outputs[i] = status == PUMICE_OK ? results[i].release() : nullptr;
-  }
-  return status;
 }
 
 pumice_status pumice_model_reset(const pumice_model* model) {
   return attempt([&] { given(model, "model")->value.reset(); });
+}
+
+size_t pumice_model_state_count(const pumice_model* model) {
+  return model != nullptr ? model->buffers.size() : 0;
+}
+
+pumice_status pumice_model_state_info(const pumice_model* model, size_t index, pumice_info* info) {
+  return attempt([&] {
+    const auto& buffers = given(model, "model")->buffers;
+    *given(info, "info") = info_of("buffer", buffers, model->buffer_shapes, index);
+  });
+}
+
+pumice_status pumice_model_get_state(const pumice_model* model, const char* const* names,
+                                     pumice_tensor** tensors, size_t count) {
+  return create_all(tensors, count, [&] {
+    if (count > 0) given(tensors, "tensors");
+    return internal::read_state(given(model, "model")->value, names_from(names, count));
+  });
+}
+
+pumice_status pumice_model_set_state(const pumice_model* model, const char* const* names,
+                                     pumice_tensor* const* tensors, size_t count) {
+  return attempt([&] {
+    std::map<std::string, Tensor> state;
+    for (const std::string& name : names_from(names, count)) {
+      const pumice_tensor* tensor = given(tensors, "tensors")[state.size()];
+      if (tensor == nullptr) fail<InputError>("the tensor for '{}' is NULL", name);
+      if (!state.emplace(name, tensor->value).second) {
+        fail<InputError>("buffer '{}' is given twice", name);
+      }
+    }
+    given(model, "model")->value.set_state(state);
+  });
+}
+
+pumice_status pumice_model_clone(const pumice_model* model, pumice_model** clone) {
+  return create(clone, "clone", [&] { return handle_for(given(model, "model")->value.clone()); });
 }
 
 pumice_status pumice_model_describe(const pumice_model* model, const char** json) {
@@ -241,3 +313,35 @@ pumice_status pumice_model_describe(const pumice_model* model, const char** json
 }
 
 void pumice_model_free(pumice_model* model) { delete model; }
+
+pumice_status pumice_methods_load(const char* path, const pumice_options* options,
+                                  pumice_methods** methods) {
+  return create(methods, "methods",
+                [&] { return Model::load_methods(path_from(path), options_from(options)); });
+}
+
+size_t pumice_methods_count(const pumice_methods* methods) {
+  return methods != nullptr ? methods->value.size() : 0;
+}
+
+pumice_status pumice_methods_name(const pumice_methods* methods, size_t index, const char** name) {
+  return attempt([&] {
+    *given(name, "name") = nullptr;
+    const auto& all = given(methods, "methods")->value;
+    if (index >= all.size()) {
+      fail<InputError>("there is no method {}: the file has {}", index, all.size());
+    }
+    *name = std::next(all.begin(), static_cast<ptrdiff_t>(index))->first.c_str();
+  });
+}
+
+pumice_status pumice_methods_get(const pumice_methods* methods, const char* name,
+                                 pumice_model** model) {
+  return create(model, "model", [&] {
+    const auto found = given(methods, "methods")->value.find(given(name, "name"));
+    if (found == methods->value.end()) fail<InputError>("the file has no method '{}'", name);
+    return handle_for(found->second);
+  });
+}
+
+void pumice_methods_free(pumice_methods* methods) { delete methods; }

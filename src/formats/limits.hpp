@@ -12,6 +12,9 @@ constexpr size_t values = 2'000'000;
 /// Arguments of all nodes together, counting each item of a list.
 constexpr size_t arguments = 10'000'000;
 constexpr size_t symbols = 1024;
+constexpr size_t methods = 256;
+/// Of branches and loops within each other.
+constexpr size_t subgraph_depth = 12;
 /// Of one tensor. It also keeps every product of sizes, strides and element sizes within int64.
 constexpr int64_t elements = int64_t{1} << 40;
 

@@ -56,7 +56,15 @@ void open_device(const Options& options);
 /// The tensor where this model binds it in place. `Tensor::to` knows nothing of `Options::limits`.
 Tensor resident_for(const Model& model, const Tensor& tensor);
 
-/// The buffers that the model keeps from call to call.
+/// The places of the inputs that the model writes to.
+const std::vector<int>& written_inputs(const Model& model);
+/// A host tensor with memory of its own, which a model may write to.
+Tensor writable_copy(const Tensor& tensor);
+
+/// The buffers of `Model::state`, and host copies of some.
+std::vector<TensorInfo> state_infos(const Model& model);
+std::vector<Tensor> read_state(const Model& model, const std::vector<std::string>& names);
+/// All that the model keeps from call to call, Pumice's own state too.
 std::vector<std::string> state_names(const Model& model);
 /// `to` must be another model on the same device, and have each of the buffers of `from`.
 void copy_state(const Model& from, const Model& to);

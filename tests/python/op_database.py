@@ -76,7 +76,7 @@ class Batch(torch.nn.Module):
         )
 
     def forward(self, *tensors):
-        # Some entries write to their arguments, which a model may not do to its inputs.
+        # Some entries write to their arguments, and the samples must stay as they are.
         copies = (tensor.clone() for tensor in tensors)
         results = []
         for leaves, nesting in self.samples:

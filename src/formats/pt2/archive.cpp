@@ -1,5 +1,6 @@
 #include "formats/pt2/archive.hpp"
 
+#include <algorithm>
 #include <map>
 #include <memory>
 
@@ -37,18 +38,33 @@ std::vector<int64_t> static_integers(const Json& sym_ints) {
 
 class Archive {
  public:
-  Archive(const Bytes& file, std::string_view method) : zip_(file), root_(find_root(zip_)) {
+  explicit Archive(const Bytes& file) : zip_(file), root_(find_root(zip_)) {
     if (zip_.contains(root_ + "byteorder") &&
         as_text(zip_.read(root_ + "byteorder", limits::text_bytes)) == "big") {
       fail<UnsupportedError>("a big-endian machine saved this file; export on a little-endian one");
     }
-    const std::vector<std::string> models = model_names();
+  }
+
+  std::vector<std::string> model_names() const {
+    const std::string start = root_ + "models/";
+    constexpr std::string_view end = ".json";
+    std::vector<std::string> models;
+    for (const std::string& name : zip_.names()) {
+      if (!name.starts_with(start) || !name.ends_with(end)) continue;
+      models.push_back(name.substr(start.size(), name.size() - start.size() - end.size()));
+    }
     if (models.empty()) {
       fail<FormatError>(
           "this .pt2 file holds no exported program (AOTInductor packages hold only compiled "
           "code); save one with torch.export.save");
     }
-    model_ = models[choose_method(models, method, "model")];
+    return models;
+  }
+
+  /// Picks the model whose program and weights are read from here on.
+  void select(std::string model) {
+    model_ = std::move(model);
+    configs_.clear();
   }
 
   Json program() { return json(fmt::format("models/{}.json", model_)); }
@@ -87,17 +103,6 @@ class Archive {
   }
 
  private:
-  std::vector<std::string> model_names() const {
-    const std::string start = root_ + "models/";
-    constexpr std::string_view end = ".json";
-    std::vector<std::string> models;
-    for (const std::string& name : zip_.names()) {
-      if (!name.starts_with(start) || !name.ends_with(end)) continue;
-      models.push_back(name.substr(start.size(), name.size() - start.size() - end.size()));
-    }
-    return models;
-  }
-
   Json json(const std::string& name) {
     return parse_json(as_text(zip_.read(root_ + name, limits::json_bytes)), printable(name));
   }
@@ -144,6 +149,7 @@ WeightIds read_weights(Archive& archive, const Json& module, aten::Graph& graph,
         kind == "parameter" || (kind == "buffer" && spec.at("persistent").get<bool>());
     const std::string& name = text_of(spec.at(kind + "_name"));
     aten::Weight weight = archive.weight(in_state_dict ? "weights" : "constants", name);
+    weight.is_anonymous = name.starts_with("lifted_tensor") || name.starts_with("_tensor_constant");
     weight.id = ids[name] = scope.define(text_of(spec.at("arg").at("name")));
     graph.weights.push_back(std::move(weight));
   }
@@ -200,26 +206,49 @@ void read_shared_state(const Json& notes, aten::Graph& graph) {
   for (const Json& name : items_of(names)) shared.push_back(text_of(name));
 }
 
+using Dismantler = std::unique_ptr<Json, decltype([](Json* json) { dismantle(*json); })>;
+
+aten::Graph read_selected(Archive& archive, const Json& notes) {
+  Json program = archive.program();
+  const Dismantler for_program(&program);
+  check_version(program);
+  const Json& module = program.at("graph_module");
+  GraphBuilder builder;
+  Scope scope(builder, module.at("graph"));
+  const WeightIds weights = read_weights(archive, module, builder.graph, scope);
+  read_inputs(program, notes, builder, scope);
+  scope.read_nodes();
+  read_outputs(module, weights, builder.graph, scope);
+  read_shared_state(notes, builder.graph);
+  return std::move(builder.graph);
+}
+
 }  // namespace
 
-aten::Graph read(const Bytes& file, std::string_view method) {
+size_t count_methods(const Bytes& file) { return Archive(file).model_names().size(); }
+
+std::vector<aten::Method> read(const Bytes& file, MethodChoice wanted) {
   try {
-    Archive archive(file, method);
-    Json program = archive.program();
-    using Dismantler = std::unique_ptr<Json, decltype([](Json* json) { dismantle(*json); })>;
-    const Dismantler for_program(&program);
+    Archive archive(file);
+    const std::vector<std::string> models = archive.model_names();
     Json notes = archive.notes();
     const Dismantler for_notes(&notes);
-    check_version(program);
-    const Json& module = program.at("graph_module");
-    GraphBuilder builder;
-    Scope scope(builder, module.at("graph"));
-    const WeightIds weights = read_weights(archive, module, builder.graph, scope);
-    read_inputs(program, notes, builder, scope);
-    scope.read_nodes();
-    read_outputs(module, weights, builder.graph, scope);
-    read_shared_state(notes, builder.graph);
-    return std::move(builder.graph);
+    const Json& by_method = optional(notes, "methods");
+
+    // `torch.export.save` calls its one program "model", which is a module's `forward`.
+    std::vector<std::string> names = models;
+    if (by_method.is_null() && wanted != "model" && std::ranges::count(names, "forward") == 0) {
+      std::ranges::replace(names, std::string("model"), std::string("forward"));
+    }
+    const bool has_model = by_method.is_null() && std::ranges::count(names, "model") > 0;
+
+    std::vector<aten::Method> methods;
+    for (const size_t i : choose_methods(names, wanted, has_model ? "model" : "forward")) {
+      archive.select(models[i]);
+      const Json& own_notes = by_method.is_null() ? notes : optional(by_method, models[i]);
+      methods.push_back({printable(names[i]), read_selected(archive, own_notes)});
+    }
+    return methods;
   } catch (const Json::exception& error) {
     fail<FormatError>("the graph is damaged: {}", printable(error.what()));
   }

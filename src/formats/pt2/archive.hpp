@@ -1,12 +1,11 @@
 #pragma once
 
-#include <string_view>
-
-#include "ir/graph/aten.hpp"
+#include "formats/builder.hpp"
 
 namespace pumice::formats::pt2 {
 
 /// Reads the zip archive that `torch.export.save` writes. Nothing in it is unpickled.
-aten::Graph read(const Bytes& file, std::string_view method);
+std::vector<aten::Method> read(const Bytes& file, MethodChoice wanted);
+size_t count_methods(const Bytes& file);
 
 }  // namespace pumice::formats::pt2

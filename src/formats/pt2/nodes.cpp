@@ -86,6 +86,12 @@ std::vector<std::string> result_names(const Json& node) {
   return names;
 }
 
+std::string call_name(const Json& node) {
+  if (const Json& name = optional(node, "name"); name.is_string()) return printable(text_of(name));
+  const std::vector<std::string> results = result_names(node);
+  return results.empty() ? "" : printable(results.front());
+}
+
 }  // namespace
 
 std::vector<std::string> names_in(const Json& argument) {
@@ -148,6 +154,11 @@ Argument Scope::item(std::string_view kind, const Json& value) {
     return {aten::ComplexNumber{real_of(value.at("real")), real_of(value.at("imag"))}};
   }
   if (is_nested_choice(kind)) return argument(value);
+  if (kind == "as_tuple") {
+    Argument::List list;
+    for (const Json& element : items_of(value)) list.push_back(argument(element));
+    return {std::move(list)};
+  }
   if (const std::string_view inner = item_kind(kind); !inner.empty()) {
     Argument::List list;
     for (const Json& element : items_of(value)) list.push_back(item(inner, element));
@@ -168,20 +179,14 @@ void Scope::read_nodes() {
       inline_subgraph(node, 4, autocast_ || enabled);
     } else if (op == "higher_order.with_effects") {
       read_effect(node);
-    } else {
+    } else if (!read_control_flow(node, op)) {
       read_call(node, std::move(op));
     }
   }
 }
 
 void Scope::read_call(const Json& json, std::string op) {
-  const std::vector<std::string> results = result_names(json);
-  aten::Node node{.op = std::move(op), .module = module_path(json)};
-  if (const Json& name = optional(json, "name"); name.is_string()) {
-    node.name = printable(text_of(name));
-  } else if (!results.empty()) {
-    node.name = printable(results.front());
-  }
+  aten::Node node{.op = std::move(op), .name = call_name(json)};
   for (const Json& input : items_of(json.at("inputs"))) {
     const size_t position = node.arguments.size();
     const bool by_position = node.op.starts_with("sym.") && position < 3;
@@ -191,7 +196,15 @@ void Scope::read_call(const Json& json, std::string op) {
   }
   adapt_to_float8(builder_, graph_, json, node);
   if (autocast_) apply_autocast(json, node);
-  for (const std::string& name : results) node.outputs.push_back(name.empty() ? -1 : define(name));
+  add_call(json, std::move(node));
+}
+
+void Scope::add_call(const Json& json, aten::Node node) {
+  node.name = call_name(json);
+  node.module = module_path(json);
+  for (const std::string& name : result_names(json)) {
+    node.outputs.push_back(name.empty() ? -1 : define(name));
+  }
   builder_.add(std::move(node));
 }
 

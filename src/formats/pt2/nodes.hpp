@@ -25,6 +25,11 @@ class Scope {
   void read_call(const Json& json, std::string op);
   void read_effect(const Json& json);
   void inline_subgraph(const Json& json, size_t position, bool autocast);
+  // These two are in control_flow.cpp. The first returns whether `op` is a branch or a loop.
+  bool read_control_flow(const Json& json, const std::string& op);
+  /// The subgraph's first `parameters` inputs are values of its own, and the others are `outer`.
+  aten::Body read_body(const Json& subgraph, size_t parameters, const aten::Argument::List& outer);
+  void add_call(const Json& json, aten::Node node);
   void apply_autocast(const Json& json, aten::Node& node);
   std::optional<DType> float_dtype(const Json& argument) const;
 

@@ -1,5 +1,6 @@
 #include "formats/pte/program.hpp"
 
+#include "formats/pte/jumps.hpp"
 #include "formats/pte/signatures.hpp"
 #include "formats/pte/values.hpp"
 #include "formats/pte/vulkan.hpp"
@@ -19,7 +20,9 @@ class MethodReader {
     refuse_foreign_delegates();
     const std::vector<int64_t> inputs = add_inputs();
     for (const fb::Chain* chain : items(method_.chains())) {
-      for (const fb::Instruction* instruction : items(chain->instructions())) add(*instruction);
+      builder_.count_arguments(count(chain->instructions()));
+      const Jumps code(method_, *chain);
+      if (!add_stretch(code, {0, code.size()}).empty()) refuse_move();
     }
     const std::vector<int64_t> outputs = integers(method_.outputs());
     for (size_t i = 0; i < outputs.size(); ++i) {
@@ -98,6 +101,31 @@ class MethodReader {
     }
   }
 
+  /// The results of a branch, by the values that it moves them to.
+  using Moves = std::map<int64_t, Argument>;
+
+  [[noreturn]] static void refuse_move() {
+    fail<UnsupportedError>("the program moves values that are not the results of a cond");
+  }
+
+  Moves add_stretch(const Jumps& code, Stretch rest) {
+    Moves moves;
+    while (rest.begin < rest.end) {
+      if (const Loop* loop = code.loop_at(rest)) {
+        add_loop(code, *loop);
+        rest.begin = loop->end;
+      } else if (const std::optional<Branch> branch = code.branch_at(rest)) {
+        add_branch(code, *branch);
+        rest.begin = branch->otherwise.end;
+      } else if (const fb::Move* move = code[rest.begin++].action_as_Move()) {
+        moves[move->to()] = values_.read(move->from());
+      } else {
+        add(code[rest.begin - 1]);
+      }
+    }
+    return moves;
+  }
+
   void add(const fb::Instruction& instruction) {
     const size_t position = instructions_++;
     if (const fb::Call* call = instruction.action_as_Kernel()) return add_kernel(*call, position);
@@ -105,7 +133,61 @@ class MethodReader {
       return add_delegate(*call, position);
     }
     if (instruction.action_type() == fb::Action::Free) return;
-    fail<UnsupportedError>("the model has control flow (cond, map, scan or while_loop)");
+    fail<FormatError>("the program is damaged: an instruction is of an unknown kind");
+  }
+
+  aten::ValueId define(int64_t id) {
+    const aten::ValueId value = builder_.new_value();
+    values_.define(id, {value});
+    return value;
+  }
+
+  /// What `read` defines holds only within the body.
+  aten::Body read_body(const std::function<void(aten::Body&)>& read) {
+    aten::Body body;
+    body.nodes = builder_.nested([&] { values_.locally([&] { read(body); }); });
+    return body;
+  }
+
+  void add_branch(const Jumps& code, const Branch& branch) {
+    aten::Node node{.op = "higher_order.cond",
+                    .name = fmt::format("cond_{}", instructions_++),
+                    .arguments = {{"pred", values_.read(branch.condition)}}};
+    std::vector<std::vector<int64_t>> targets;
+    for (const Stretch& stretch : {branch.taken, branch.otherwise}) {
+      node.bodies.push_back(read_body([&](aten::Body& body) {
+        targets.emplace_back();
+        for (const auto& [target, value] : add_stretch(code, stretch)) {
+          targets.back().push_back(target);
+          body.results.push_back(value);
+        }
+      }));
+    }
+    if (targets.front() != targets.back()) refuse_move();
+    for (const int64_t id : targets.front()) node.outputs.push_back(define(id));
+    builder_.add(std::move(node));
+  }
+
+  void add_loop(const Jumps& code, const Loop& loop) {
+    Argument::List initial;
+    Argument::List inputs;
+    for (const Loop::Carried& carried : loop.carried) {
+      initial.push_back(values_.read(carried.initial));
+    }
+    for (const Loop::Rows& input : loop.inputs) inputs.push_back(values_.read(input.whole));
+    aten::Node node{.op = "higher_order.scan",
+                    .name = fmt::format("scan_{}", instructions_++),
+                    .arguments = {{"carried", {initial}}, {"xs", {inputs}}}};
+    node.bodies.push_back(read_body([&](aten::Body& body) {
+      for (const auto& carried : loop.carried) body.parameters.push_back(define(carried.variable));
+      for (const auto& input : loop.inputs) body.parameters.push_back(define(input.row));
+      if (!add_stretch(code, loop.body).empty()) refuse_move();
+      for (const auto& carried : loop.carried) body.results.push_back(values_.read(carried.next));
+      for (const auto& output : loop.outputs) body.results.push_back(values_.read(output.row));
+    }));
+    for (const auto& carried : loop.carried) node.outputs.push_back(define(carried.variable));
+    for (const auto& output : loop.outputs) node.outputs.push_back(define(output.whole));
+    builder_.add(std::move(node));
   }
 
   /// The arguments are the schema's, `out` ones included, and then the result.
@@ -135,10 +217,7 @@ class MethodReader {
         if (values_.is_defined(id)) node.arguments.push_back({"", values_.read(id)});
       }
     }
-    for (const int64_t id : results) {
-      node.outputs.push_back(builder_.new_value());
-      values_.define(id, {node.outputs.back()});
-    }
+    for (const int64_t id : results) node.outputs.push_back(define(id));
     builder_.add(std::move(node));
   }
 
@@ -193,7 +272,12 @@ bool is_program(const Bytes& file) {
   return file.span.size() >= 8 && has_text_at(file, 4, "ET") && is_digit(6) && is_digit(7);
 }
 
-aten::Graph read(const Bytes& file, std::string_view method, const std::filesystem::path& path) {
+size_t count_methods(const Bytes& file) {
+  return has_text_at(file, 4, "ET12") ? count(Data(file, {}).program()->methods()) : 0;
+}
+
+std::vector<aten::Method> read(const Bytes& file, MethodChoice wanted,
+                               const std::filesystem::path& path) {
   if (!has_text_at(file, 4, "ET12")) {
     fail<FormatError>(
         "its ExecuTorch format is {}, but Pumice reads ET12; update the older of the two",
@@ -203,7 +287,11 @@ aten::Graph read(const Bytes& file, std::string_view method, const std::filesyst
   const std::vector methods = items(data.program()->methods());
   std::vector<std::string> names;
   for (const fb::Method* each : methods) names.push_back(printable(text(each->name())));
-  return MethodReader(*methods[choose_method(names, method, "forward")], data).read();
+  std::vector<aten::Method> chosen;
+  for (const size_t i : choose_methods(names, wanted, "forward")) {
+    chosen.push_back({names[i], MethodReader(*methods[i], data).read()});
+  }
+  return chosen;
 }
 
 }  // namespace pumice::formats::pte

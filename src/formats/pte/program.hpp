@@ -1,16 +1,17 @@
 #pragma once
 
 #include <filesystem>
-#include <string_view>
 
-#include "ir/graph/aten.hpp"
+#include "formats/builder.hpp"
 
 namespace pumice::formats::pte {
 
 bool is_program(const Bytes& file);
 
-/// Reads one method of an ExecuTorch program, with its Vulkan delegates inlined. Weights that the
+/// Reads methods of an ExecuTorch program, with their Vulkan delegates inlined. Weights that the
 /// file lacks are looked for in .ptd files beside `path`.
-aten::Graph read(const Bytes& file, std::string_view method, const std::filesystem::path& path);
+std::vector<aten::Method> read(const Bytes& file, MethodChoice wanted,
+                               const std::filesystem::path& path);
+size_t count_methods(const Bytes& file);
 
 }  // namespace pumice::formats::pte

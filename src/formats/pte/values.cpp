@@ -22,6 +22,9 @@ std::vector<int64_t> strides_in_order(const std::vector<int64_t>& sizes,
   return strides;
 }
 
+/// The arena in which `share_mutable_buffers` gives a buffer the same place in every method.
+bool is_shared(const fb::Place& place) { return place.arena() == 2; }
+
 }  // namespace
 
 DType dtype_of(int64_t scalar_type) {
@@ -60,6 +63,13 @@ void Values::define(int64_t id, Ref ref) {
   const std::optional<Place> place = tensor(id) ? place_of(*tensor(id)) : std::nullopt;
   defined_[id] = ref;
   if (place) occupants_[*place] = ref;
+}
+
+void Values::locally(const std::function<void()>& work) {
+  builder_.count_arguments(defined_.size() / 16);
+  auto outer = std::pair(defined_, occupants_);
+  work();
+  std::tie(defined_, occupants_) = std::move(outer);
 }
 
 Argument Values::read(int64_t id, bool in_list) {
@@ -106,7 +116,10 @@ Argument Values::read(int64_t id, bool in_list) {
 // Any other tensor that nothing has written is a constant or a buffer.
 Ref Values::read_undefined(int64_t id, const fb::Tensor& tensor) {
   const std::optional<Place> place = place_of(tensor);
-  if (!place || !occupants_.contains(*place)) return add_weight(id, tensor);
+  if (!place || !occupants_.contains(*place)) {
+    if (!weights_.contains(id)) weights_[id] = add_weight(id, tensor);
+    return weights_.at(id);
+  }
   Argument::List shape;
   for (const int64_t size : sizes(tensor)) shape.push_back({size});
   return builder_.call("aten.view.default", fmt::format("view_{}", id),
@@ -115,11 +128,15 @@ Ref Values::read_undefined(int64_t id, const fb::Tensor& tensor) {
 
 Ref Values::add_weight(int64_t id, const fb::Tensor& tensor) {
   const fb::TensorSource* source = tensor.source();
-  const std::string_view name = source ? text(source->name()) : "";
+  std::string name(source ? text(source->name()) : "");
+  if (const fb::Place* place = tensor.place(); name.empty() && place && is_shared(*place)) {
+    name = fmt::format("buffer_{}", uint64_t{place->offset_high()} << 32 | place->offset_low());
+  }
   aten::Weight weight{.id = builder_.new_value(),
                       .name = name.empty() ? fmt::format("value_{}", id) : printable(name),
                       .dtype = dtype_of(tensor.scalar_type()),
-                      .sizes = sizes(tensor)};
+                      .sizes = sizes(tensor),
+                      .is_anonymous = name.empty()};
   const size_t size = count_elements(weight.sizes, weight.name) * size_of(weight.dtype);
   weight.strides = strides_in_order(weight.sizes, integers(tensor.dim_order()));
   if (tensor.layout() != 0) fail<UnsupportedError>("{} is a sparse tensor", weight.name);

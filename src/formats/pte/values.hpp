@@ -28,6 +28,8 @@ class Values {
   bool was_read(int64_t id) const { return read_.contains(id); }
   void define(int64_t id, aten::Ref ref);
   aten::Argument read(int64_t id, bool in_list = false);
+  /// Forgets afterwards what `work` defines, as a branch or a loop's body must.
+  void locally(const std::function<void()>& work);
 
  private:
   using Place = std::tuple<uint32_t, uint32_t, uint32_t>;
@@ -40,6 +42,8 @@ class Values {
   Data& data_;
   GraphBuilder& builder_;
   std::map<int64_t, aten::Ref> defined_;
+  /// A weight is added once, wherever it is first read.
+  std::map<int64_t, aten::Ref> weights_;
   std::set<int64_t> read_;
   /// The latest tensor at each place of ExecuTorch's memory plan.
   std::map<Place, aten::Ref> occupants_;

@@ -160,7 +160,8 @@ class Inliner {
     aten::Weight weight{.id = builder_.new_value(),
                         .name = fmt::format("{}_constant_{}", name_, tensor.constant()),
                         .dtype = stored_dtype(tensor),
-                        .sizes = integers(tensor.sizes())};
+                        .sizes = integers(tensor.sizes()),
+                        .is_anonymous = true};
     const size_t size = count_elements(weight.sizes, weight.name) * size_of(weight.dtype);
     weight.strides = row_major_strides(weight.sizes);
     if (constant.size() > size) {

@@ -38,6 +38,16 @@ struct NamedArgument {
   Argument argument;
 };
 
+struct Node;
+
+/// A subgraph of a branch or loop. It may refer to any value that is defined before its call.
+struct Body {
+  /// What a loop carries, and then the rows that it takes in turn.
+  std::vector<ValueId> parameters;
+  std::vector<Node> nodes;
+  std::vector<Argument> results;
+};
+
 struct Node {
   /// With its overload, as in "aten.add.Tensor" and "aten.relu_.default". Python's operators on
   /// sizes are "sym.add", "sym.floordiv", "sym.sym_max" and so on, with arguments "a" and "b".
@@ -49,6 +59,8 @@ struct Node {
   std::vector<NamedArgument> arguments;
   /// Flat: a list of tensors has one entry per tensor. Unused results may be -1.
   std::vector<ValueId> outputs;
+  /// Of control flow: the two branches, a loop's test and its body, or only a body.
+  std::vector<Body> bodies;
 };
 
 struct Input {
@@ -66,6 +78,8 @@ struct Weight {
   std::vector<int64_t> strides;
   /// Starts at the view's first element. Weights that share a storage share these bytes.
   Bytes bytes;
+  /// The exporter or the reader made the name up, so another method may mean another tensor by it.
+  bool is_anonymous = false;
 };
 
 struct Output {
@@ -106,6 +120,12 @@ struct Graph {
   /// Present if other models take turns with this one on the same buffers. Then those named here,
   /// and all that it writes, are state, whether it reads them or not.
   std::optional<std::vector<std::string>> shared_state;
+};
+
+/// One of the entry points of a file.
+struct Method {
+  std::string name;
+  Graph graph;
 };
 
 }  // namespace pumice::aten

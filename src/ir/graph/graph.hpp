@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/bytes.hpp"
+#include "ir/graph/host_step.hpp"
 #include "ir/graph/layout.hpp"
 #include "ir/graph/operands.hpp"
 #include "ir/graph/signature.hpp"
@@ -108,17 +109,6 @@ struct Source {
   bool keeps_digits = false;
 };
 
-/// A host-known condition that each call must meet, or end in an InputError.
-struct Requirement {
-  Expr condition;
-  /// Each "{}" stands for the next of `values`.
-  std::string message;
-  std::vector<Expr> values;
-  /// A guard that the export may have recorded for no reason of the model's. `Options::guards` says
-  /// whether failing it is an error or a warning.
-  bool origin_unknown = false;
-};
-
 /// An input or output of the model, and the node that holds its elements.
 struct Endpoint {
   Port port;
@@ -127,19 +117,29 @@ struct Endpoint {
   NodeId node = 0;
 };
 
+/// How the module sees a buffer's memory. Strides count elements.
+struct BufferView {
+  DType dtype = DType::float32;
+  std::vector<int64_t> sizes;
+  std::vector<int64_t> strides;
+};
+
 /// A tensor that the model keeps on the device and changes from call to call, such as a KV cache.
 struct StateTensor {
   /// The buffer's name in the module.
   std::string name;
   /// An input node, for its value as a call finds it.
   NodeId before = 0;
-  /// Its value as the call leaves it. After the passes, this `overwrites` the old one.
+  /// Its value as the call leaves it, which is `before` if only other methods change it. After the
+  /// passes, this `overwrites` the old one.
   NodeId after = 0;
   Bytes initial;
   /// Set by the passes: a call that overflowed fp16 can run again without this state being restored
   /// first, as the second run overwrites all that the first wrote. That holds for a KV cache, which
   /// is written at a given position before it is read.
   bool idempotent = false;
+  /// Absent for state that is no buffer of the module.
+  std::optional<BufferView> view;
 };
 
 /// A model as primitives: functional, in dependency order.
@@ -161,6 +161,10 @@ struct Graph {
   std::vector<Source> sources;
   /// For the user, once, at load.
   std::vector<std::string> warnings;
+  /// The places of the inputs that the model writes to. The last outputs are their new contents.
+  std::vector<int> written_inputs;
+  /// Only before the graph is cut into segments. They precede the outputs and the states' updates.
+  std::vector<HostStep> steps;
 
   NodeId add(Node node);
   Term load(NodeId id, Index index) const;

@@ -8,13 +8,25 @@
 
 namespace pumice {
 
-/// An integer that each call supplies: a dynamic size, or the value of an integer input.
+/// An integer that each call supplies: a dynamic size, the value of an integer input, or one that a
+/// host step sets.
 struct Symbol {
   std::string name;
   /// What calls may give. A recorded lower bound of 2 or less on a size is already relaxed to 0.
   Range range;
   /// A value within range to plan for at load, and to benchmark with.
   int64_t typical = 1;
+};
+
+/// A host-known condition that each call must meet, or end in an InputError.
+struct Requirement {
+  Expr condition;
+  /// Each "{}" stands for the next of `values`.
+  std::string message;
+  std::vector<Expr> values;
+  /// A guard that the export may have recorded for no reason of the model's. `Options::guards` says
+  /// whether failing it is an error or a warning.
+  bool origin_unknown = false;
 };
 
 /// One input or output of a model.

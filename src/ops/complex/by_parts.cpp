@@ -245,6 +245,7 @@ void add_complex_movement(Table& table) {
       "aten.reflection_pad1d aten.reflection_pad2d aten.reflection_pad3d aten.replication_pad1d "
       "aten.replication_pad2d aten.replication_pad3d aten._pad_circular aten.index "
       "aten._unsafe_index aten.index_select aten.gather aten.take aten.take_along_dim "
+      "aten.masked_select "
       "aten.repeat_interleave aten.pixel_shuffle aten.pixel_unshuffle aten.im2col aten.col2im "
       "aten.fft_fftshift aten.fft_ifftshift aten.sum aten.mean aten.cumsum aten.trace",
       linear_in({"self"}));

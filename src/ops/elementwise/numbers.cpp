@@ -147,6 +147,7 @@ Results assert_scalar(Call& c) {
   std::string message = c.text("assert_msg", "an assertion failed");
   std::erase(message, '{');
   const Expr condition = truth(c.number("self"));
+  if (c.scope().assumptions.contains(condition.hash()) && !c.has("origin_unknown")) return {};
   // No argument of PyTorch's: the reader sets it on some of an export's guards.
   if (!c.flag("origin_unknown", false)) {
     c.require(condition, message);

@@ -1,7 +1,10 @@
 // Reading at positions that a tensor gives.
 
+#include "ops/indexing/compaction.hpp"
 #include "ops/indexing/indices.hpp"
+#include "ops/lower/scope.hpp"
 #include "ops/movement/movement.hpp"
+#include "ops/reduce/order.hpp"
 
 namespace pumice::ops {
 namespace {
@@ -87,7 +90,12 @@ Value masked_select(Call& c) {
   Value x = c.tensor("self");
   Value mask = c.tensor("mask");
   Shape shape = broadcast_shapes(c, x.shape(), mask.shape());
-  return advanced_index(c, flat(expand(c, x, shape)), {flat(expand(c, mask, shape))});
+  const Value picked = advanced_index(c, flat(expand(c, x, shape)), {flat(expand(c, mask, shape))});
+  // The export bounds the count by the size of `x`, even where the mask broadcasts it.
+  if (const int64_t most = numel(x.shape()).range().max; shape != x.shape() && most < INT32_MAX) {
+    c.scope().assumptions.insert(negate(less(most, picked.size(0))).hash());
+  }
+  return picked;
 }
 
 Value one_hot(Call& c) {
@@ -104,11 +112,28 @@ Value one_hot(Call& c) {
   });
 }
 
+/// `repeated_positions` for counts whose sum the host must read.
+Value counted_positions(Call& c, const Value& counts) {
+  const int fault = c.fault("a count is negative or too large");
+  const Value checked = c.generate(counts.shape(), DType::int64, [&](const Index& i) {
+    return cast(check(counts.at(i), 0, INT32_MAX, fault), DType::int64);
+  });
+  const Expr size = counts.size(0);
+  const Value ends = c.store(scan(c, Op::add, checked, 0));
+  const Value last = c.generate({}, DType::int64, [&](const Index&) {
+    return guard(less(0, size), ends.at({size - 1}), int64_t{0});
+  });
+  const Expr total = read_size(c, last, Range().max);
+  return partition_point(c, {total}, size, [&](const Index& i, const Expr& k) {
+    return apply(Op::less_equal, Terms{ends.at({k}), Term::index(i[0])});
+  });
+}
+
 /// 0 repeated counts[0] times, then 1 repeated counts[1] times, and so on.
 Value repeated_positions(Call& c, const Value& counts) {
   if (!c.has("output_size")) {
     std::optional<std::vector<int64_t>> known = constant_elements(c, counts);
-    if (!known) fail<UnsupportedError>("without output_size, its size depends on the data");
+    if (!known) return counted_positions(c, counts);
     std::vector<int64_t> positions;
     for (int64_t i = 0; i < std::ssize(*known); ++i) {
       c.require(within((*known)[i], (1 << 28) - std::ssize(positions)), "count {} is out of range",

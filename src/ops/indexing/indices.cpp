@@ -1,6 +1,7 @@
 #include "ops/indexing/indices.hpp"
 
 #include "ir/symbolic/polynomial.hpp"
+#include "ops/indexing/compaction.hpp"
 #include "ops/movement/movement.hpp"
 
 namespace pumice::ops {
@@ -12,11 +13,7 @@ constexpr int64_t most_constant_elements = 1 << 22;
 /// One vector per dimension of the mask, with the coordinates of its true elements.
 Values true_coordinates(Call& call, const Value& mask) {
   std::optional<std::vector<int64_t>> flags = constant_elements(call, mask);
-  if (!flags) {
-    fail<UnsupportedError>(
-        "the size of its result depends on the data in a mask; torch.where and masked_fill keep "
-        "the size fixed");
-  }
+  if (!flags) return Compaction::of(call, mask).coordinates(call, mask.shape());
   Values vectors;
   Shape strides = dense_strides(mask.shape());
   for (int d = 0; d < mask.rank(); ++d) {

@@ -31,7 +31,7 @@ Value constant_vector(Call& call, std::vector<int64_t> values);
 /// What `x[a, :, b]` means: the shape of the result, and where its elements lie in `x`.
 class AdvancedIndex {
  public:
-  /// An absent entry stands for `:`. A mask must be known at load.
+  /// An absent entry stands for `:`. Unless a mask is known at load, the host reads its count.
   AdvancedIndex(Call& call, Shape from, const std::vector<std::optional<Value>>& entries);
 
   const Shape& shape() const { return shape_; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/elementwise/math.hpp"
+#include "ops/indexing/compaction.hpp"
 #include "ops/indexing/indices.hpp"
 #include "ops/movement/movement.hpp"
 #include "ops/reduce/order.hpp"
@@ -219,26 +220,57 @@ Value put(Call& c, const Value& x, const std::vector<std::optional<Value>>& entr
       [&](const Index& i, const Expr& k) { return values.at(picks.target(i, k)); });
 }
 
+/// For `x[:, mask] = given`, where the mask covers the dimensions from `dim` on: what each element
+/// of `x` gets if it is picked. The host reads the mask's count only if the picks' values differ.
+Value values_under_mask(Call& c, const Value& x, int dim, const Value& mask, const Value& given) {
+  const auto with_picks = [&](Shape list, const Expr& pick) {
+    list.erase(list.begin() + dim, list.begin() + dim + mask.rank());
+    return inserted(list, dim, pick);
+  };
+  Shape sizes = given.shape();
+  const int rank = x.rank() - mask.rank() + 1;
+  while (std::ssize(sizes) > rank && sizes[0] == 1) sizes = erased(sizes, 0);
+  while (std::ssize(sizes) < rank) sizes = inserted(sizes, 0, 1);
+  const Value values = reshape(given.to(x.dtype()), sizes);
+  if (sizes[dim] == 1) {
+    return remap(c, expand(c, values, with_picks(x.shape(), 1)), x.shape(),
+                 [&](const Index& i) { return with_picks(i, 0); });
+  }
+  const Compaction picks = Compaction::of(c, mask);
+  const Value rows = expand(c, values, with_picks(x.shape(), picks.count));
+  if (numel(rows.shape()) == 0) return x;
+  return c.generate(x.shape(), x.dtype(), [&](const Index& i) {
+    const Index place(i.begin() + dim, i.begin() + dim + mask.rank());
+    const Term so_far = picks.running_count.at({flatten(place, mask.shape())});
+    const Expr count = Expr::data(so_far, picks.count + 1);
+    return guard(less(0, count), rows.at(with_picks(i, count - 1)), x.at(i));
+  });
+}
+
 Value index_put(Call& c) {
   c.ignore({"unsafe"});
   const Value x = c.tensor("self");
   const auto entries = c.optional_tensors("indices");
-  const Value values = c.tensor("values");
+  const Value given = c.tensor("values");
   const bool accumulate = c.flag("accumulate", false);
-  // `x[mask] = number` is a `where`, and so needs no list of the mask's true elements.
-  const auto dim =
-      std::ranges::find_if(entries, [](const auto& entry) { return entry.has_value(); }) -
-      entries.begin();
-  const bool lone_mask =
-      dim + 1 == std::ssize(entries) && entries.back()->dtype() == DType::boolean;
-  if (!lone_mask || numel(values.shape()) != 1)
-    return put(c, x, entries, values, ScatterMode::named(accumulate ? "sum" : ""));
-  Shape shape = entries.back()->shape();
-  Call::require_rank(x, static_cast<int>(dim + shape.size()), x.rank());
-  shape.resize(x.rank() - dim, 1);
-  const Value value = reshape(values, {}).to(x.dtype());
-  return where(expand(c, reshape(*entries.back(), shape), x.shape()),
-               accumulate ? x + value : value, x);
+  const auto is_given = [](const auto& entry) { return entry.has_value(); };
+  const auto first = std::ranges::find_if(entries, is_given);
+  if (std::ranges::count_if(entries, is_given) != 1 || (*first)->dtype() != DType::boolean) {
+    return put(c, x, entries, given, ScatterMode::named(accumulate ? "sum" : ""));
+  }
+  // A lone mask picks no element twice, so this is a `where`, and needs no sort.
+  const Value& mask = **first;
+  const auto dim = static_cast<int>(first - entries.begin());
+  Call::require_rank(x, dim + mask.rank(), x.rank());
+  for (int d = 0; d < mask.rank(); ++d) {
+    c.require(equal(mask.size(d), x.size(dim + d)), "a mask of size {} cannot index size {}",
+              {mask.size(d), x.size(dim + d)});
+  }
+  const Value values = values_under_mask(c, x, dim, mask, given);
+  const Value is_picked = remap(c, mask, x.shape(), [&](const Index& i) {
+    return Index(i.begin() + dim, i.begin() + dim + mask.rank());
+  });
+  return where(is_picked, accumulate ? x + values : values, x);
 }
 
 /// The operators that write whole slices along "dim" at the positions "index".

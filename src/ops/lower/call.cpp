@@ -111,11 +111,7 @@ Number Call::to_number(const Argument& argument, Name name) {
   if (const auto* number = std::get_if<Number>(&slot)) return *number;
   const auto* tensor = std::get_if<TensorRef>(&slot);
   if (tensor == nullptr) fail<FormatError>("argument '{}' is used before it is defined", name);
-  if (const auto number = host_value(scope_.read(*this, *tensor))) return *number;
-  fail<UnsupportedError>(
-      "argument '{}' is computed on the GPU, but a size or a position must come from sizes and "
-      "integer inputs",
-      name);
+  return item(scope_.read(*this, *tensor));
 }
 
 Expr Call::to_expr(const Argument& argument, Name name) {

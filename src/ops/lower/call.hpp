@@ -73,7 +73,7 @@ class Call {
   Values tensors(Name name);
   std::vector<std::optional<Value>> optional_tensors(Name name);
 
-  // These may be symbolic. A one-element integer tensor that the host knows serves too.
+  // These may be symbolic. A one-element tensor serves too, as for `item`.
   Number number(Name name);
   Expr expr(Name name, std::optional<Expr> fallback = {});
   /// A lone integer is a list of one.
@@ -105,6 +105,11 @@ class Call {
   /// `.item()` without the GPU: the value of a one-element tensor that follows from constants,
   /// sizes and integer inputs. Such an input becomes a symbol.
   std::optional<Number> host_value(const Value& x);
+  /// `.item()`: that, or else the element as `read_back` gives it.
+  Number item(const Value& x);
+  /// A new symbol, which the host sets in each call to the one element of `x`. That must be within
+  /// `range`. It costs a wait for the GPU.
+  Expr read_back(const Value& x, Range range, int64_t typical);
 
   /// Overwrites a tensor argument, for the few operators that do so besides returning a result.
   void update(Name name, const Value& value);

@@ -12,6 +12,8 @@ namespace pumice::ops {
   /* Data movement. */     \
   X(reshape) X(slice) X(strided) X(rearrange) X(concat) X(pad) X(im2col) \
   X(resample) X(antialias) X(grid) X(gather) X(bag) X(scatter) X(regions) X(deform) \
+  /* Control flow, and sizes from data. */ \
+  X(control_flow) X(nonzero) X(unique) X(histogram) X(nms) \
   /* ExecuTorch and quantisation. */ \
   X(executorch) X(quantize) X(quantized_layers) \
   /* Complex numbers. The last two extend operators of the families before them. */ \

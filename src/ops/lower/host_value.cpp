@@ -4,7 +4,8 @@
 #include "ops/lower/call.hpp"
 #include "ops/lower/scope.hpp"
 
-// `.item()`: follows one element back through the graph to sizes, constants and integer inputs.
+// `.item()`: follows one element back through the graph to sizes, constants and integer inputs, or
+// else has the host read it from the GPU.
 namespace pumice::ops {
 namespace {
 
@@ -105,6 +106,7 @@ class HostEvaluator {
     const Node& node = graph_.nodes[id];
     if (node.kind == Kind::map) return evaluate(substitute(node.body, index));
     if (node.kind == Kind::weight) {
+      if (call_.scope().changing_buffers.contains(node.name)) return std::nullopt;
       if (commit_) call_.scope().read_at_load.insert(id);
       return weight_element(node, index);
     }
@@ -192,6 +194,23 @@ std::optional<Number> Call::host_value(const Value& x) {
     return Number::boolean(negate(equal(number->bits, 0)));
   }
   return number;
+}
+
+Expr Call::read_back(const Value& x, Range range, int64_t typical) {
+  if (range.min == range.max) return range.min;
+  const Expr symbol = scope_.add_symbol(range, typical);
+  scope_.add_step({.readings = {{symbol_id(symbol), scalar_copy(*this, x)}}});
+  return symbol;
+}
+
+Number Call::item(const Value& x) {
+  if (const auto number = host_value(x)) return *number;
+  require(equal(numel(x.shape()), 1), "a tensor of {} elements is no number", {numel(x.shape())});
+  if (is_float(x.dtype())) {
+    return Number::real({read_back(x, {}, *Real::of(1.0).bits.constant())});
+  }
+  const Expr value = read_back(x, range_of(x.dtype()), 1);
+  return x.dtype() == DType::boolean ? Number::boolean(value) : Number::integer(value);
 }
 
 }  // namespace pumice::ops

@@ -38,7 +38,14 @@ class Aliases {
 /// is a functional one of PyTorch's.
 std::vector<ValueId> targets(const aten::Node& node, const std::optional<Table::Match>& match) {
   std::vector<ValueId> ids;
-  if (!match) {
+  if (!node.bodies.empty()) {
+    const auto writes = [](const aten::Node& inner) {
+      return !targets(inner, table().find(inner.op)).empty();
+    };
+    for (const aten::Body& body : node.bodies) {
+      if (std::ranges::any_of(body.nodes, writes)) return references(node);
+    }
+  } else if (!match) {
     const bool functional = (node.op.starts_with("aten.") || node.op.starts_with("sym.")) &&
                             node.op.find("_.") == std::string::npos && !node.outputs.empty() &&
                             node.op.find("out", node.op.rfind('.')) == std::string::npos;
@@ -72,7 +79,30 @@ std::vector<ValueId> references(const aten::Node& node) {
   for (const auto& [name, argument] : node.arguments) {
     std::ranges::copy(references(argument), std::back_inserter(ids));
   }
+  for (const aten::Body& body : node.bodies) {
+    std::ranges::copy(outer_values(body), std::back_inserter(ids));
+  }
   return ids;
+}
+
+std::set<ValueId> outer_values(const aten::Body& body) {
+  std::set<ValueId> ids;
+  const auto add = [&](const std::vector<ValueId>& more) { ids.insert(more.begin(), more.end()); };
+  for (const aten::Node& node : body.nodes) add(references(node));
+  for (const aten::Argument& result : body.results) add(references(result));
+  for (const ValueId id : body.parameters) ids.erase(id);
+  for (const aten::Node& node : body.nodes) {
+    for (const ValueId id : node.outputs) ids.erase(id);
+  }
+  return ids;
+}
+
+aten::Graph as_graph(const aten::Body& body, int value_count) {
+  aten::Graph graph{.nodes = body.nodes, .value_count = value_count};
+  for (const ValueId id : body.parameters) graph.inputs.push_back({id});
+  for (const ValueId id : outer_values(body)) graph.inputs.push_back({id});
+  for (const aten::Argument& result : body.results) graph.outputs.push_back({"", result});
+  return graph;
 }
 
 ValueId reference(const aten::Node& node, std::string_view name) {
@@ -99,6 +129,9 @@ std::set<ValueId> values_whose_shape_matters(const aten::Graph& source) {
   const auto add = [&](const std::vector<ValueId>& more) { ids.insert(more.begin(), more.end()); };
   for (const aten::Node& node : source.nodes) {
     if (node.op != "aten.view.default" && node.op != "aten.reshape.default") add(references(node));
+    for (const aten::Body& body : node.bodies) {
+      ids.merge(values_whose_shape_matters(as_graph(body, source.value_count)));
+    }
   }
   for (const aten::Output& output : source.outputs) add(references(output.value));
   return ids;

@@ -11,6 +11,11 @@ namespace pumice::ops {
 std::vector<aten::ValueId> references(const aten::Node& node);
 std::vector<aten::ValueId> references(const aten::Argument& argument);
 
+/// The values from outside that a body refers to. They count among the references of its call.
+std::set<aten::ValueId> outer_values(const aten::Body& body);
+/// The body as a graph, whose inputs are its parameters and those values.
+aten::Graph as_graph(const aten::Body& body, int value_count);
+
 /// The value that a result is a view of, and that an in-place operator writes: "self", or else
 /// "input", or else the item of "tensors" at the result's place. It is -1 where there is none.
 aten::ValueId subject(const aten::Node& node, size_t result = 0);

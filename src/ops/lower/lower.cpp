@@ -9,8 +9,9 @@
 #include "ops/lower/complex.hpp"
 #include "ops/lower/guessed_sizes.hpp"
 #include "ops/lower/liveness.hpp"
-#include "ops/lower/lower_call.hpp"
+#include "ops/lower/lower_nodes.hpp"
 #include "ops/lower/strides.hpp"
+#include "ops/lower/table.hpp"
 
 namespace pumice::ops {
 namespace {
@@ -82,48 +83,6 @@ TensorRef complex_weight(Call& call, Weights& known, aten::Weight weight) {
   return call.scope().view(call, pairs, view);
 }
 
-/// Unlike an assertion, a guard that fails means a wrong result, so none is dropped in silence.
-void note_if_guard(Scope& scope, const aten::Node& node) {
-  if (node.name != "guard") return;
-  for (const auto& [name, argument] : node.arguments) {
-    if (const auto* message = std::get_if<std::string>(&argument.value)) {
-      scope.graph.unchecked_guards.push_back(*message);
-    }
-  }
-}
-
-/// For a call that no output depends on. An assertion, and the arithmetic on sizes that feeds it,
-/// is still lowered if its arguments were. It is no reason to compute a tensor.
-void lower_if_possible(Scope& scope, const aten::Node& node) {
-  const auto match = table().find(node.op);
-  const bool about_sizes = node.op.starts_with("sym.") || node.op.starts_with("aten.sym_");
-  if (!match || !(about_sizes || match->entry->role == Table::Role::assertion)) return;
-  for (const aten::ValueId id : references(node)) {
-    if (std::holds_alternative<std::monostate>(scope.slot(id))) return note_if_guard(scope, node);
-  }
-  try {
-    lower_call(scope, node, *match);
-  } catch (const UnsupportedError&) {
-    note_if_guard(scope, node);
-  }
-}
-
-/// The calls, with -1 for each result that nothing refers to. Files name those too.
-std::vector<aten::Node> without_unused_results(const aten::Graph& source) {
-  std::set<aten::ValueId> used;
-  const auto use = [&](const std::vector<aten::ValueId>& ids) {
-    used.insert(ids.begin(), ids.end());
-  };
-  for (const aten::Node& node : source.nodes) use(references(node));
-  for (const aten::Output& output : source.outputs) use(references(output.value));
-  for (const auto& [target, value] : source.mutations) use({target, value});
-  std::vector<aten::Node> nodes = source.nodes;
-  for (aten::Node& node : nodes) {
-    std::ranges::replace_if(node.outputs, [&](aten::ValueId id) { return !used.contains(id); }, -1);
-  }
-  return nodes;
-}
-
 void add_output(Scope& scope, const std::string& name, const aten::Argument& argument) {
   if (std::holds_alternative<std::monostate>(argument.value)) return;
   const aten::Node node = {.op = "output", .name = name, .arguments = {{name, argument}}};
@@ -141,10 +100,14 @@ void add_output(Scope& scope, const std::string& name, const aten::Argument& arg
   scope.graph.outputs.push_back({port, node_of(call, value)});
 }
 
-/// Which nodes the outputs and the state depend on.
+/// Which nodes the outputs, the state and the host's steps depend on.
 std::vector<bool> needed_nodes(const Graph& graph) {
   std::vector<bool> needed(graph.nodes.size());
   for (const NodeId result : graph.results()) needed[result] = true;
+  for_each_step(graph.steps, [&](const HostStep& step) {
+    for (const auto& assignment : step.assignments) needed[assignment.value] = true;
+    for (const auto& reading : step.readings) needed[reading.value] = true;
+  });
   for (size_t id = needed.size(); id-- > 0;) {
     if (!needed[id]) continue;
     for (const NodeId input : graph.nodes[id].inputs()) needed[input] = true;
@@ -156,15 +119,29 @@ std::vector<bool> needed_nodes(const Graph& graph) {
 void add_state(Scope& scope, const Scope::Change& change) {
   Graph& graph = scope.graph;
   Node& node = graph.nodes[change.before];
-  if (node.kind != Kind::weight || scope.read_at_load.contains(change.before)) {
-    fail<UnsupportedError>(
-        "a size or position comes from the model's {}, which it also changes; make that an input",
-        change.name);
-  }
+  const auto buffer = std::ranges::find(scope.source().weights, node.name, &aten::Weight::name);
   node.kind = Kind::input;
   // The runtime knows state by its name, which a file need not keep distinct.
-  while (std::ranges::count(graph.states, node.name, &StateTensor::name) > 0) node.name += '_';
-  graph.states.push_back({node.name, change.before, change.after, std::exchange(node.bytes, {})});
+  while (node.name.empty() || std::ranges::count(graph.states, node.name, &StateTensor::name) > 0) {
+    node.name += '_';
+  }
+  graph.states.push_back({.name = node.name,
+                          .before = change.before,
+                          .after = change.after,
+                          .initial = std::exchange(node.bytes, {}),
+                          .view = BufferView{buffer->dtype, buffer->sizes, buffer->strides}});
+}
+
+/// The new contents of each input that the model has written to become an output.
+void return_written_inputs(Scope& scope) {
+  Graph& graph = scope.graph;
+  for (const Scope::Change& change : scope.changes({})) {
+    const auto input = std::ranges::find(graph.inputs, change.before, &Endpoint::node);
+    if (input == graph.inputs.end()) continue;
+    const Port& port = input->port;
+    graph.written_inputs.push_back(static_cast<int>(input - graph.inputs.begin()));
+    graph.outputs.push_back({{port.name, port.dtype, port.shape}, change.after});
+  }
 }
 
 /// Different views of one storage are separate nodes, so a write to one would miss the other.
@@ -185,23 +162,32 @@ void refuse_overlap(const Graph& graph, const Scope::Change& change,
 /// A changed buffer is state if its old contents reach an output or other state, or are shared.
 void keep_state(Scope& scope, const std::optional<std::vector<std::string>>& shared) {
   std::vector<Scope::Change> changes = scope.changes(shared.value_or(std::vector<std::string>()));
+  std::erase_if(changes, [&](const Scope::Change& change) {
+    return scope.graph.nodes[change.before].kind == Kind::input;
+  });
   const std::vector<bool> read = needed_nodes(scope.graph);
-  for (const Scope::Change& change : changes) {
-    refuse_overlap(scope.graph, change, read);
-    if (scope.graph.nodes[change.before].kind == Kind::input) {
-      fail<UnsupportedError>("the model writes to its {}; let it work on a clone", change.name);
-    }
-  }
+  for (const Scope::Change& change : changes) refuse_overlap(scope.graph, change, read);
   for (size_t left = changes.size() + 1; changes.size() < left && !changes.empty();) {
     left = changes.size();
     const std::vector<bool> needed = needed_nodes(scope.graph);
     std::erase_if(changes, [&](const Scope::Change& change) {
-      const bool matters =
-          shared || needed[change.before] || scope.read_at_load.contains(change.before);
+      const bool matters = shared || needed[change.before];
       if (matters) add_state(scope, change);
       return matters;
     });
   }
+}
+
+/// Adds the buffers that the model changes, but whose contents in the file have decided a size or a
+/// position. Returns whether there are any.
+bool find_changing_buffers(const Scope& scope, std::set<std::string>& names) {
+  bool found = false;
+  const auto shared = scope.source().shared_state.value_or(std::vector<std::string>());
+  for (const Scope::Change& change : scope.changes(shared)) {
+    if (!scope.read_at_load.contains(change.before)) continue;
+    found |= names.insert(scope.graph.nodes[change.before].name).second;
+  }
+  return found;
 }
 
 void warn_of_float64(Graph& graph) {
@@ -217,18 +203,25 @@ void warn_of_float64(Graph& graph) {
   }
 }
 
-/// Gives each symbol that `.item()` made a typical value that meets the requirements, if any does.
+/// Gives each symbol that lowering made a typical value that meets the requirements, if any does.
 void choose_typical_values(Scope& scope, size_t first) {
   Graph& graph = scope.graph;
   std::vector<int64_t> values = scope.typical_values();
+  std::vector<Expr> conditions;
+  for (const Requirement& requirement : graph.requirements) {
+    conditions.push_back(requirement.condition);
+  }
+  for_each_step(graph.steps, [&](const HostStep& step) {
+    if (step.kind == HostStep::Kind::require) conditions.push_back(step.requirement.condition);
+  });
   const auto failures = [&] {
-    return std::ranges::count_if(graph.requirements, [&](const Requirement& requirement) {
-      return requirement.condition.evaluate(values) == 0;
-    });
+    return std::ranges::count_if(conditions,
+                                 [&](const Expr& x) { return x.evaluate(values) == 0; });
   };
   for (size_t id = first; id < values.size(); ++id) {
     Symbol& symbol = graph.symbols[id];
     auto fewest = failures();
+    if (fewest == 0) return;
     for (const int64_t candidate : {0, 2, 3, 4, 8, 16, 32, 64, 128, -1}) {
       values[id] = std::clamp(candidate, symbol.range.min, symbol.range.max);
       if (const auto count = failures(); count < fewest) {
@@ -240,12 +233,15 @@ void choose_typical_values(Scope& scope, size_t first) {
   }
 }
 
-std::vector<std::string> missing(const aten::Graph& source, const std::vector<bool>& live) {
-  std::set<std::string> ops;
+void collect_missing(const aten::Graph& source, std::set<std::string>& ops) {
+  const std::vector<bool> live = live_calls(source);
   for (size_t i = 0; i < live.size(); ++i) {
-    if (live[i] && !supports(source.nodes[i].op)) ops.insert(source.nodes[i].op);
+    if (!live[i]) continue;
+    if (!supports(source.nodes[i].op)) ops.insert(source.nodes[i].op);
+    for (const aten::Body& body : source.nodes[i].bodies) {
+      collect_missing(as_graph(body, source.value_count), ops);
+    }
   }
-  return {ops.begin(), ops.end()};
 }
 
 void refuse_missing(const std::vector<std::string>& ops) {
@@ -258,14 +254,7 @@ void refuse_missing(const std::vector<std::string>& ops) {
   fail<UnsupportedError>("unsupported operator{}: {}", ops.size() == 1 ? "" : "s", list);
 }
 
-}  // namespace
-
-Graph lower(const aten::Graph& source) {
-  if (source.sizes_are_guessed) return lower(infer_dynamic_sizes(source));
-  const std::vector<bool> live = live_calls(source);
-  refuse_missing(missing(source, live));
-
-  Scope scope(source);
+void lower_model(Scope& scope, const aten::Graph& source) {
   const aten::Node whole = {.op = "model"};
   Call outside(scope, whole);
   for (const aten::Input& input : source.inputs) add_input(scope, input);
@@ -275,15 +264,7 @@ Graph lower(const aten::Graph& source) {
                                                    : real_weight(outside, weights, weight));
   }
 
-  const std::vector<aten::Node> nodes = without_unused_results(source);
-  for (size_t i = 0; i < live.size(); ++i) {
-    const aten::Node& node = nodes[i];
-    if (!live[i]) {
-      lower_if_possible(scope, node);
-    } else if (const auto match = table().find(node.op)) {
-      lower_call(scope, node, *match);
-    }
-  }
+  lower_nodes(scope, source);
   for (const aten::Output& output : source.outputs) add_output(scope, output.name, output.value);
   for (const auto& [target, value] : source.mutations) {
     const aten::Node node = {
@@ -297,10 +278,25 @@ Graph lower(const aten::Graph& source) {
   if (source.shared_state && std::ranges::count(*source.shared_state, generator_state) > 0) {
     scope.generator();
   }
-  keep_state(scope, source.shared_state);
-  warn_of_float64(scope.graph);
-  choose_typical_values(scope, source.symbols.size());
-  return std::move(scope.graph);
+}
+
+}  // namespace
+
+Graph lower(const aten::Graph& source) {
+  if (source.sizes_are_guessed) return lower(infer_dynamic_sizes(source));
+  refuse_missing(unsupported(source));
+  // Only the end of a model shows which buffers it changes, so it may take another attempt.
+  for (std::set<std::string> changing;;) {
+    Scope scope(source);
+    scope.changing_buffers = changing;
+    lower_model(scope, source);
+    if (find_changing_buffers(scope, changing)) continue;
+    return_written_inputs(scope);
+    keep_state(scope, source.shared_state);
+    warn_of_float64(scope.graph);
+    choose_typical_values(scope, source.symbols.size());
+    return std::move(scope.graph);
+  }
 }
 
 void set_seed(Graph& graph, std::optional<uint64_t> seed) {
@@ -317,7 +313,9 @@ void set_seed(Graph& graph, std::optional<uint64_t> seed) {
 bool supports(std::string_view op) { return table().find(op).has_value(); }
 
 std::vector<std::string> unsupported(const aten::Graph& source) {
-  return missing(source, live_calls(source));
+  std::set<std::string> ops;
+  collect_missing(source, ops);
+  return {ops.begin(), ops.end()};
 }
 
 std::vector<std::string> operator_names() { return table().names(); }

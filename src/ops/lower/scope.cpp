@@ -8,7 +8,8 @@
 #include "ops/lower/lower.hpp"
 #include "ops/lower/strides.hpp"
 
-// Values, views and writes. What depends on PyTorch's strides is in scope_strides.cpp.
+// Values, views and writes. What depends on PyTorch's strides is in scope_strides.cpp, and the
+// host's steps are in scope_steps.cpp.
 namespace pumice::ops {
 namespace {
 
@@ -43,7 +44,7 @@ NodeId Scope::add(Node node) {
   return graph.add(std::move(node));
 }
 
-NodeId Scope::generator() {
+NodeId Scope::generator_of_call() {
   if (generator_) return *generator_;
   // Odd, so that keys repeat after 2^64 calls, and large, so that nearby seeds share none.
   constexpr auto step = static_cast<int64_t>(0x9e3779b97f4a7c15);
@@ -56,12 +57,6 @@ NodeId Scope::generator() {
 }
 
 void Scope::begin(Source source) { graph.sources.push_back(std::move(source)); }
-
-void Scope::require(Requirement requirement) {
-  if (required_.insert(requirement.condition.hash()).second) {
-    graph.requirements.push_back(std::move(requirement));
-  }
-}
 
 const Scope::Slot& Scope::slot(aten::ValueId id) const {
   if (id < 0 || std::cmp_greater_equal(id, slots_.size())) {
@@ -184,7 +179,8 @@ void Scope::write(Call& call, TensorRef tensor, const Value& value) {
     written.version = memory.version;
     reaches = both(reaches, shares_base(t));
     if (reaches == 0) return;
-    // A write that is refused wherever it arrives must not refuse the sizes at which it does not.
+    // A write that arrives only at some sizes must not refuse the others, nor make them bring a
+    // writable input.
     if (!proven(reaches) && (!written.view.place || (is_input && written.base == memory.root))) {
       return call.require(negate(reaches),
                           "at these sizes PyTorch's strides make it write to an input or to "

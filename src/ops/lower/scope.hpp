@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -38,18 +40,33 @@ class Scope {
   Graph graph;
   /// The weights whose contents decided a size or a position.
   std::set<NodeId> read_at_load;
+  /// The names of those that must not, as the model changes them.
+  std::set<std::string> changing_buffers;
+  /// By the hash of a mask: its running count, and how many of its elements are true.
+  std::map<uint64_t, std::pair<NodeId, Expr>> counted_masks;
+  /// By hash, conditions that the file asserts only because its tracing took them for granted.
+  std::unordered_set<uint64_t> assumptions;
   /// What `may_stretch` has found, by the hashes of its two sizes.
   std::unordered_map<uint64_t, bool> stretches;
   /// How many random tensors the graph draws so far.
   int draws = 0;
 
   /// The state that holds a call's key for random numbers, an int64. The first use adds it.
+  /// Within loops, a node that makes another key of it for each round.
   NodeId generator();
+  const aten::Graph& source() const { return source_; }
 
   /// Gives the node the source of the call at hand.
   NodeId add(Node node);
   void begin(Source source);
+  /// It is checked before the call starts if it can be, and else by a step.
   void require(Requirement requirement);
+
+  /// A symbol that steps set. The range must have more than one value.
+  Expr add_symbol(Range range, int64_t typical);
+  void add_step(HostStep step) { graph.steps.push_back(std::move(step)); }
+  /// Returns the steps that `lower` adds, for a branch or for a loop whose counter is `round`.
+  std::vector<HostStep> nested(const std::function<void()>& lower, const Expr& round = 0);
 
   /// Empty for a value that is not defined.
   const Slot& slot(aten::ValueId id) const;
@@ -120,6 +137,8 @@ class Scope {
     int version = 0;
   };
 
+  NodeId generator_of_call();
+  bool is_known_at_entry(const Requirement& requirement) const;
   Value load(Call& call, TensorRef tensor) const;
   /// The condition under which a view shares the memory of its base. For a root, 0.
   Expr shares_base(TensorRef tensor);
@@ -140,9 +159,16 @@ class Scope {
   std::vector<Memory> memories_;
   std::unordered_set<uint64_t> required_;
   std::optional<NodeId> generator_;
+  std::set<int> symbols_of_steps_;
+  /// Of the branches and loops around the call at hand.
+  std::vector<Expr> rounds_;
 };
 
 /// The node that holds `value`, added if there is none.
 NodeId node_of(Call& call, const Value& value);
+/// A new node of rank 0 with the first element of `value`, for a step to read.
+NodeId scalar_copy(Call& call, const Value& value);
+/// For an expression that `Scope::add_symbol` returned.
+int symbol_id(const Expr& symbol);
 
 }  // namespace pumice::ops

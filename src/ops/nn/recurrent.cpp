@@ -1,17 +1,20 @@
 #include <algorithm>
 #include <utility>
 
+#include "ops/control/steps.hpp"
 #include "ops/elementwise/math.hpp"
 #include "ops/linalg/matmul.hpp"
 #include "ops/movement/movement.hpp"
 #include "ops/random/generator.hpp"
 
-// Recurrent layers, unrolled over a length that is known at load.
+// Recurrent layers: unrolled over a short length that is known at load, and otherwise a loop.
 namespace pumice::ops {
 namespace {
 
-/// Each step is a few kernels, so beyond this a model would take minutes to load.
-constexpr int64_t max_steps = 4096;
+/// Each step is a few kernels, so a longer sequence would make the model slow to load.
+constexpr int64_t most_unrolled_steps = 256;
+/// Each round of a loop waits for the GPU once, which takes about as long as a few steps.
+constexpr int64_t steps_per_round = 8;
 
 /// One kind of cell. Its state is the hidden vector and, for an LSTM, the cell vector.
 struct Cell {
@@ -76,21 +79,60 @@ struct DirectedLayer {
 
   /// Gives the hidden vectors of all steps, and leaves the last `state`.
   Value run(Call& c, const Cell& cell, const Value& x, Values& state) const {
-    const int64_t length = Call::fixed(x.size(time), "the length of the sequence");
-    if (length < 1 || length > max_steps)
-      fail<UnsupportedError>("the length must be from 1 to {}", max_steps);
-    const Value inputs = linear(c, x, parameters[0], bias(0));
+    c.require(less(0, x.size(time)), "the sequence is empty");
+    const Value inputs = c.store(linear(c, x, parameters[0], bias(0)));
+    const std::optional<int64_t> length = x.size(time).constant();
+    return c.store(length && *length <= most_unrolled_steps ? unroll(c, cell, inputs, state)
+                                                            : loop(c, cell, inputs, state));
+  }
+
+ private:
+  /// Between a step and its place in the sequence, either way.
+  Expr place(const Value& inputs, const Expr& step) const {
+    return backwards ? inputs.size(time) - 1 - step : step;
+  }
+
+  Values advance(Call& c, const Cell& cell, const Value& inputs, const Expr& step,
+                 const Values& state) const {
+    const Value input = read(select_view(inputs.shape(), time, place(inputs, step)), inputs);
+    Values next = cell.step(c, input, linear(c, state[0], parameters[1], bias(1)), state);
+    next[0] = c.store(next[0]);
+    if (parameters.size() % 2 == 1) next[0] = linear(c, next[0], parameters.back(), {});
+    return next;
+  }
+
+  Value unroll(Call& c, const Cell& cell, const Value& inputs, Values& state) const {
     Values outputs;
-    for (int64_t step = 0; step < length; ++step) {
-      const int64_t t = backwards ? length - 1 - step : step;
-      const Value input = read(select_view(inputs.shape(), time, t), inputs);
-      state = cell.step(c, input, linear(c, state[0], parameters[1], bias(1)), state);
-      state[0] = c.store(state[0]);
-      if (parameters.size() % 2 == 1) state[0] = linear(c, state[0], parameters.back(), {});
+    for (int64_t step = 0; step < inputs.size(time).offset(); ++step) {
+      state = advance(c, cell, inputs, step, state);
       outputs.push_back(state[0]);
     }
     if (backwards) std::ranges::reverse(outputs);
-    return c.store(stack(c, outputs, time));
+    return stack(c, outputs, time);
+  }
+
+  Value loop(Call& c, const Cell& cell, const Value& inputs, Values& state) const {
+    const Expr length = inputs.size(time);
+    const auto round = [&](const Expr& at, Values now) {
+      Values outputs;
+      for (int64_t i = 0; i < steps_per_round; ++i) {
+        // The last round may run past the end, where the state stays as it is.
+        const Expr step = at * steps_per_round + i;
+        const Value is_inside(Number::boolean(i == 0 ? 1 : less(step, length)), &c);
+        const Values next = advance(c, cell, inputs, min(step, length - 1), now);
+        for (size_t s = 0; s < now.size(); ++s) now[s] = c.store(where(is_inside, next[s], now[s]));
+        outputs.push_back(now[0]);
+      }
+      return Round{.carried = now, .rows = {stack(c, outputs, 0)}};
+    };
+    state = counted_loop(c, ceil_div(length, steps_per_round), state, round);
+    const Value rounds = state.back();
+    state.pop_back();
+    return remap(c, rounds, inserted(state[0].shape(), time, length), [&](const Index& index) {
+      const Expr step = place(inputs, index[time]);
+      return inserted(inserted(erased(index, time), 0, step % steps_per_round), 0,
+                      step / steps_per_round);
+    });
   }
 };
 

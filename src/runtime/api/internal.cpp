@@ -1,5 +1,6 @@
 #include "runtime/internal.hpp"
 
+#include <algorithm>
 #include <random>
 
 #include "formats/model.hpp"
@@ -8,9 +9,10 @@
 #include "ops/lower/lower.hpp"
 #include "platform/file.hpp"
 #include "platform/interrupt.hpp"
-#include "runtime/call/method.hpp"
+#include "runtime/api/model_access.hpp"
 #include "runtime/device/convert.hpp"
 #include "runtime/device/tensor.hpp"
+#include "runtime/model/buffers.hpp"
 #include "runtime/plan/queries.hpp"
 
 namespace pumice::internal {
@@ -67,17 +69,37 @@ Tensor resident_for(const Model& model, const Tensor& tensor) {
   return TensorAccess::upload(tensor, ModelAccess::method(model).open_device());
 }
 
+const std::vector<int>& written_inputs(const Model& model) {
+  return ModelAccess::method(model).signature().written_inputs;
+}
+
+Tensor writable_copy(const Tensor& tensor) {
+  const Tensor copy = TensorAccess::allocate(tensor.dtype(), tensor.shape());
+  TensorAccess::overwrite(copy, tensor);
+  return copy;
+}
+
+std::vector<TensorInfo> state_infos(const Model& model) {
+  return runtime::describe_buffers(ModelAccess::state(model));
+}
+
+std::vector<Tensor> read_state(const Model& model, const std::vector<std::string>& names) {
+  const auto turn = ModelAccess::method(model).model().take_turn();
+  return runtime::read_buffers(ModelAccess::state(model), names);
+}
+
 std::vector<std::string> state_names(const Model& model) {
-  return ModelAccess::method(model).model().state.names();
+  return ModelAccess::state(model).names();
 }
 
 void copy_state(const Model& from, const Model& to) {
-  runtime::LoadedModel& source = ModelAccess::method(from).model();
-  runtime::LoadedModel& target = ModelAccess::method(to).model();
-  const auto sources_turn = source.take_turn();
-  const auto targets_turn = target.take_turn();
+  // Clones of the two may copy the other way at the same time, so the turns have a fixed order.
+  const auto [first, second] = std::minmax(
+      {&ModelAccess::method(from).model(), &ModelAccess::method(to).model()}, std::less());
+  const auto firsts_turn = first->take_turn();
+  const auto seconds_turn = second->take_turn();
   const platform::Uninterrupted whole(true);
-  target.state.copy_from(source.state);
+  ModelAccess::state(to).copy_from(ModelAccess::state(from));
 }
 
 std::string to_string(const Extent& size) {
@@ -109,7 +131,7 @@ std::vector<Tensor> typical_inputs(const Model& model, uint64_t seed) {
 
 std::vector<KernelProfile> profile(const Model& model, const std::vector<Tensor>& inputs,
                                    int runs) {
-  return ModelAccess::method(model).profile(inputs, runs);
+  return ModelAccess::method(model).profile(inputs, runs, ModelAccess::state(model));
 }
 
 const TuningReport& tuning_report(const Model& model) {

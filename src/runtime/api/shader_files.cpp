@@ -7,10 +7,11 @@
 #include "kernels/select/classes.hpp"
 #include "kernels/select/select.hpp"
 #include "kernels/select/variants.hpp"
-#include "ops/lower/lower.hpp"
 #include "passes/prepare.hpp"
+#include "passes/script.hpp"
 #include "platform/file.hpp"
 #include "platform/system.hpp"
+#include "runtime/api/lowering.hpp"
 #include "runtime/device/open_device.hpp"
 #include "runtime/device/targets.hpp"
 #include "runtime/internal.hpp"
@@ -40,16 +41,44 @@ std::vector<Target> targets_for(const Options& options) {
   }
 }
 
-Shaders shaders_of(const Graph& lowered, const Options& options, const Target& target) {
+/// The segments of the method that `load` picks and, unless the options name one, those of all the
+/// methods as `load_methods` has them. One of the two must work.
+std::vector<Graph> segments_in(const fs::path& model, Options options) {
+  options.guards = Guards::warn;
+  std::vector<Graph> segments;
+  const auto add = [&](Graph lowered) {
+    std::ranges::move(passes::split_into_segments(std::move(lowered)).segments,
+                      std::back_inserter(segments));
+  };
+  const bool takes_all = options.method.empty() && formats::has_several_methods(model);
+  try {
+    add(runtime::lower_file(model, options));
+  } catch (const InputError&) {
+    // No method is the usual one.
+    if (!takes_all) throw;
+  }
+  if (!takes_all) return segments;
+  try {
+    for (auto& [name, graph] : runtime::lower_methods(model, options)) add(std::move(graph));
+  } catch (const UnsupportedError&) {
+    if (segments.empty()) throw;
+  }
+  return segments;
+}
+
+Shaders shaders_of(const std::vector<Graph>& segments, const Options& options,
+                   const Target& target) {
   Shaders shaders;
   const auto collect = [&](const Program& program) {
     for (const Kernel& kernel : program.kernels) {
       shaders.try_emplace(Shipped::name_of(kernel.shader), kernel.shader);
     }
   };
-  const Graph graph = passes::prepare(lowered, options, target);
-  collect(kernels::select_constants(graph, target));
-  kernels::for_each_class(graph, options, target, collect);
+  for (const Graph& segment : segments) {
+    const Graph graph = passes::prepare(segment, options, target);
+    collect(kernels::select_constants(graph, target));
+    kernels::for_each_class(graph, options, target, collect);
+  }
   return shaders;
 }
 
@@ -85,12 +114,12 @@ std::vector<ShaderFiles> write(const Shaders& shaders, const Options& options,
 
 std::vector<ShaderFiles> write_model_shaders(const fs::path& model, const Options& options,
                                              const fs::path& folder) {
-  const Graph lowered = ops::lower(formats::read_model(model, options.method));
+  const std::vector<Graph> segments = segments_in(model, options);
   const std::vector<Target> targets = targets_for(options);
   std::vector<Shaders> by_target(targets.size());
   runtime::in_parallel("planning for devices", targets.size(), [&](size_t i) {
     try {
-      by_target[i] = shaders_of(lowered, options, targets[i]);
+      by_target[i] = shaders_of(segments, options, targets[i]);
     } catch (const UnsupportedError&) {
       // Only the first target must do. Devices like the others will refuse the model at load.
       if (i == 0) throw;

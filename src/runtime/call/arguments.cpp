@@ -122,10 +122,29 @@ Arguments read_arguments(const Graph& graph, const OpenDevice& device,
   return arguments;
 }
 
-std::vector<std::string> check_requirements(const Graph& graph, std::span<const int64_t> symbols,
-                                            Guards guards) {
+void check_writable(const Graph& graph, const std::vector<Tensor>& inputs) {
+  for (const int place : graph.written_inputs) {
+    const Port& port = graph.inputs[place].port;
+    const Tensor& input = inputs[place];
+    if (TensorAccess::is_borrowed(input)) {
+      fail<InputError>("input '{}': the model writes to it, but its memory is borrowed", port.name);
+    }
+    if (input.dtype() != port.dtype) {
+      fail<InputError>("input '{}': the model writes to it, so it must be {} and not {}", port.name,
+                       name_of(port.dtype), name_of(input.dtype()));
+    }
+    for (int other = 0; other < std::ssize(inputs); ++other) {
+      if (other == place || !TensorAccess::overlap(input, inputs[other])) continue;
+      fail<InputError>("input '{}': the model writes to it, but it shares memory with input '{}'",
+                       port.name, graph.inputs[other].port.name);
+    }
+  }
+}
+
+std::vector<std::string> check_requirements(std::span<const Requirement> requirements,
+                                            std::span<const int64_t> symbols, Guards guards) {
   std::vector<std::string> warnings;
-  for (const Requirement& requirement : graph.requirements) {
+  for (const Requirement& requirement : requirements) {
     if (requirement.condition.evaluate(symbols) != 0) continue;
     // The text may quote names from the model's file, so it is no format string.
     std::string message = requirement.message;

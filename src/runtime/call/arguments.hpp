@@ -23,10 +23,13 @@ struct Arguments {
 Arguments read_arguments(const Graph& graph, const OpenDevice& device,
                          const std::vector<Tensor>& inputs);
 
-/// Throws InputError unless these symbols meet `Graph::requirements`, but returns a warning for
+/// Throws InputError unless the call can write to each of `Graph::written_inputs`.
+void check_writable(const Graph& graph, const std::vector<Tensor>& inputs);
+
+/// Throws InputError unless these symbols meet the requirements, but returns a warning for
 /// each failed guard of unknown origin, unless `guards` is strict.
-std::vector<std::string> check_requirements(const Graph& graph, std::span<const int64_t> symbols,
-                                            Guards guards);
+std::vector<std::string> check_requirements(std::span<const Requirement> requirements,
+                                            std::span<const int64_t> symbols, Guards guards);
 
 /// Puts named inputs in their places after the positional ones. Throws InputError.
 std::vector<Tensor> order_inputs(const Graph& graph, std::vector<Tensor> positional,

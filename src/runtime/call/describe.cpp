@@ -70,8 +70,11 @@ Json tensors_json(const Graph& graph, const Program& program, const Kernel& kern
   return tensors;
 }
 
-Json kernels_json(const Graph& graph, const Plan& plan) {
-  Json kernels = Json::array();
+// Levels count on from one segment to the next.
+void add_kernels_json(const Segment& segment, size_t place, Json& kernels) {
+  const Graph& graph = segment.graph();
+  const Plan& plan = segment.plan();
+  const size_t first_level = kernels.empty() ? 0 : kernels.back().at("level").get<size_t>() + 1;
   for (size_t level = 0; level < plan.levels().size(); ++level) {
     for (const int id : plan.levels()[level]) {
       const Kernel& kernel = plan.program().kernels[id];
@@ -83,7 +86,8 @@ Json kernels_json(const Graph& graph, const Plan& plan) {
       kernels.push_back({{"name", kernel.name},
                          {"shader", kernel.shader.name},
                          {"tier", name_of(kernel.shader.tier)},
-                         {"level", level},
+                         {"segment", place},
+                         {"level", first_level + level},
                          {"registers", compiled.registers ? Json(*compiled.registers) : Json()},
                          {"spills", compiled.spills ? Json(*compiled.spills) : Json()},
                          {"sources", sources},
@@ -91,10 +95,7 @@ Json kernels_json(const Graph& graph, const Plan& plan) {
                          {"outputs", tensors_json(graph, plan.program(), kernel, true)}});
     }
   }
-  return kernels;
 }
-
-}  // namespace
 
 std::vector<internal::KernelProfile> list_kernels(const Graph& graph, const Plan& plan,
                                                   std::span<const int64_t> symbols) {
@@ -125,10 +126,39 @@ std::vector<internal::KernelProfile> list_kernels(const Graph& graph, const Plan
   return rows;
 }
 
-std::string describe_as_json(const Graph& graph, const Plan& plan, const Device& device,
-                             const Stats& stats, int64_t state_bytes) {
-  const Json description = {{"inputs", ports_json(graph.inputs)},
-                            {"outputs", ports_json(graph.outputs)},
+}  // namespace
+
+void ProfileTable::add(const Segment& segment, std::span<const int64_t> symbols,
+                       std::span<const double> microseconds) {
+  std::vector<internal::KernelProfile> kernels =
+      list_kernels(segment.graph(), segment.plan(), symbols);
+  std::string names;
+  for (const auto& kernel : kernels) names += kernel.shader + kernel.candidate + ' ';
+  const auto [first, is_new] = first_rows_.try_emplace({&segment, names}, rows_.size());
+  const int first_level = rows_.empty() ? 0 : rows_.back().level + 1;
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    if (is_new) {
+      kernels[i].level += first_level;
+      rows_.push_back(kernels[i]);
+    }
+    internal::KernelProfile& row = rows_[first->second + i];
+    row.microseconds += microseconds[i];
+    if (is_new) continue;
+    row.flops += kernels[i].flops;
+    row.bytes += kernels[i].bytes;
+  }
+}
+
+std::string describe_as_json(const Graph& signature, const std::deque<Segment>& segments,
+                             const Device& device, const Stats& stats, int64_t state_bytes) {
+  Json kernels = Json::array();
+  std::vector<std::string> fallbacks;
+  for (size_t place = 0; place < segments.size(); ++place) {
+    add_kernels_json(segments[place], place, kernels);
+    std::ranges::copy(segments[place].plan().program().fallbacks, std::back_inserter(fallbacks));
+  }
+  const Json description = {{"inputs", ports_json(signature.inputs)},
+                            {"outputs", ports_json(signature.outputs)},
                             {"device",
                              {{"index", device.index},
                               {"name", device.name},
@@ -140,9 +170,9 @@ std::string describe_as_json(const Graph& graph, const Plan& plan, const Device&
                               {"state_bytes", state_bytes},
                               {"arena_bytes", stats.arena_bytes},
                               {"uniform_bytes", stats.uniform_bytes}}},
-                            {"kernels", kernels_json(graph, plan)},
-                            {"fallbacks", plan.program().fallbacks},
-                            {"warnings", graph.warnings}};
+                            {"kernels", kernels},
+                            {"fallbacks", fallbacks},
+                            {"warnings", signature.warnings}};
   // Names come from the model's file, and need not be valid UTF-8.
   return description.dump(-1, ' ', false, Json::error_handler_t::replace);
 }

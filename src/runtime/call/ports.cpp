@@ -31,6 +31,9 @@ Ports::Ports(std::shared_ptr<OpenDevice> device, const Graph& graph, bool poison
     : device_(std::move(device)), poison_(poison) {
   for (const Endpoint& input : graph.inputs) inputs_.push_back({input});
   for (const Endpoint& output : graph.outputs) outputs_.push_back({output});
+  for (const StateTensor& state : graph.states) {
+    if (state.name.empty()) stacks_.push_back({{.node = state.before}});
+  }
 }
 
 void Ports::route_through_host(Buffers& buffers, int64_t bytes, int64_t room, int64_t direct_limit,
@@ -67,11 +70,12 @@ void Ports::open_input(Buffers& buffers, const Tensor& input, const Plan& plan) 
   buffer.flush();
 }
 
-Tensor Ports::open_output(Buffers& buffers, const Arguments& arguments, const Plan& plan) {
+Tensor Ports::open_output(Buffers& buffers, std::span<const int64_t> symbols, bool resident,
+                          const Plan& plan) {
   const auto& [port, node] = buffers.endpoint;
-  std::vector<int64_t> shape = evaluate(port.shape, arguments.symbols);
+  std::vector<int64_t> shape = evaluate(port.shape, symbols);
   const int64_t room = plan.room(node);
-  if (!arguments.resident) {
+  if (!resident) {
     Tensor output = TensorAccess::allocate(port.dtype, std::move(shape));
     // Kernels should not read across the bus.
     route_through_host(buffers, int64_t(output.bytes()), room,
@@ -80,25 +84,29 @@ Tensor Ports::open_output(Buffers& buffers, const Arguments& arguments, const Pl
   }
   if (!buffers.pool)
     buffers.pool = std::make_shared<Pool>(device_->context, idle_outputs, INT64_MAX);
-  const int64_t bytes =
-      bound_size(plan.program().tensors[node].bytes().evaluate(arguments.symbols));
+  const int64_t bytes = bound_size(plan.program().tensors[node].bytes().evaluate(symbols));
   // The caller may keep this buffer for long, so it gets only a little of the room to spare.
   auto buffer = buffers.pool->acquire(bytes, std::min(room, with_headroom(bytes) + (64 << 10)));
   buffers.route = {buffer.get()};
   return TensorAccess::resident(port.dtype, std::move(shape), device_, std::move(buffer));
 }
 
-std::vector<Tensor> Ports::open(const Arguments& arguments, const Plan& plan) {
-  for (size_t i = 0; i < inputs_.size(); ++i) open_input(inputs_[i], arguments.inputs[i], plan);
+std::vector<Tensor> Ports::open(const Invocation& invocation, const Plan& plan) {
+  for (size_t i = 0; i < inputs_.size(); ++i) open_input(inputs_[i], invocation.inputs[i], plan);
+  for (size_t i = 0; i < stacks_.size(); ++i) {
+    stacks_[i].route = {TensorAccess::buffer_on(invocation.stacks[i], *device_)};
+  }
   std::vector<Tensor> outputs;
   outputs.reserve(outputs_.size());
-  for (Buffers& buffers : outputs_) outputs.push_back(open_output(buffers, arguments, plan));
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    outputs.push_back(open_output(outputs_[i], invocation.symbols, invocation.resident[i], plan));
+  }
   return outputs;
 }
 
 void Ports::append_key(std::vector<uint64_t>& key) const {
   const auto id = [](const gpu::Buffer* buffer) { return buffer != nullptr ? buffer->id() : 0; };
-  for (const auto* side : {&inputs_, &outputs_}) {
+  for (const auto* side : {&inputs_, &outputs_, &stacks_}) {
     for (const Buffers& buffers : *side) {
       const Route& route = buffers.route;
       key.insert(key.end(), {id(route.bound), id(route.staging), uint64_t(route.copy_bytes)});
@@ -107,7 +115,7 @@ void Ports::append_key(std::vector<uint64_t>& key) const {
 }
 
 void Ports::locate(Locations& locations) const {
-  for (const auto* side : {&inputs_, &outputs_}) {
+  for (const auto* side : {&inputs_, &outputs_, &stacks_}) {
     for (const Buffers& buffers : *side) {
       const gpu::Buffer* bound = buffers.route.bound;
       if (bound != nullptr) locations[buffers.endpoint.node] = {bound, 0, bound->size()};

@@ -1,9 +1,21 @@
 #pragma once
 
-#include "runtime/call/arguments.hpp"
+#include "pumice/tensor.hpp"
+#include "runtime/model/state.hpp"
 #include "runtime/plan/plan.hpp"
 
 namespace pumice::runtime {
+
+/// What one run of a segment is given.
+struct Invocation {
+  std::span<const Tensor> inputs;
+  const std::vector<int64_t>& symbols;
+  /// By output: it stays on the device.
+  const std::vector<bool>& resident;
+  /// What the states of the segment's graph are: the model's, or else a loop's resident stacks.
+  State* state = nullptr;
+  std::span<const Tensor> stacks;
+};
 
 /// How one input or output travels in a call.
 struct Route {
@@ -14,13 +26,13 @@ struct Route {
   int64_t copy_bytes = 0;
 };
 
-/// The buffers through which a model's inputs arrive and its outputs leave.
+/// The buffers through which a segment's inputs arrive and its outputs leave.
 class Ports {
  public:
   Ports(std::shared_ptr<OpenDevice> device, const Graph& graph, bool poison);
 
   /// Chooses the routes of a call and writes its host inputs. The result will be its outputs.
-  std::vector<Tensor> open(const Arguments& arguments, const Plan& plan);
+  std::vector<Tensor> open(const Invocation& invocation, const Plan& plan);
 
   /// Appends the routes' buffers and copy sizes. A recording can be replayed by calls with equal
   /// keys.
@@ -48,12 +60,15 @@ class Ports {
   void route_through_host(Buffers& buffers, int64_t bytes, int64_t room, int64_t direct_limit,
                           gpu::Memory direct_memory);
   void open_input(Buffers& buffers, const Tensor& input, const Plan& plan);
-  Tensor open_output(Buffers& buffers, const Arguments& arguments, const Plan& plan);
+  Tensor open_output(Buffers& buffers, std::span<const int64_t> symbols, bool resident,
+                     const Plan& plan);
 
   std::shared_ptr<OpenDevice> device_;
   bool poison_;
   std::vector<Buffers> inputs_;
   std::vector<Buffers> outputs_;
+  /// The states of the graph that have no name.
+  std::vector<Buffers> stacks_;
 };
 
 }  // namespace pumice::runtime

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "passes/prepare.hpp"
 #include "platform/interrupt.hpp"
 #include "platform/system.hpp"
+#include "runtime/call/arguments.hpp"
 #include "runtime/call/overflow.hpp"
 #include "runtime/model/constants.hpp"
 #include "runtime/pipelines/fallback.hpp"
@@ -14,8 +16,6 @@
 namespace pumice::runtime {
 namespace {
 
-constexpr size_t kept_recordings = 16;
-
 int64_t port_bytes(const Graph& graph, const Plan& plan) {
   int64_t bytes = 0;
   for (const Endpoint& input : graph.inputs) bytes += plan.room(input.node);
@@ -25,16 +25,17 @@ int64_t port_bytes(const Graph& graph, const Plan& plan) {
 
 }  // namespace
 
-Segment::Segment(LoadedModel& model, Graph graph, const Options& options, Target target)
+Segment::Segment(LoadedModel& model, Graph lowered, const Options& options, const Target& target)
     : model_(model),
       options_(options),
-      target_(with_stored_choices(model.device->capabilities(), options, std::move(target))),
+      target_(with_stored_choices(model.device->capabilities(), options, target)),
       poison_(platform::environment_flag("PUMICE_POISON")),
-      graph_(std::move(graph)),
+      inherited_requirements_(lowered.requirements.size()),
+      graph_(passes::prepare(std::move(lowered), options, target)),
+      ports_(model.device, graph_, poison_),
       arena_(model.device->context) {
   platform::stop_if_interrupted();
   check_element_counts(graph_, typical_symbols(graph_));
-  model_.state.add(graph_);
   widen_until_no_overflow(graph_, load(), [&](Graph wider) {
     graph_ = std::move(wider);
     return load();
@@ -46,6 +47,7 @@ Segment::Segment(LoadedModel& model, Graph graph, const Options& options, Target
     plans_.swap(tuned);
   }
   model_.weights.keep(graph_, constants_);
+  model_.weight_bytes += new_weight_bytes_;
   model_.state.allocate();
   // This lets go of the file.
   for (Node& node : graph_.nodes) node.bytes = {};
@@ -68,9 +70,9 @@ std::vector<Overflow> Segment::load() {
   // The typical sizes of a dynamic model only choose its first kernels. Its calls size the memory.
   const int64_t call_bytes =
       graph_.symbols.empty() ? plan_->needs().bytes() + port_bytes(graph_, *plan_) : 0;
-  check_available(*device.context, builder.new_bytes() + model_.state.bytes() + call_bytes,
+  check_available(*device.context, builder.new_bytes() + model_.state.missing_bytes() + call_bytes,
                   "the model");
-  stats_.weight_bytes = builder.kept_bytes();
+  new_weight_bytes_ = builder.new_bytes();
   constants_ = builder.run(poison_);
   return builder.overflows();
 }
@@ -100,7 +102,9 @@ Plan& Segment::plan_for(const std::vector<int64_t>& symbols) {
 }
 
 void Segment::set_symbols(const std::vector<int64_t>& symbols) {
-  if (is_set_for(symbols)) return;
+  if (symbols_ == symbols) return;
+  check_requirements(std::span(graph_.requirements).subspan(inherited_requirements_), symbols,
+                     options_.guards);
   symbols_.reset();
   plan_ = &plan_for(symbols);
   if (plan_->reserve(symbols)) {
@@ -137,52 +141,11 @@ void Segment::recover() {
   plan_->reset();
 }
 
-void Segment::record(gpu::Commands& commands, const Ports& ports, const State& state,
-                     bool timed) const {
-  Locations locations = plan_->locate(arena_);
-  for (size_t id = 0; id < constants_.size(); ++id) {
-    if (constants_[id]) locations[id] = constants_[id].location();
-  }
-  state.locate(graph_, locations);
-  ports.locate(locations);
-
-  if (poison_) arena_.poison(commands);
-  ports.record_entry(commands);
-  plan_->record(commands, locations, timed);
-  ports.record_exit(commands);
-}
-
-gpu::Commands& Segment::recording(const Ports& ports) {
-  key_.clear();
-  ports.append_key(key_);
-  const auto found = std::ranges::find_if(
-      recordings_, [&](const Recording& one) { return one.plan == plan_ && one.key == key_; });
-  if (found != recordings_.end()) {
-    recordings_.splice(recordings_.begin(), recordings_, found);
-    return recordings_.front().commands;
-  }
-  gpu::Commands commands(model_.device->context);
-  if (plan_->launcher().reports().can_overflow()) model_.state.record_backup(graph_, commands);
-  record(commands, ports, model_.state, false);
-  recordings_.push_front({plan_, key_, std::move(commands)});
-  if (recordings_.size() > kept_recordings) recordings_.pop_back();
-  ++stats_.recordings;
-  return recordings_.front().commands;
-}
-
-gpu::Commands Segment::record_timed(const Ports& ports, const State& state) const {
-  gpu::Commands commands(model_.device->context, 2 * int(plan_->program().kernels.size()));
-  record(commands, ports, state, true);
-  return commands;
-}
-
-Stats Segment::stats() const {
-  Stats stats = stats_;
-  stats.pipelines = std::ssize(shaders_);
+void Segment::add_to(Stats& stats) const {
+  stats.recordings += recording_count_;
   for (const Plan& plan : plans_) stats.uniform_bytes += plan.launcher().uniform_bytes();
   // Before its first call, a dynamic model reports what typical sizes would take.
-  stats.arena_bytes = std::max(arena_.bytes(), plan_->needs().bytes());
-  return stats;
+  stats.arena_bytes += std::max(arena_.bytes(), plan_->needs().bytes());
 }
 
 }  // namespace pumice::runtime

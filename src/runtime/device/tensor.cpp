@@ -84,6 +84,29 @@ const gpu::Buffer* TensorAccess::buffer_on(const Tensor& tensor,
   return tensor.impl_->device.get() == &device ? tensor.impl_->buffer.get() : nullptr;
 }
 
+bool TensorAccess::is_borrowed(const Tensor& tensor) {
+  return !tensor.resident() && tensor.impl_->writable == nullptr;
+}
+
+bool TensorAccess::overlap(const Tensor& a, const Tensor& b) {
+  if (a.bytes() == 0 || b.bytes() == 0) return false;
+  if (a.resident() || b.resident()) return a.impl_->buffer == b.impl_->buffer;
+  const auto start = [](const Tensor& x) { return reinterpret_cast<uintptr_t>(x.data()); };
+  return start(a) < start(b) + b.bytes() && start(b) < start(a) + a.bytes();
+}
+
+void TensorAccess::overwrite(const Tensor& target, const Tensor& source) {
+  if (target.bytes() == 0) return;
+  if (!target.resident()) {
+    std::memcpy(target.impl_->writable, source.to_host().data(), target.bytes());
+    return;
+  }
+  const Tensor beside = upload(source, target.impl_->device);
+  gpu::Commands commands(target.impl_->device->context);
+  commands.copy(*beside.impl_->buffer, 0, *target.impl_->buffer, 0, int64_t(target.bytes()));
+  commands.run();
+}
+
 Tensor::Tensor(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
 
 Tensor::Tensor(DType dtype, std::vector<int64_t> shape)

@@ -14,11 +14,13 @@ class LoadedModel {
   explicit LoadedModel(std::shared_ptr<OpenDevice> device)
       : device(std::move(device)), state(this->device->context) {}
 
-  /// Calls take turns, as they share the state. An interrupt can end the wait.
+  /// Calls take turns, as they share state and plans. An interrupt can end the wait.
   std::unique_lock<std::timed_mutex> take_turn();
 
   const std::shared_ptr<OpenDevice> device;
   Weights weights;
+  int64_t weight_bytes = 0;
+  /// As loaded. Each clone has one of its own.
   State state;
   internal::TuningReport tuning;
 

@@ -27,14 +27,24 @@ Bytes unless_zeros(const Bytes& bytes) {
 void State::add(Graph& graph) {
   for (StateTensor& tensor : graph.states) {
     const Bytes initial = std::exchange(tensor.initial, {});
-    if (entries_.contains(tensor.name)) continue;
-    entries_[tensor.name] = {bound_size(std::ssize(initial.span)), unless_zeros(initial)};
+    const int64_t bytes = bound_size(std::ssize(initial.span));
+    if (!entries_.contains(tensor.name)) {
+      entries_[tensor.name] = {bytes, unless_zeros(initial), tensor.view};
+    } else if (entries_[tensor.name].bytes != bytes) {
+      fail<FormatError>("the methods do not agree on the buffer '{}'", tensor.name);
+    }
   }
 }
 
 int64_t State::bytes() const {
   int64_t bytes = 0;
   for (const auto& [name, entry] : entries_) bytes += entry.bytes;
+  return bytes;
+}
+
+int64_t State::missing_bytes() const {
+  int64_t bytes = 0;
+  for (const auto& [name, entry] : entries_) bytes += entry.buffer ? 0 : entry.bytes;
   return bytes;
 }
 
@@ -75,7 +85,7 @@ State State::copy() const {
   State twin(context_);
   for (const auto& [name, entry] : entries_) {
     const gpu::Buffer buffer(context_, entry.bytes, gpu::Memory::device);
-    twin.entries_[name] = {entry.bytes, entry.initial, buffer};
+    twin.entries_[name] = {entry.bytes, entry.initial, entry.view, buffer};
   }
   twin.copy_from(*this);
   return twin;
@@ -101,6 +111,17 @@ std::vector<std::string> State::names() const {
   std::vector<std::string> names;
   for (const auto& [name, entry] : entries_) names.push_back(name);
   return names;
+}
+
+const BufferView* State::view(const std::string& name) const {
+  const auto found = entries_.find(name);
+  return found != entries_.end() && found->second.view ? &*found->second.view : nullptr;
+}
+
+void State::require_whole() const {
+  if (is_torn) {
+    fail<DeviceError>("an earlier failure left the model's state half written: call reset()");
+  }
 }
 
 void State::locate(const Graph& graph, Locations& locations) const {

@@ -14,6 +14,8 @@ class State {
   /// Takes over the initial contents of `Graph::states`. A name that is here already is shared.
   void add(Graph& graph);
   int64_t bytes() const;
+  /// What `allocate` would take.
+  int64_t missing_bytes() const;
   /// Makes the buffers that are missing, as the model starts out.
   void allocate();
   void reset();
@@ -22,6 +24,12 @@ class State {
   /// Takes the contents of each of `other`'s tensors into its own of the same name.
   void copy_from(const State& other);
   std::vector<std::string> names() const;
+  const gpu::Buffer& buffer(const std::string& name) const { return entries_.at(name).buffer; }
+  /// Null unless this is the name of a buffer of the module.
+  const BufferView* view(const std::string& name) const;
+  const std::shared_ptr<gpu::Context>& context() const { return context_; }
+  /// Throws DeviceError if the state `is_torn`.
+  void require_whole() const;
   void locate(const Graph& graph, Locations& locations) const;
 
   /// For a call that may overflow fp16 and run again: backs up the tensors that it must first
@@ -38,6 +46,7 @@ class State {
     int64_t bytes = 0;
     /// Empty for zeros, so that a cache takes no host memory.
     Bytes initial;
+    std::optional<BufferView> view;
     gpu::Buffer buffer;
     gpu::Buffer backup;
   };

@@ -41,6 +41,8 @@ std::string name_tensor(const Graph& graph, TensorId tensor) {
   return "a tensor";
 }
 
+}  // namespace
+
 int64_t checked_elements(const Shape& shape, std::span<const int64_t> symbols,
                          std::string_view name) {
   // In floating point, where the product cannot wrap.
@@ -52,8 +54,6 @@ int64_t checked_elements(const Shape& shape, std::span<const int64_t> symbols,
   }
   return int64_t(elements);
 }
-
-}  // namespace
 
 void check_element_counts(const Graph& graph, std::span<const int64_t> symbols) {
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {

@@ -7,7 +7,10 @@
 
 namespace pumice::runtime {
 
-/// Throws UnsupportedError if a node has more elements than shaders can index.
+/// Throws UnsupportedError if the tensor `name` has more elements than shaders can index.
+int64_t checked_elements(const Shape& shape, std::span<const int64_t> symbols,
+                         std::string_view name);
+/// The same for each node.
 void check_element_counts(const Graph& graph, std::span<const int64_t> symbols);
 
 /// The bytes of a program's tensors as the symbols change, and the room set aside for each.

@@ -63,7 +63,7 @@ Method make_method(const std::shared_ptr<OpenDevice>& device) {
 void whole_life() {
   Method method = make_method(std::make_shared<OpenDevice>(Device::select().index, Limits::device));
   expect_right_answer(method, 3);
-  method.profile({counting(3)}, 1);
+  method.profile({counting(3)}, 1, method.model().state);
 }
 
 /// Counts its calls in each of `size` elements, and returns the last two sums.

@@ -50,5 +50,24 @@ TEST(Methods, ShareStateByNameAndWeightsBySource) {
   EXPECT_EQ(last_of(twice), 408);
 }
 
+TEST(Methods, ACloneGoesOnFromTheStateAsItWas) {
+  const Model model = Model::load_methods(PUMICE_TEST_DATA "/counter.pt2").at("forward");
+  const std::map<std::string, Tensor> state = model.state();
+  const std::string& name = state.begin()->first;
+  const Tensor& saved = state.begin()->second;
+  const auto first_of = [&name](const Model& of) {
+    return *static_cast<const float*>(of.state().at(name).data());
+  };
+  const float initial = first_of(model);
+  Tensor changed(DType::float32, saved.shape());
+  *static_cast<float*>(changed.mutable_data()) = 42;
+  model.set_state({{name, changed}});
+  const Model clone = model.clone();
+  EXPECT_THROW(clone.set_state({{name, saved}, {"~absent", saved}}), InputError);
+  model.reset();
+  EXPECT_EQ(first_of(model), initial);
+  EXPECT_EQ(first_of(clone), 42);
+}
+
 }  // namespace
 }  // namespace pumice

@@ -126,9 +126,6 @@ def test_a_size_that_is_a_product_of_others():
 
 def test_what_is_valid_but_unsupported():
     x = torch.randn(3)
-    branches = export_file(lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), x)
-    with pytest.raises(pumice.UnsupportedError, match=r"higher_order\.cond"):
-        pumice.load(branches)
     with pytest.raises(pumice.UnsupportedError, match="complex32"):
         pumice.load(export_file(torch.view_as_real, x.to(torch.complex32)))
 

@@ -48,6 +48,7 @@ def c():
     folder = Path(shutil.which("pumice")).parents[1] / "lib"
     library = ctypes.CDLL(str(folder / "libpumice.so"))
     library.pumice_version.restype = library.pumice_last_error.restype = c_char_p
+    library.pumice_methods_count.restype = library.pumice_model_state_count.restype = c_size_t
     library.pumice_model_input_count.restype = c_size_t
     library.pumice_model_output_count.restype = c_size_t
     return library
@@ -139,6 +140,49 @@ def test_calls_with_state_on_the_host_and_resident(c, model):
         np.testing.assert_allclose(take(c, total), 2 * calls * x.sum(0), rtol=1e-4, atol=1e-5)
     for handle in [*inputs, resident]:
         c.pumice_tensor_free(handle)
+
+
+def test_methods_their_state_and_clones(c, tmp_path):
+    class Store(Counter):
+        def add(self, x):
+            self.total += x.div_(2)
+
+        def read(self):
+            return self.total * 2
+
+    pumice.export_methods(Store(), {"read": (), "add": (torch.ones(3),)}, tmp_path / "store.pt2")
+    methods, add, read, twin, name = c_void_p(), c_void_p(), c_void_p(), c_void_p(), c_char_p()
+    assert c.pumice_methods_load(bytes(tmp_path / "store.pt2"), None, byref(methods)) == OK
+    assert c.pumice_methods_count(methods) == 2
+    assert c.pumice_methods_name(methods, c_size_t(1), byref(name)) == OK and name.value == b"read"
+    assert c.pumice_methods_name(methods, c_size_t(2), byref(name)) == INPUT
+    assert c.pumice_methods_get(methods, b"other", byref(add)) == INPUT
+    assert c.pumice_methods_get(methods, b"add", byref(add)) == OK
+    assert c.pumice_methods_get(methods, b"read", byref(read)) == OK
+    c.pumice_methods_free(methods)
+
+    x, info, one = np.float32([2, 4, 6]), Info(), c_size_t(1)
+    owned, borrowed = tensor(c.pumice_tensor_create, x), tensor(c.pumice_tensor_borrow, x)
+    assert call(c, add, [borrowed], count=0)[0] == INPUT
+    assert b"'x': the model writes to it" in c.pumice_last_error()
+    assert call(c, add, [owned], count=0)[0] == OK
+    assert take(c, owned).tolist() == [1, 2, 3]
+    assert c.pumice_model_clone(read, byref(twin)) == OK
+
+    assert c.pumice_model_state_count(add) == 1
+    assert c.pumice_model_state_info(add, c_size_t(0), byref(info)) == OK
+    assert info.values() == ("total", FLOAT32, [3])
+    total, other, got = byref(c_char_p(b"total")), byref(c_char_p(b"other")), c_void_p(1)
+    assert c.pumice_model_set_state(add, other, byref(borrowed), one) == INPUT
+    assert c.pumice_model_set_state(add, total, byref(c_void_p()), one) == INPUT
+    assert c.pumice_model_set_state(add, total, byref(borrowed), one) == OK
+    assert c.pumice_model_get_state(twin, other, byref(got), one) == INPUT and got.value is None
+    assert c.pumice_model_get_state(twin, total, byref(got), one) == OK
+    assert take(c, got).tolist() == [1, 2, 3]
+    assert take(c, call(c, read, [], count=1)[1][0]).tolist() == [4, 8, 12]
+    c.pumice_tensor_free(borrowed)
+    for handle in (add, read, twin):
+        c.pumice_model_free(handle)
 
 
 def test_a_failure_has_a_status_and_a_text_and_returns_no_handle(c, model):

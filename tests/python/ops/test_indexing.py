@@ -87,12 +87,6 @@ def test_constant_mask():
     check(Masked(), noise(2, 3, 5, 7), exact=True)
 
 
-@pytest.mark.parametrize("text", ["m[m > 0]", "m.repeat_interleave(i, 0)"])
-def test_size_from_data_is_refused(text):
-    with pytest.raises(pumice.UnsupportedError, match="depends on the data"):
-        Formulas(text, m=normal(3, 4), i=INDICES[0]).check()
-
-
 def test_repeat_interleave_by_counts():
     text = """
         m.repeat_interleave(i, 0, output_size=3), torch.repeat_interleave(i, output_size=3)

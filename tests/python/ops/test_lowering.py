@@ -62,11 +62,6 @@ def test_a_buffer_that_no_output_depends_on_may_change():
     check(torch.nn.BatchNorm1d(3).train(), normal(4, 3), more=[(normal(4, 3) + 5,)])
 
 
-def test_a_write_to_an_input_is_refused():
-    with pytest.raises(pumice.UnsupportedError, match="writes to its input 'inputs_0'"):
-        pumice.load(export_file(lambda x, y: (x[0].zero_(), y + 1)[1], normal(2, 3), normal(3)))
-
-
 def test_tied_shared_and_strided_weights():
     class Tied(torch.nn.Module):
         def __init__(self):
@@ -116,20 +111,14 @@ def test_item_of_an_input_is_a_size():
         model(x, torch.tensor([6]))
 
 
-def test_a_size_from_the_gpu_is_refused():
-    path = export_file(lambda x: torch.ones(x.sum().item()), torch.tensor([1, 2]))
-    with pytest.raises(pumice.UnsupportedError, match=r"aten\.item.*computed on the GPU"):
-        pumice.load(path)
-
-
 def test_every_missing_operator_is_named_with_its_reason():
     def missing(x):
         torch.linalg.qr(x)
-        return torch.poisson(x), x.nonzero()
+        return torch.poisson(x), torch.special.i1(x)
 
     with pytest.raises(pumice.UnsupportedError) as caught:
         pumice.load(export_file(missing, normal(3, 3)))
     message = str(caught.value)
     assert "aten.poisson.default (Pumice cannot draw from this distribution)" in message
-    assert "aten.nonzero.default (its size depends on the data)" in message
+    assert "aten.special_i1.default" in message
     assert "qr" not in message

@@ -29,7 +29,7 @@ def test_forms_derive_from_their_entry():
 
 
 def test_other_overloads_are_not_claimed():
-    others = "where.default lstm.data linalg_norm.ord_str max.out relu_copy.default addmm.dtype"
+    others = "lstm.data linalg_norm.ord_str max.out relu_copy.default addmm.dtype"
     assert [x for x in others.split() if supports(f"aten.{x}")] == []
 
 

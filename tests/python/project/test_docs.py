@@ -63,6 +63,18 @@ def test_python(tmp_path, monkeypatch):
     assert_close(names["result"], lambda x: names["module"](names["module"](x)), names["x"], 1e-2)
 
 
+def test_state(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_examples("docs/state.md")
+    names["module"].encode(names["x"])
+    assert_close(names["scores"], names["module"].decode, names["query"], 1e-4)
+
+
+def test_control_flow():
+    names = run_examples("docs/control-flow.md")
+    assert torch.equal(names["best"], names["detect"](names["boxes"], names["scores"]))
+
+
 def test_torch_compile(loads):
     names = run_examples("docs/torch-compile.md")
     assert_close(names["y"], names["module"], names["x"], 1e-2)

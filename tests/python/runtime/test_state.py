@@ -35,7 +35,7 @@ def test_state_carries_over_survives_a_failed_call_and_resets():
         model.reset()
 
 
-def test_a_position_kept_as_state_is_refused():
+def test_a_position_kept_as_state():
     class Cursor(torch.nn.Module):
         def __init__(self):
             super().__init__()
@@ -48,8 +48,9 @@ def test_a_position_kept_as_state_is_refused():
             self.at += 1
             return x[at]
 
-    with pytest.raises(pumice.UnsupportedError, match="also changes"):
-        pumice.load(export_file(Cursor(), torch.randn(4, 3)))
+    x = torch.randn(4, 3)
+    model = pumice.load(export_file(Cursor(), x))
+    assert torch.equal(torch.stack([model(x) for _ in x]), x)
 
 
 class Twins(torch.nn.Module):
