@@ -5,10 +5,12 @@ import json
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch.export.passes import move_to_device_pass
+from torch.overrides import TorchFunctionMode
 
 import pumice.llm
 from bench import llama_cpp
@@ -17,6 +19,7 @@ from bench.cases import LanguageCase
 from bench.language_probe import GENERATED, PROMPT
 from bench.measure import Row
 from bench.peers import run_probe
+from bench.reference import relative_error
 from bench.settings import Settings
 
 MAX_TOKENS = 4096
@@ -45,6 +48,30 @@ def _build(case: LanguageCase, device: str) -> torch.nn.Module:
     return model
 
 
+class _Int8Activations(TorchFunctionMode):
+    """Rounds what goes into each linear layer as `precision="fast"` may.
+
+    A random network magnifies rounding, so this shows how much error to expect of that.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.aten.linear.default:
+            groups = args[0].unflatten(-1, (-1, 32))
+            scales = groups.abs().amax(-1, keepdim=True).clamp(min=1e-30) / 127
+            args = ((groups / scales).round() * scales).flatten(-2), *args[1:]
+        return func(*args, **(kwargs or {}))
+
+
+def _logits(oracle: torch.nn.Module, tokens: torch.Tensor) -> torch.Tensor:
+    """Those of the last token of each checked call."""
+    logits, position = [], 0
+    for chunk in tokens.split(CHECKED_COUNTS, 1):
+        numbers = (torch.tensor(n, device=tokens.device) for n in (position, 1))
+        logits.append(oracle(chunk, *numbers)["logits"].cpu())
+        position += chunk.shape[1]
+    return torch.cat(logits)
+
+
 def make(cache: Path, case: LanguageCase) -> None:
     """Writes the model, and what PyTorch makes of that very file."""
     folder = folder_of(cache, case)
@@ -55,12 +82,19 @@ def make(cache: Path, case: LanguageCase) -> None:
     pumice.llm.export(_build(case, device), folder / "model.pt2", MAX_TOKENS, case.weights)
     oracle = move_to_device_pass(torch.export.load(folder / "model.pt2"), device).module()
     tokens = torch.randint(case.shape["vocab_size"], (1, sum(CHECKED_COUNTS)))
-    logits, position = [], 0
-    for chunk in tokens.split(CHECKED_COUNTS, 1):
-        inputs = chunk, torch.tensor(position), torch.tensor(1)
-        logits.append(oracle(*(x.to(device) for x in inputs))["logits"].cpu())
-        position += chunk.shape[1]
-    np.savez(folder / "reference", tokens=tokens, counts=CHECKED_COUNTS, logits=torch.cat(logits))
+    logits = _logits(oracle, tokens.to(device))
+    int8_error = 0.0
+    if case.weights.startswith("int"):
+        with _Int8Activations():
+            rounded = _logits(oracle, tokens.to(device))
+        int8_error = max(map(relative_error, rounded, logits))
+    np.savez(
+        folder / "reference",
+        tokens=tokens,
+        counts=CHECKED_COUNTS,
+        logits=logits,
+        int8_error=int8_error,
+    )
 
 
 def gguf_file(cache: Path, case: LanguageCase) -> Path:

@@ -55,7 +55,10 @@ def main() -> None:
     idle = used_mib()
     generator = pumice.llm.Generator(folder / "model.pt2", **options)
     error = worst_error(generator.model, reference)
-    require_close(error, tolerance_for(options, TOLERANCE))
+    usual = (
+        max(TOLERANCE, reference["int8_error"]) if options.get("precision") == "fast" else TOLERANCE
+    )
+    require_close(error, tolerance_for(options, usual))
 
     text = np.resize(reference["tokens"], generator.max_tokens - GENERATED).tolist()
     values: dict[str, float | None] = {
@@ -72,7 +75,7 @@ def main() -> None:
     values["used MiB"] = None if used is None or idle is None else used - idle
     values["error"] = error
     kernels = _core.profile(generator.model, np.array([text[:1]]), GENERATED // 2, 0)
-    print(json.dumps([values, {"memory": memory, "kernels": kernels}]))
+    print(json.dumps([values, {"memory": memory, "kernels": kernels, "usual_error": float(usual)}]))
     del opener
 
 
