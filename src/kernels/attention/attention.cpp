@@ -20,7 +20,7 @@ void define_operand(const Attention& attention, Builder& shader, const char* nam
 }
 
 // A mean of values in fp16 is within its range, but for rounding. Saying so spares the kernel its
-// check for overflow, with which NVIDIA's compiler makes it take nearly twice as long.
+// check for overflow, with which NVIDIA's compiler makes flash attention take two thirds longer.
 Term within_fp16(const Term& body) {
   const Term mean = Term::result(DType::float32);
   const Term size = apply(Op::abs, {mean});

@@ -120,6 +120,22 @@ bool suits_attention(const Target& target, const MatrixShape& matrix) {
          matrix.m * matrix.n <= 2048 && with_fp16_sums(target, matrix);
 }
 
+// NVIDIA's compiler makes this kernel two to ten times slower when it has to check or clamp what it
+// stores. It is known to be quick there only where it reads and writes halves as they are.
+bool compiles_well(const Attention& attention) {
+  const Context& context = attention.context;
+  if (context.target.vendor != Vendor::nvidia) return true;
+  const auto is_half = [&](Role role) {
+    const Term& operand = attention.node.operands[role];
+    return operand.op() == Op::load &&
+           context.tensor(operand.node()).layout.dtype == DType::float16;
+  };
+  const Layout result = context.tensor(attention.out).layout;
+  return is_half(Role::query) && is_half(Role::key) && is_half(Role::value) &&
+         attention.node.body.op() == Op::result && result.dtype == DType::float16 &&
+         !result.narrowed;
+}
+
 }  // namespace
 
 void offer_coopmat_attention(const Attention& attention, Candidates& candidates) {
@@ -128,7 +144,8 @@ void offer_coopmat_attention(const Attention& attention, Candidates& candidates)
   if (!matrix || !attention.node.half_operands || !suits_attention(target, *matrix)) return;
   // It takes longer to start than staged_attention.glsl, and loads a mask element by element.
   const bool by_default = !target.software && attention.typical_keys() > few_keys &&
-                          !contains(attention.node.operands[Role::score], Op::load);
+                          !contains(attention.node.operands[Role::score], Op::load) &&
+                          compiles_well(attention);
   for (const int down : powers_of_two(1, 8)) {
     for (const int parts : powers_of_two(1, 4)) {
       for (const auto& [rows, shared] : {std::pair(1, false), {2, false}, {1, true}, {2, true}}) {

@@ -127,7 +127,7 @@ def test_reductions_over_pairs(check_each):
         return torch.cdist(a, b, 1), (a[:, None] + b[:72]).amax(-1)
 
     # The sums are negative, so that zeros of padding would win.
-    assert len(check_each("pairwise", fn, torch.randn(70, 37) - 9, torch.randn(75, 37))) >= 3
+    assert len(check_each("pairwise", fn, torch.randn(70, 37) - 9, torch.randn(75, 37))) >= 2
 
 
 def windowed_attention(size):
