@@ -55,8 +55,8 @@ void Attention::define_inputs(Builder& shader, const AttentionTile& tile) const 
   shader.constant("SCORES_PADDING", int{ignores_padding && padded_keys != keys});
   index[rank - 2] = min(4 * argument(1, ceil_div(queries, 4)) + component(), max(queries - 1, 0));
   const bool limited = terms.has(Role::key_limit);
-  shader.read("hidden", limited ? substitute(terms[Role::key_start], index) : 0);
-  shader.read("reach", limited ? substitute(terms[Role::key_limit], index) : INT32_MAX);
+  shader.read("key_start", limited ? substitute(terms[Role::key_start], index) : 0);
+  shader.read("key_limit", limited ? substitute(terms[Role::key_limit], index) : INT32_MAX);
 }
 
 void Attention::define_store(Builder& shader) const {

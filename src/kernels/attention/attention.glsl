@@ -9,8 +9,8 @@
 @read score(batch, query, key_quad; vec4 product)
 // It is minus infinity for the padding after the last key, except with SCORES_PADDING.
 @constant SCORES_PADDING
-// How many keys each of four queries does not see at the start, and after how many it sees no more.
-@read hidden(batch, query_quad)
-@read reach(batch, query_quad)
+// For each of four queries: the first key that it sees, and the end of those that it sees.
+@read key_start(batch, query_quad)
+@read key_limit(batch, query_quad)
 @include team.glsl
 @include online_softmax.glsl

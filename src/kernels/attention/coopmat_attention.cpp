@@ -61,7 +61,7 @@ struct CoopmatAttention {
     return apart > target->shared_bytes ||
            !hides_waits(*target, threads, threads / subgroups, apart);
   }
-  bool is_resident() const {
+  bool has_occupancy() const {
     return hides_waits(*target, threads, threads / subgroups, shared_bytes(is_overlaid()));
   }
   double nanoseconds() const;
@@ -154,7 +154,7 @@ void offer_coopmat_attention(const Attention& attention, Candidates& candidates)
         candidates.push_back({.name = flash.name(),
                               .estimate = flash.nanoseconds(),
                               .add = [flash] { flash.add(); },
-                              .by_default = by_default && flash.is_resident()});
+                              .by_default = by_default && flash.has_occupancy()});
       }
     }
   }

@@ -87,9 +87,9 @@ void add_decode_kernels(const Attention& attention, int threads, int groups_per_
       (target.shared_bytes - 16 * threads) / (16 * slots * (team * own_quads + 1));
   const int heads = split ? heads_sharing(attention, std::min(most_heads, heads_that_fit)) : 1;
 
-  const Expr bundles = attention.batch.extent() / heads;
+  const Expr head_groups = attention.batch.extent() / heads;
   const int64_t wanted = std::max<int64_t>(
-      1, groups_per_unit * target.compute_units / context.estimate(max(bundles, 1)));
+      1, groups_per_unit * target.compute_units / context.estimate(max(head_groups, 1)));
   const Expr parts =
       split ? max(min(ceil_div(keys, tile_keys), wanted), ceil_div(keys, most_keys_per_part)) : 1;
 
@@ -100,14 +100,14 @@ void add_decode_kernels(const Attention& attention, int threads, int groups_per_
   shader.constant("HEADS", heads);
   shader.constant("SPLIT", int{split});
   shader.param("part_count", parts);
-  const Expr groups = attention.queries * bundles * parts;
+  const Expr groups = attention.queries * head_groups * parts;
   shader.param("group_count", groups);
-  const int head = 4 * team * own_quads;
+  const int padded_size = 4 * team * own_quads;
   attention.define_inputs(shader, {.threads = threads,
                                    .queries = 1,
                                    .keys = tile_keys,
-                                   .key_size = head,
-                                   .value_size = head,
+                                   .key_size = padded_size,
+                                   .value_size = padded_size,
                                    .load_width = 4});
   if (!split) {
     attention.define_store(shader);

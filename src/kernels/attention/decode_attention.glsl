@@ -81,7 +81,7 @@ void attend(int batch, int part) {
   member = thread_index() % TEAM;
   int end = 0;
   FOR_HEADS {
-    end = max(end, min(reach(batch + h, 0).x, key_count));
+    end = max(end, min(key_limit(batch + h, 0).x, key_count));
     highest[h] = -INFINITY;
     total[h] = 0.0;
     FOR_OWN_QUADS {

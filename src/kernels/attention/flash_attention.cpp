@@ -87,7 +87,8 @@ double FlashAttention::cycles() const {
   const double per_thread = products + per_read * reads + per_load * loads +
                             rows * (per_score * own_keys + per_row + own_chunks * width);
   const int rounds_in_shared = team > subgroup_size ? rows : 0;
-  const double waiting = wait_per_stage * (key_stages + keys / stage_values + rounds_in_shared);
+  const int stages = key_stages + keys / stage_values + rounds_in_shared;
+  const double waiting = wait_per_stage * stages;
 
   const auto groups = static_cast<double>(context.estimate(
       attention->batch.extent() * ceil_div(context.class_size(attention->queries), queries)));

@@ -26,33 +26,33 @@
 #define WIDEST_REDUCTION (SPREAD * TEAM)
 @include query_tiles.glsl
 
-// A Word is what one instruction works on, and a Total the same in fp32. A *run* is a short sum of
-// words that ends in a total.
+// An Operand is what one instruction works on, and a Total the same in fp32. A *run* is a short sum of
+// products that ends in a total.
 #if FP16_SUMS
-#define Word f16vec2
+#define Operand f16vec2
 #define Total vec2
 const int LONGEST_RUN = SHORT_SUM;
-Word word_of(uint bits) { return unpackFloat2x16(bits); }
+Operand operand_of(uint bits) { return unpackFloat2x16(bits); }
 uint as_weight(float weight) { return packFloat2x16(f16vec2(weight)); }
 // A run that overflows stays infinite; only an operand can make it NaN.
-Word largest_run = Word(0.0);
-Word watched(Word run) {
+Operand largest_run = Operand(0.0);
+Operand watched(Operand run) {
   largest_run = max(largest_run, abs(run));
   return run;
 }
-Word start_run(float total) { return Word(0.0); }
-Word start_run(vec2 total) { return Word(0.0); }
-float end_run(float total, Word run) { return total + dot(vec2(watched(run)), vec2(1.0)); }
-vec2 end_run(vec2 total, Word run) { return total + vec2(watched(run)); }
+Operand start_run(float total) { return Operand(0.0); }
+Operand start_run(vec2 total) { return Operand(0.0); }
+float end_run(float total, Operand run) { return total + dot(vec2(watched(run)), vec2(1.0)); }
+vec2 end_run(vec2 total, Operand run) { return total + vec2(watched(run)); }
 #define QUAD_OF(totals, quad) vec4(totals[2 * (quad)], totals[2 * (quad) + 1])
 #else
-#define Word float
+#define Operand float
 #define Total float
 const int LONGEST_RUN = 16;
-Word word_of(uint bits) { return uintBitsToFloat(bits); }
+Operand operand_of(uint bits) { return uintBitsToFloat(bits); }
 uint as_weight(float weight) { return floatBitsToUint(weight); }
-Word start_run(float total) { return total; }
-float end_run(float total, Word run) { return run; }
+Operand start_run(float total) { return total; }
+float end_run(float total, Operand run) { return run; }
 #define QUAD_OF(totals, quad) vec4(totals[4 * (quad)], totals[4 * (quad) + 1], totals[4 * (quad) + 2], totals[4 * (quad) + 3])
 #endif
 
@@ -114,14 +114,14 @@ void share_values() {
 }
 
 void add_to_scores(int first_chunk) {
-  Word sums[ROWS][OWN_KEYS];
+  Operand sums[ROWS][OWN_KEYS];
   FOR(i, ROWS) FOR(j, OWN_KEYS) sums[i][j] = start_run(scores[i][j / 4][j % 4]);
   UNROLL_STEPS for (int chunk = 0; chunk < STAGE_CHUNKS; ++chunk) {
     uvec4 rows[ROWS];
     FOR(i, ROWS) rows[i] = queries[own_row(i)][first_chunk + chunk];
     FOR(j, OWN_KEYS) {
       uvec4 words = stage[key_at(j / 4 * TEAM + member, j % 4) + chunk];
-      FOR(w, 4) FOR(i, ROWS) sums[i][j] = fma(word_of(rows[i][w]), word_of(words[w]), sums[i][j]);
+      FOR(w, 4) FOR(i, ROWS) sums[i][j] = fma(operand_of(rows[i][w]), operand_of(words[w]), sums[i][j]);
     }
   }
   FOR(i, ROWS) FOR(j, OWN_KEYS) scores[i][j / 4][j % 4] = end_run(scores[i][j / 4][j % 4], sums[i][j]);
@@ -152,14 +152,14 @@ void weigh(int i, int first_query, int first_key) {
 
 // The stage starts at `first_value` of the block, and the run at `run` of the stage.
 void add_to_results(int first_value, int run) {
-  Word sums[ROWS][4 * OWN_CHUNKS];
+  Operand sums[ROWS][4 * OWN_CHUNKS];
   FOR(i, ROWS) FOR(w, 4 * OWN_CHUNKS) sums[i][w] = start_run(results[i][w]);
   UNROLL_STEPS for (int quad = 0; quad < RUN_VALUES / 4; ++quad) {
     uvec4 rows[ROWS];
     FOR(i, ROWS) rows[i] = weights[own_row(i)][((first_value + run) >> 2) + quad];
     FOR(j, 4) FOR(c, OWN_CHUNKS) {
       uvec4 words = stage[(run + 4 * quad + j) * VALUE_CHUNKS + min(c * TEAM + member, VALUE_CHUNKS - 1)];
-      FOR(i, ROWS) FOR(w, 4) sums[i][4 * c + w] = fma(word_of(rows[i][j]), word_of(words[w]), sums[i][4 * c + w]);
+      FOR(i, ROWS) FOR(w, 4) sums[i][4 * c + w] = fma(operand_of(rows[i][j]), operand_of(words[w]), sums[i][4 * c + w]);
     }
   }
   FOR(i, ROWS) FOR(w, 4 * OWN_CHUNKS) results[i][w] = end_run(results[i][w], sums[i][w]);

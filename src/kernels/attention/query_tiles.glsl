@@ -13,8 +13,8 @@ ivec2 keys_seen(int batch, int first_query, int block) {
   ivec4 start = ivec4(key_count), end = ivec4(0);
   UNROLL_STEPS for (int i = 0; i < (TILE_QUERIES + 3) / 4; ++i) {
     int quad = min(first_query / 4 + i, (query_count - 1) / 4);
-    start = min(start, hidden(batch, quad));
-    end = max(end, reach(batch, quad));
+    start = min(start, key_start(batch, quad));
+    end = max(end, key_limit(batch, quad));
   }
   return ivec2(min(min(start.x, start.y), min(start.z, start.w)) & -block,
                min(max(max(end.x, end.y), max(end.z, end.w)), key_count));

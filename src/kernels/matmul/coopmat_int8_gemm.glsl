@@ -1,4 +1,4 @@
-// GEMM on cooperative matrices of int8, of quantised weights and activations that quantize.glsl has
+// GEMM on cooperative matrices of int8, of quantised weights and activations that quantize_activations.glsl has
 // rounded. Each group of 32 along K is summed exactly, and then scaled.
 @variants storage, parameters
 

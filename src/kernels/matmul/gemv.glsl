@@ -46,7 +46,7 @@ uvec4 chunks[STEPS][GEMVS][4];
 vec4 scales[STEPS][GEMVS];
 vec4 sums[GEMVS];
 
-// Returns a word of each load.
+// Returns the OR of the loads: a false dependency, so that all are issued before the arithmetic starts.
 uint fetch(int batch, int column, int first) {
   uint loaded = 0;
   [[unroll]] for (int step = 0; step < STEPS; ++step) {

@@ -1,4 +1,4 @@
-// GEMM by integer dot products, of int8 or int4 weights and activations that quantize.glsl has made
+// GEMM by integer dot products, of int8 or int4 weights and activations that quantize_activations.glsl has made
 // int8. A unit is 16 bytes of one line. Each group of 32 along K is summed exactly, and then scaled.
 @variants storage, parameters
 

@@ -52,7 +52,7 @@ QuantizedActivations quantize_activations(const Matmul& matmul, int weight_bits)
   const Index at = unflatten(group, groups);
   const Term quad = substitute(matmul.along_k(matmul.a, matmul.m, 4, activation_group),
                                {component(), at[0], at[1], 8 * at[2] + argument(1, 8)});
-  Builder builder = context.shader("quantize");
+  Builder builder = context.shader("quantize_activations");
   builder.constant("BITS", weight_bits);
   builder.param("group_count", numel(groups));
   builder.read("load", quad);

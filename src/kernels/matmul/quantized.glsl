@@ -6,9 +6,10 @@
 // merged into a later product, which NVIDIA does with constants in spite of `precise`.
 vec4 unpack_floats(int word, ivec4 at, int opaque_zero) {
   ivec4 place = at & 15;
-  ivec4 zero = (150 - place) << 23 | ivec4(1) << (place + BITS - 1) | opaque_zero;
+  // 150 is the exponent's bias plus the mantissa's 23 bits.
+  ivec4 bias = (150 - place) << 23 | ivec4(1) << (place + BITS - 1) | opaque_zero;
   ivec4 bits = ivec4(word) >> (at - place) & ivec4((1 << BITS) - 1) << place;
-  precise vec4 value = intBitsToFloat(bits ^ zero) - intBitsToFloat(zero);
+  precise vec4 value = intBitsToFloat(bits ^ bias) - intBitsToFloat(bias);
   return value;
 }
 

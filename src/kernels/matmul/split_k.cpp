@@ -8,7 +8,7 @@
 namespace pumice::kernels {
 namespace {
 
-// Parts keep the groups of quantised weights whole.
+// Parts hold whole 16-byte chunks of quantised weights, and whole groups of int8 activations.
 constexpr int64_t part_multiple = 32;
 constexpr int64_t shortest_part = 128;
 constexpr int64_t most_parts = 32;

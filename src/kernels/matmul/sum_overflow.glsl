@@ -12,12 +12,12 @@ uint suspects_in(vec4 sums, int i) {
   return (bits.x | bits.y | bits.z | bits.w) << 4 * i;
 }
 
-// Looks into one suspect of each of up to eight consecutive rows.
+// Looks into the suspects of up to eight consecutive rows.
 void check_sums(int batch, int first_row, int column_quad, uint suspects) {
 #if FP16_SUMS
   [[dont_unroll]] while (suspects != 0) {
     int bit = findLSB(suspects), row = first_row + (bit >> 2), column = 4 * column_quad + (bit & 3);
-    suspects &= ~(15u << (bit & ~3));
+    suspects &= suspects - 1;
     bool overflowed = row < size_m && column < size_n;
     [[dont_unroll]] for (int quad = 0; overflowed && 4 * quad < size_k; ++quad) {
       overflowed = all(both(is_finite(reload_a(batch, row, quad)), is_finite(reload_b(batch, column, quad))));

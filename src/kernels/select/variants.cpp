@@ -140,7 +140,7 @@ void add_sample(const Context& context, const Settings& settings, const std::str
   }
   if (name == "sort" || name == "merge_runs") return add_sort_sample(context, settings);
   if (name == "pairwise") return add_pairwise_sample(context, settings);
-  const bool matmul = name.ends_with("_gemm") || name == "gemv" || name == "quantize";
+  const bool matmul = name.ends_with("_gemm") || name == "gemv" || name == "quantize_activations";
   const bool attention = name.ends_with("_attention");
   if (!is_float(settings.dtype) && (matmul || attention || name == "row")) return;
   static const std::map<std::string, Kind> kinds{
@@ -168,7 +168,7 @@ void add_sample(const Context& context, const Settings& settings, const std::str
   if (matmul) {
     const Term lhs = sample.input({a, b, 3});
     const Term rhs = name == "gemv" ? sample.input({a, packed, 3})
-                     : name.ends_with("int8_gemm") || name == "quantize"
+                     : name.ends_with("int8_gemm") || name == "quantize_activations"
                          ? sample.int4_weights(packed, 3)
                          : sample.input({packed, 3});
     node.operands = {{Role::lhs, lhs}, {Role::rhs, rhs}};
@@ -224,7 +224,7 @@ std::vector<Variant> all_variants() {
       variations = std::move(next);
     }
     Target target = desktop();
-    target.forced = {source.name == "quantize" ? "int8_gemm" : source.name};
+    target.forced = {source.name == "quantize_activations" ? "int8_gemm" : source.name};
     const bool fast = source.name == "fp16_gemm" || target.forced[0].ends_with("int8_gemm");
     const std::vector<Symbol> symbols{{"size", {0, 4096}, 1024}};
     for (const Settings& settings : variations) {

@@ -67,6 +67,15 @@ def test_an_infinite_operand_is_no_overflow(load_with, recwarn):
     assert not [each for each in recwarn if "fp16" in str(each.message)]
 
 
+def test_an_overflow_beside_an_infinite_column_heals(load_with):
+    x, weight = torch.rand(9, 64), torch.rand(4, 64)
+    model = load_with("fp16_gemm/64x32x32", F.linear, x, weight)
+    weight[0, 3] = torch.inf
+    with pytest.warns(UserWarning, match="too large for fp16"):
+        result = model(x * 6e4, weight)
+    torch.testing.assert_close(result, F.linear(x * 6e4, weight), rtol=4e-3, atol=0)
+
+
 def test_a_long_sum_loses_no_more_than_a_short_one(load_with):
     weight = torch.rand(8, 16384)
     x = torch.rand(8, 16384)
