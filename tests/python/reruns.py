@@ -6,7 +6,10 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).parent
-OPERATORS = "elementwise indexing layers layouts lowering movement op_db order reductions resample"
+OPERATORS = """
+    bits complex detection elementwise fft indexing layers layouts linalg lowering movement op_db
+    order random_numbers reductions resample
+"""
 
 
 def run_again(*selection, **environment):

@@ -2,6 +2,7 @@
 // so each is a reduction that stops after as many steps as its own bin needs.
 
 #include <array>
+#include <cmath>
 
 #include "ops/elementwise/math.hpp"
 #include "ops/movement/movement.hpp"
@@ -94,9 +95,12 @@ class SampleGrid {
     const bool aligned = c.flag("aligned");
     const Value start = regions.corner(0, dim) - (aligned ? 0.5 : 0.0);
     const Value span = regions.corner(1, dim) - (aligned ? 0.5 : 0.0) - start;
-    const Value bin = (aligned ? span : maximum(span, 1)) / regions.shape[dim];
+    const Value length = aligned ? span : maximum(span, 1);
+    const Value bin = length / regions.shape[dim];
     const Value origin = start + regions.bins(c, dim) * bin;
-    const Value samples = ratio_ > 0 ? Value(ratio_).to(DType::float32) : ceil(bin);
+    // This is ceil(bin), even where a device's division overshoots a whole number.
+    const Value adaptive = round(bin) + (length > round(bin) * regions.shape[dim]);
+    const Value samples = ratio_ > 0 ? Value(ratio_).to(DType::float32) : adaptive;
     // Samples are about a pixel apart unless their number is fixed. Those that a box has far
     // outside the image are 0, and are skipped, so that a huge box costs no more than the image.
     most_ = ratio_ > 0 ? Expr(ratio_) : size_ + 8;
@@ -163,6 +167,15 @@ Value roi_align(Call& c) {
       .as(regions.image.dtype());
 }
 
+/// A whole `length` over `count`, correctly rounded, which a device's division need not be.
+Value exact_quotient(const Value& length, const Expr& count) {
+  constexpr int fraction_bits = 38;
+  const Value whole = minimum(length, 0x1p24).to(DType::int64);
+  const Value dividend = ops::apply(Op::shift_left, {whole, fraction_bits});
+  const Value quotient = ops::apply(Op::div, {dividend, count});
+  return (quotient | (quotient * count != dividend)) * std::ldexp(1.0, -fraction_bits);
+}
+
 /// The whole pixels that each bin of `roi_pool` covers along one dimension.
 struct PixelRange {
   Value first;
@@ -173,7 +186,9 @@ struct PixelRange {
     const auto rounded = [](const Value& x) { return trunc(x) + trunc(2 * (x - trunc(x))); };
     const Expr size = regions.image.size(dim);
     const Value start = rounded(regions.corner(0, dim));
-    const Value bin = maximum(rounded(regions.corner(1, dim)) - start + 1, 1) / regions.shape[dim];
+    // Its last bit decides on which side of a pixel the edge of a bin falls.
+    const Value length = maximum(rounded(regions.corner(1, dim)) - start + 1, 1);
+    const Value bin = c.store(exact_quotient(length, regions.shape[dim]));
     const auto edge = [&](const Value& x) {
       return where(x + start > 0, minimum(x + start, size), 0).to(DType::int32);
     };

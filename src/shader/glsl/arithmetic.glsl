@@ -12,7 +12,10 @@ FOR_NUMBERS(ivec4)
 
 // Drivers reason that abs(x) >= 0 whatever x is, so NaN is ruled out by its bits.
 bvec4 ordered(vec4 a, vec4 b) { return not(either(is_nan(a), is_nan(b))); }
-bvec4 op_equal(vec4 a, vec4 b) { return both(equal(a, b), ordered(a, b)); }
+// Fast math takes it that nothing equals infinity, so equal bits count too.
+bvec4 op_equal(vec4 a, vec4 b) {
+  return both(either(equal(a, b), equal(floatBitsToInt(a), floatBitsToInt(b))), ordered(a, b));
+}
 bvec4 op_less(vec4 a, vec4 b) { return both(lessThan(a, b), ordered(a, b)); }
 bvec4 op_less_equal(vec4 a, vec4 b) { return both(lessThanEqual(a, b), ordered(a, b)); }
 bvec4 op_equal(ivec4 a, ivec4 b) { return equal(a, b); }

@@ -44,7 +44,7 @@ vec4 op_tanh(vec4 x) {
 
 vec4 op_pow(vec4 base, vec4 exponent) {
   vec4 size = abs(base), count = abs(exponent);
-  bvec4 whole = equal(exponent, trunc(exponent));
+  bvec4 whole = op_equal(exponent, trunc(exponent));
   // Small whole powers by squaring, which is exact where the result is representable.
   vec4 product = vec4(1.0), square = size;
   ivec4 bits = ivec4(min(count, 64.0));
@@ -81,7 +81,7 @@ vec4 op_cos(vec4 x) { return shifted_sine(x, 1); }
 
 vec4 op_atan2(vec4 y, vec4 x) {
   vec4 low = min(abs(x), abs(y)), high = max(abs(x), abs(y));
-  vec4 t = choose(to_bool(high), choose(equal(low, high), vec4(1.0), low / high), vec4(0.0));
+  vec4 t = choose(to_bool(high), choose(op_equal(low, high), vec4(1.0), low / high), vec4(0.0));
   bvec4 upper = greaterThan(t, vec4(0.41421356));
   t = choose(upper, (t - 1.0) / (t + 1.0), t);
   vec4 series = vec4(0.0);

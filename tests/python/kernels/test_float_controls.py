@@ -30,6 +30,16 @@ def test_conversions_round_to_nearest_even_and_keep_subnormals(tier):
     check(lambda h, x: (h.float(), x.half()), halves, floats, exact=True, tier=tier)
 
 
+def test_infinity_equals_itself():
+    def function(x, y):
+        tests = x == y, x != y, x.isinf(), x.isneginf()
+        return *tests, x.nan_to_num(), x[:, None].logsumexp(1), x.atan2(y), (-3.0) ** y
+
+    x = torch.tensor([torch.inf, -torch.inf, torch.inf, torch.nan, 0.0, 1])
+    y = torch.tensor([torch.inf, -torch.inf, -torch.inf, torch.nan, -0.0, 2])
+    check(function, x, y, tier="baseline")
+
+
 @every_tier
 def test_small_quantisation_scales(tier):
     values = torch.randint(-127, 128, (48, 2, 32), dtype=torch.int8)

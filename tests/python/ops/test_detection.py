@@ -33,6 +33,12 @@ def test_regions_of_any_number_and_size():
     check(function, normal(2, 5, 16, 13), boxes(40), dynamic_shapes=shapes, more=more)
 
 
+def test_the_edges_of_bins_round_as_in_torchvision():
+    x = torch.arange(400.0).view(1, 1, 1, -1) * torch.tensor([1.0, -1]).view(2, 1, 1)
+    every_width = torch.eye(5)[3] * torch.arange(300.0)[:, None]
+    check(lambda x, boxes: ops.roi_pool(x, boxes, (1, 7)), x, every_width, precision="fp16")
+
+
 def test_boxes_keep_their_digits_in_fp16():
     function = lambda x, boxes: ops.roi_align(x.relu(), [boxes * 3.3], 2, 1, 1)
     box = torch.tensor([[900.1, 0, 901.2, 1]])
