@@ -68,7 +68,11 @@ using RegionElement = std::function<Term(const Index&, const Term&, const Term&)
 
 Value reduce_bins(Call& c, Op combine, const Shape& shape, const Steps& rows, const Steps& columns,
                   const RegionElement& element) {
-  const Index i = variables(shape);
+  // With the channels last, the components of a quad share their bin and all its arithmetic.
+  const Shape padded = {shape[0], shape[2], shape[3], round_up(shape[1], 4)};
+  const Index own = variables(padded);
+  const Expr channel = padded[3] == shape[1] ? own[3] : min(own[3], shape[1] - 1);
+  const Index i = {own[0], channel, own[1], own[2]};
   const Expr most = rows.most * columns.most;
   const Term step = Term::index(Expr::index(static_cast<int>(shape.size()), most));
   const Term width = columns.count.at({i[0], i[3]});
@@ -78,13 +82,14 @@ Value reduce_bins(Call& c, Op combine, const Shape& shape, const Steps& rows, co
   if (numel(shape) == 0) return c.full(shape, value.type(), 0);
   const Term counted =
       select(apply(Op::less, Terms{step, count}), value, identity_of(combine, value.type()));
-  return c.add({.kind = Kind::reduce,
-                .shape = shape,
-                .dtype = value.type(),
-                .inner = {most},
-                .operands = {{Role::element, counted}, {Role::step_limit, count}},
-                .body = Term::result(value.type()),
-                .combine = combine});
+  const Value bins = c.add({.kind = Kind::reduce,
+                            .shape = padded,
+                            .dtype = value.type(),
+                            .inner = {most},
+                            .operands = {{Role::element, counted}, {Role::step_limit, count}},
+                            .body = Term::result(value.type()),
+                            .combine = combine});
+  return remap(c, bins, shape, [](const Index& j) { return Index{j[0], j[2], j[3], j[1]}; });
 }
 
 /// Where `roi_align` samples along one dimension.
