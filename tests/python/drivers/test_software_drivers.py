@@ -17,4 +17,9 @@ def test_operators_on_swiftshader():
 @pytest.mark.parametrize("size", [4, 16])
 def test_operators_on_lavapipe_with_subgroups_of(size):
     # At any width but its default, lavapipe's own lowering of cooperative matrices may crash.
-    run_operators_again(LP_NATIVE_VECTOR_WIDTH=str(32 * size), PUMICE_TEST_TIER="subgroup")
+    # So may a shader that Mesa's disk cache has kept from another width.
+    run_operators_again(
+        LP_NATIVE_VECTOR_WIDTH=str(32 * size),
+        PUMICE_TEST_TIER="subgroup",
+        MESA_SHADER_CACHE_DISABLE="true",
+    )
