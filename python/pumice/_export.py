@@ -13,6 +13,7 @@ from pumice._core import supports
 from pumice._free_sizes import free_sizes
 from pumice._function import as_module
 from pumice._guards import Guards, Recorder, collect
+from pumice._loop_operands import pass_integers_as_tensors
 from pumice._size_arithmetic import make_savable
 
 _GUARDS = "pumice_guards"
@@ -27,7 +28,7 @@ def export_program(
     # other exports and with torch.compile.
     with compile_lock, free_sizes():
         if not dynamic_shapes:
-            return decompose_missing(torch.export.export(module, args, kwargs))
+            return _savable(decompose_missing(torch.export.export(module, args, kwargs)))
         recorder = Recorder()
         with recorder.tracing():
             program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
@@ -35,7 +36,12 @@ def export_program(
             with recorder.decomposing():
                 program = decompose_missing(program)
     set_guards(program, collect(recorder, module, args, kwargs))
+    return _savable(program)
+
+
+def _savable(program: ExportedProgram) -> ExportedProgram:
     make_savable(program)
+    pass_integers_as_tensors(program)
     return program
 
 

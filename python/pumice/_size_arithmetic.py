@@ -58,6 +58,15 @@ def _abs(x: Node) -> _Call:
     return torch.sym_max, (x, _insert(operator.neg, x))
 
 
+def _sum(total: Node) -> _Call:
+    terms: Any = total.args[0]
+    first, *others = sorted(terms, key=lambda term: not isinstance(term, Node))
+    with total.graph.inserting_before(total):
+        for term in others:
+            first = _insert(operator.add, first, term)
+    return operator.add, (first, 0)
+
+
 _REWRITES: dict[Any, Callable[[Node], _Call]] = {
     math.floor: _floor,
     math.ceil: _ceil,
@@ -78,5 +87,8 @@ def make_savable(program: ExportedProgram) -> None:
         for node in nodes:
             with module.graph.inserting_before(node):
                 node.target, node.args = _REWRITES[node.target](node.args[0])
-        if nodes:
+        sums = module.graph.find_nodes(op="call_function", target=torch.sym_sum)
+        for node in sums:
+            node.target, node.args = _sum(node)
+        if nodes or sums:
             module.recompile()

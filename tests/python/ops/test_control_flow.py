@@ -59,6 +59,45 @@ def test_while_loop_with_a_branch_and_a_size_from_data():
     assert model.stats.recordings - recordings < 10
 
 
+class Decoder(torch.nn.Module):
+    """Greedy decoding, with a plain integer as its counter."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed, self.cell = torch.nn.Embedding(50, 16), torch.nn.GRUCell(16, 16)
+        self.head = torch.nn.Linear(16, 50)
+
+    def forward(self, token):
+        def step(at, token, hidden, tokens):
+            hidden = self.cell(self.embed(token), hidden)
+            token, tokens = self.head(hidden).argmax(-1), tokens.clone()
+            torch._check(at >= 0)
+            torch._check(at < 12)
+            tokens[at] = token[0]
+            return at + 1, token, hidden, tokens
+
+        start = 0, token, torch.zeros(1, 16), torch.zeros(12, dtype=torch.int64)
+        return while_loop(lambda at, *_: at < 12, step, start)
+
+
+def test_a_loop_that_carries_an_integer():
+    module = Decoder().requires_grad_(False)
+    model = pumice.compile(module, (torch.tensor([1]),))
+    for token in (1, 20):
+        assert_matches(model, module, (torch.tensor([token]),))
+
+
+def test_bodies_that_use_a_dynamic_size():
+    def function(x, y):
+        n = y.shape[0] + 1
+        rows = map_rows(lambda r: torch.cond(r[0] > 0.5, lambda: r * n, lambda: r / n), x)
+        return rows, *while_loop(lambda v: v.sum() < n * 50, lambda v: (v + n,), (x.clone(),))
+
+    model = pumice.compile(function, (X, torch.ones(5)), (None, {0: Dim("n")}))
+    for length in (5, 9):
+        assert_matches(model, function, (X, torch.ones(length)))
+
+
 def running(x):
     scale = x.sum(0).sigmoid()
 

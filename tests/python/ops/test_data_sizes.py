@@ -1,6 +1,7 @@
 """Operators whose result's size depends on the data."""
 
 import json
+import math
 import subprocess
 
 import pytest
@@ -101,6 +102,18 @@ def test_item():
 
     x = torch.randn(9)
     check(sized, x, more=[(x.sort().values,), (x.sort(descending=True).values,)])
+
+
+def test_arithmetic_on_a_size_from_data():
+    def function(x):
+        return torch.ones(math.ceil(x[x > 0].shape[0] / 3)), *x.split(
+            (x > 0).long().bincount(minlength=2)[:2].tolist()
+        )
+
+    x = torch.randn(9)
+    model = pumice.compile(function, (x,))
+    for case in (x, x.abs(), -x.abs()):
+        assert_matches(model, function, (case,))
 
 
 class Log(torch.nn.Module):

@@ -110,6 +110,37 @@ def test_shipped_shaders_serve_all_methods(translator, tmp_path, recwarn):
     assert not [warning for warning in recwarn if "shader" in str(warning.message)]
 
 
+class Queue(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mix = torch.nn.Linear(128, 3)
+        self.register_buffer("rows", torch.zeros(8, 3))
+        self.register_buffer("length", torch.tensor(0))
+
+    def end(self):
+        length = self.length.item()
+        torch._check(length >= 0)
+        torch._check(length < 8)
+        return length
+
+    def push(self, x):
+        self.rows[self.end()] = self.mix(x)
+        self.length = self.length + 1
+
+    def read(self):
+        return self.rows[: self.end()] * 1
+
+
+def test_a_size_that_another_method_keeps_and_a_submodule_as_a_method(tmp_path):
+    module, path = Queue().requires_grad_(False), tmp_path / "queue.pt2"
+    pumice.export_methods(module, {"push": (X[0],), "read": (), "mix": (X,)}, path)
+    methods = pumice.load_methods(path)
+    for x in X:
+        methods["push"](x), module.push(x)
+        assert_same(methods["read"](), module.read())
+    assert_same(methods["mix"](X), module.read())
+
+
 @pytest.mark.parametrize(
     ("methods", "shapes", "message"),
     [
