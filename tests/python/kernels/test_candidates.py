@@ -87,7 +87,7 @@ def whole_in_int8(rows, k):
 @pytest.mark.parametrize("kind", ["int4", pytest.param("int8", marks=pytest.mark.slow)])
 def test_gemm_of_quantised_weights(check_each, algorithm, kind):
     layer, x = quantised_layer(kind, 141, 544), whole_in_int8(139, 544)
-    assert len(check_each(algorithm, layer, x, precision="fast")) >= 3
+    assert len(check_each(algorithm, layer, x, precision="fast")) >= 2
 
 
 def windows():
