@@ -107,15 +107,15 @@ samples in float32 and 4 in each other dtype. On lavapipe with PyTorch 2.13, non
 
 | dtype | Entries that export | Pass | Refused at load |
 |---|---|---|---|
-| float32 | 661 | 568 (86%) | 93 |
-| float16 | 534 | 500 (94%) | 34 |
-| int64 | 459 | 406 (88%) | 53 |
-| bool | 341 | 296 (87%) | 45 |
-| complex64 | 380 | 267 (70%) | 113 |
+| float32 | 661 | 581 (88%) | 80 |
+| float16 | 534 | 512 (96%) | 22 |
+| int64 | 459 | 417 (91%) | 42 |
+| bool | 341 | 306 (90%) | 35 |
+| complex64 | 380 | 274 (72%) | 106 |
 
 An entry is refused if any of its samples is. Most of those are Bessel functions, orthogonal
-polynomials, matrix factorisations such as `svd`, `qr` and `eig`, and operators whose size depends on
-the data. `tests/python/ops/op_db_refused.txt` lists them all, and the test fails on any difference
+polynomials, matrix factorisations such as `svd`, `qr` and `eig`, and rarer functions of complex
+numbers. `tests/python/ops/op_db_refused.txt` lists them all, and the test fails on any difference
 from it, and on any other exception that PyTorch does not also raise by itself.
 
 Random results are compared only in dtype and shape; other tests check their distributions. A float16
