@@ -27,7 +27,15 @@ vec4 op_maximum(vec4 a, vec4 b) { return choose(either(greaterThan(a, b), is_nan
 vec4 op_floor(vec4 x) { return floor(x); }
 vec4 op_ceil(vec4 x) { return ceil(x); }
 vec4 op_trunc(vec4 x) { return trunc(x); }
-vec4 op_round(vec4 x) { return roundEven(x); }
+vec4 op_round(vec4 x) {
+  vec4 nearest = roundEven(x);
+#if SOFTWARE
+  // With vectors wider than the processor's, lavapipe rounds halves away from zero.
+  return choose(equal(abs(nearest - x), vec4(0.5)), 2.0 * roundEven(0.5 * x), nearest);
+#else
+  return nearest;
+#endif
+}
 bvec4 op_is_nan(vec4 x) { return is_nan(x); }
 bvec4 op_sign_bit(vec4 x) { return is_negative(x); }
 
