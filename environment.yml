@@ -19,6 +19,8 @@ dependencies:
   - nlohmann_json
   - flatbuffers
   - libdeflate
+  - pcre2
+  - libutf8proc
   - cli11
   - fmt
   - nanobind

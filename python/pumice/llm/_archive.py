@@ -37,8 +37,10 @@ def _repack(plain: Path, packed: Path) -> None:
                 progress.update(entry.file_size)
 
 
-def write(program: ExportedProgram, description: Description, draft: Path) -> None:
+def write(
+    program: ExportedProgram, description: Description, draft: Path, extra_files: dict[str, str]
+) -> None:
     plain = draft.with_name("model.pt2")
     with plain.open("wb") as file:
-        _save.write(program, file, {ENTRY: description.to_json()})
+        _save.write(program, file, {ENTRY: description.to_json(), **extra_files})
     _repack(plain, draft)

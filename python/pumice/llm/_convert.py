@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 from transformers.pytorch_utils import Conv1D
 
 from pumice._core import InputError
+from pumice.llm._calibration import Calibration
 from pumice.llm._matrices import stored
 
 
@@ -90,7 +91,7 @@ def _widen_the_rest(model: nn.Module) -> None:
             setattr(module, key, done[id(tensor)][1])
 
 
-def convert(model: Any, kind: str) -> None:
+def convert(model: Any, kind: str, calibration: Calibration | None = None) -> None:
     """Rebuilds a `copy_sharing_tensors`. Unless `kind` is fp32, products get fp16 operands."""
     _store_matrices(model, kind)
     _widen_the_rest(model)

@@ -15,7 +15,8 @@ from pumice._core import InputError, UnsupportedError
 from pumice._export import export_program, guards_of, missing_operators, set_guards
 from pumice._files import draft_of
 from pumice._guards import Guard, Size
-from pumice.llm import _archive, _checks, _long_rope
+from pumice.llm import _archive, _checks, _long_rope, _tokenizer
+from pumice.llm._calibration import Calibration
 from pumice.llm._convert import convert, copy_sharing_tensors
 from pumice.llm._decoder import Decoder, find_cache_shapes
 from pumice.llm._description import Description
@@ -116,7 +117,12 @@ def _trace(decoder: Decoder) -> ExportedProgram:
 
 
 def export_model(
-    original: Any, path: str | os.PathLike[str], max_tokens: int | None, kind: str
+    original: Any,
+    path: str | os.PathLike[str],
+    max_tokens: int | None,
+    kind: str,
+    tokenizer: Any = None,
+    texts: Any = None,
 ) -> None:
     if kind not in _KINDS:
         raise InputError(f"weights must be one of {', '.join(_KINDS)}, not {kind!r}")
@@ -124,6 +130,8 @@ def export_model(
     max_tokens = _capacity(original, max_tokens)
     vocab_size = original.get_input_embeddings().num_embeddings
     description = Description(max_tokens, vocab_size, kind, _long_rope.of_model(original))
+    calibration = None if texts is None else Calibration(texts, tokenizer, kind)
+    extra_files = {} if tokenizer is None else _tokenizer.extra_files(tokenizer)
     # First, so that a path that cannot be written is found before the long steps.
     with draft_of(path) as draft:
         with torch.no_grad(), _explained(original):
@@ -132,6 +140,6 @@ def export_model(
             if model.config._attn_implementation not in ("sdpa", "eager"):
                 model.set_attn_implementation("eager")
             shapes = find_cache_shapes(model)
-            convert(model, kind)
+            convert(model, kind, calibration)
             program = _trace(Decoder(model, shapes, max_tokens, kind != "fp32"))
-        _archive.write(program, description, draft)
+        _archive.write(program, description, draft, extra_files)
