@@ -2,106 +2,13 @@
 #include <algorithm>
 #include <cstring>
 
-#include "ir/fail.hpp"
-#include "pumice/pumice.h"
-#include "pumice/pumice.hpp"
+#include "c/handles.hpp"
 #include "runtime/internal.hpp"
 
 using namespace pumice;
-
-struct pumice_options {
-  Options value;
-};
-
-struct pumice_tensor {
-  Tensor value;
-};
-
-struct pumice_model {
-  /// Those of the inputs or the outputs, as `pumice_info` has them.
-  using Shapes = std::vector<std::vector<int64_t>>;
-
-  Model value;
-  Shapes input_shapes;
-  Shapes output_shapes;
-  std::vector<TensorInfo> buffers;
-  Shapes buffer_shapes;
-};
-
-struct pumice_methods {
-  std::map<std::string, Model> value;
-};
+using namespace pumice::c;
 
 namespace {
-
-static_assert(int(DType::float32) == PUMICE_FLOAT32 && int(DType::complex128) == PUMICE_COMPLEX128);
-
-thread_local std::string last_error;
-
-pumice_status failure(pumice_status status, const char* message) noexcept {
-  try {
-    last_error = message;
-  } catch (const std::bad_alloc&) {
-    // Short enough to need no allocation.
-    last_error = "out of memory";
-  }
-  return status;
-}
-
-/// No exception may reach a caller in another language.
-template <class Work>
-pumice_status attempt(const Work& work) noexcept {
-  try {
-    work();
-    return PUMICE_OK;
-  } catch (const FormatError& error) {
-    return failure(PUMICE_FORMAT_ERROR, error.what());
-  } catch (const UnsupportedError& error) {
-    return failure(PUMICE_UNSUPPORTED_ERROR, error.what());
-  } catch (const InputError& error) {
-    return failure(PUMICE_INPUT_ERROR, error.what());
-  } catch (const DeviceError& error) {
-    return failure(PUMICE_DEVICE_ERROR, error.what());
-  } catch (const std::bad_alloc&) {
-    return failure(PUMICE_OTHER_ERROR, "out of memory");
-  } catch (const std::exception& error) {
-    return failure(PUMICE_OTHER_ERROR, error.what());
-  }
-}
-
-template <class T>
-T* given(T* pointer, const char* name) {
-  if (pointer == nullptr) fail<InputError>("argument '{}' is NULL", name);
-  return pointer;
-}
-
-/// Puts a new handle for what `make` returns in `*place`, or NULL.
-template <class Handle, class Make>
-pumice_status create(Handle** place, const char* name, const Make& make) noexcept {
-  return attempt([&] {
-    *given(place, name) = nullptr;
-    *place = new Handle{make()};
-  });
-}
-
-DType checked(pumice_dtype dtype) {
-  if (unsigned(dtype) > PUMICE_COMPLEX128) fail<InputError>("{} is no pumice_dtype", int(dtype));
-  return DType(dtype);
-}
-
-std::vector<int64_t> sizes(size_t rank, const int64_t* shape) {
-  if (rank == 0) return {};
-  return {given(shape, "shape"), shape + rank};
-}
-
-pumice_model::Shapes shapes_of(const std::vector<TensorInfo>& ports) {
-  pumice_model::Shapes shapes;
-  for (const TensorInfo& port : ports) {
-    std::vector<int64_t>& shape = shapes.emplace_back();
-    for (const Extent& size : port.shape) shape.push_back(size.symbol.empty() ? size.min : -1);
-  }
-  return shapes;
-}
 
 pumice_info info_of(const char* role, const std::vector<TensorInfo>& ports,
                     const pumice_model::Shapes& shapes, size_t index) {
@@ -110,21 +17,6 @@ pumice_info info_of(const char* role, const std::vector<TensorInfo>& ports,
   }
   return {ports[index].name.c_str(), pumice_dtype(ports[index].dtype), shapes[index].size(),
           shapes[index].data()};
-}
-
-pumice_model handle_for(const Model& model) {
-  const std::vector<TensorInfo> buffers = internal::state_infos(model);
-  return {model, shapes_of(model.inputs()), shapes_of(model.outputs()), buffers,
-          shapes_of(buffers)};
-}
-
-std::filesystem::path path_from(const char* path) {
-  const std::string_view text = given(path, "path");
-  return std::u8string(text.begin(), text.end());
-}
-
-Options options_from(const pumice_options* options) {
-  return options != nullptr ? options->value : Options();
 }
 
 std::vector<std::string> names_from(const char* const* names, size_t count) {
@@ -154,7 +46,6 @@ pumice_status create_all(pumice_tensor** places, size_t count, const Make& make)
 }  // namespace
 
 const char* pumice_version() { return internal::version().data(); }
-const char* pumice_last_error() { return last_error.c_str(); }
 
 pumice_status pumice_options_create(pumice_options** options) {
   return create(options, "options", [] { return Options(); });
@@ -170,7 +61,7 @@ void pumice_options_free(pumice_options* options) { delete options; }
 pumice_status pumice_tensor_create(pumice_dtype dtype, size_t rank, const int64_t* shape,
                                    const void* data, pumice_tensor** tensor) {
   return create(tensor, "tensor", [&] {
-    Tensor made(checked(dtype), sizes(rank, shape));
+    Tensor made(dtype_from(dtype), shape_from(rank, shape));
     if (data != nullptr) std::memcpy(made.mutable_data(), data, made.bytes());
     return made;
   });
@@ -179,7 +70,7 @@ pumice_status pumice_tensor_create(pumice_dtype dtype, size_t rank, const int64_
 pumice_status pumice_tensor_borrow(pumice_dtype dtype, size_t rank, const int64_t* shape,
                                    const void* data, pumice_tensor** tensor) {
   return create(tensor, "tensor",
-                [&] { return Tensor::borrow(checked(dtype), sizes(rank, shape), data); });
+                [&] { return Tensor::borrow(dtype_from(dtype), shape_from(rank, shape), data); });
 }
 
 pumice_status pumice_tensor_info(const pumice_tensor* tensor, pumice_info* info) {
