@@ -36,4 +36,10 @@ class PUMICE_API DeviceError : public Error {
   using Error::Error;
 };
 
+/// The program asked for the work to stop.
+class PUMICE_API CancelledError : public Error {
+ public:
+  using Error::Error;
+};
+
 }  // namespace pumice

@@ -1,7 +1,11 @@
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -31,6 +35,18 @@ enum class Limits { device, minimum };
 /// `torch.export` recorded, for a branch of the model or for no reason of the model's.
 enum class Guards { warn, strict };
 
+/// Makes an input or output of a model a VkImage: see pumice/vulkan.h. The model's own tensor must
+/// be one picture of 1 to 4 channels, which are red, green, blue and alpha in that order.
+struct ImagePort {
+  /// The image's VkFormat.
+  int format = 0;
+  /// The model's tensor is [1, height, width, channels], and not [1, channels, height, width].
+  bool channels_last = false;
+  /// By channel. The model's values are (pixel - mean) / deviation, for pixels from 0 to 1.
+  std::array<float, 4> mean{0, 0, 0, 0};
+  std::array<float, 4> deviation{1, 1, 1, 1};
+};
+
 struct PUMICE_API Options {
   /// An index or part of a name. Empty picks the best: discrete, then integrated, then software.
   std::string device;
@@ -54,6 +70,18 @@ struct PUMICE_API Options {
   /// For a model that draws random numbers: one seed gives the same ones on every device. Without
   /// it, each load draws others.
   std::optional<std::uint64_t> seed;
+  /// Where compiled shaders and tunings are kept. Empty picks PUMICE_CACHE_DIR or else the
+  /// platform's folder, and "off" keeps nothing on disk.
+  std::filesystem::path cache;
+  /// Gets the warnings of the load and of later calls, on whichever thread is using the device. It
+  /// must not call Pumice. Without it, warnings are dropped.
+  std::function<void(const std::string& message)> on_warning;
+  /// Is told, on the loading thread, how far a stage of the load has got. A stage may come several
+  /// times. If it returns false, the load throws CancelledError.
+  std::function<bool(std::string_view stage, std::int64_t done, std::int64_t total)> on_progress;
+  /// By the place of the input or output.
+  std::map<std::size_t, ImagePort> input_images;
+  std::map<std::size_t, ImagePort> output_images;
 
   /// Sets an option from text, as in `set("storage", "auto")` or `set("fuse", "off")`.
   /// Throws InputError for an unknown name or value.

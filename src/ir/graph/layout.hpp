@@ -9,6 +9,10 @@
 
 namespace pumice {
 
+/// What a shader must know of an image of the application's, in which each pixel is a quad of
+/// floats. Only an image that is written needs its format named, and some formats have no name.
+enum class Pixels { none, unnamed, rgba8, rgba16f, rgba32f };
+
 /// Where a tensor's elements lie. Either storage is an array of *quads*, four consecutive elements
 /// each. Kernels write whole quads, so they need neither 8-bit nor 16-bit stores.
 struct Layout {
@@ -22,6 +26,8 @@ struct Layout {
   bool padded = false;
   /// The fp16 is Pumice's choice and not the model's, so kernels report what overflows it.
   bool narrowed = false;
+  /// Of a texture that is the application's image, whose pixels are the quads row by row.
+  Pixels pixels = Pixels::none;
 
   /// Row-major in a buffer, as inputs, outputs and weights are.
   static Layout dense(DType dtype, size_t rank);

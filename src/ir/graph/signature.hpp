@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "ir/dtype.hpp"
+#include "ir/graph/layout.hpp"
 #include "ir/symbolic/shape.hpp"
 
 namespace pumice {
@@ -40,6 +41,9 @@ struct Port {
   /// Inputs: the host reads this one-element integer, which must equal `value`. That is a symbol,
   /// which it thereby sets, or a constant that the export fixed.
   std::optional<Expr> value;
+  /// Of a port that is an image of the application's, and so [1, height, width, 4] in float32.
+  Pixels pixels = Pixels::none;
+  int image_format = 0;
 };
 
 }  // namespace pumice
