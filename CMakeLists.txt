@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(pumice VERSION 0.1.0 DESCRIPTION "Runs PyTorch models on any Vulkan GPU" LANGUAGES C CXX)
 
 option(PUMICE_GLSLANG "Compile shaders at load; without it, only shipped shaders run" ON)
+option(PUMICE_TOKENIZER "Turn text into token ids and back; without it, language models take ids" ON)
 option(PUMICE_CLI "Build the command line" ${PROJECT_IS_TOP_LEVEL})
 option(PUMICE_PYTHON "Build the Python package" ${PROJECT_IS_TOP_LEVEL})
 option(PUMICE_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})

@@ -5,7 +5,7 @@ include(CMakePackageConfigHelpers)
 # Libraries from an environment or a package manager's folder go along, into lib/pumice.
 set(bundled "")
 foreach(target fmt::fmt ${deflate} glslang::glslang glslang::glslang-default-resource-limits
-               SPIRV-Tools-opt SPIRV-Tools)
+               SPIRV-Tools-opt SPIRV-Tools ${text_libraries})
   if(PUMICE_BUNDLE AND LINUX AND TARGET ${target})
     get_target_property(type ${target} TYPE)
     get_target_property(location ${target} LOCATION)
@@ -22,8 +22,8 @@ set(licenses share/doc/pumice)
 if(SKBUILD)
   set(licenses ${SKBUILD_METADATA_DIR}/licenses)
 endif()
-foreach(package cli11 flatbuffers fmt glslang libdeflate libvulkan-headers nlohmann_json
-                spirv-tools vulkan-memory-allocator)
+foreach(package cli11 flatbuffers fmt glslang libdeflate libutf8proc libvulkan-headers
+                nlohmann_json pcre2 spirv-tools vulkan-memory-allocator)
   file(GLOB record ${flatbuffers_headers}/../conda-meta/${package}-[0-9]*.json)
   if(record)
     file(READ ${record} text)

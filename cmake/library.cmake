@@ -49,8 +49,24 @@ list(REMOVE_ITEM sources ${operator_sources})
 add_objects(pumice_operators ${operator_sources})
 compile_for_size(pumice_operators)
 
+# Apart, so that builds with and without the tokenizer's libraries share all other objects.
+file(GLOB text_sources src/text/*.cpp)
+list(REMOVE_ITEM sources ${text_sources})
+if(PUMICE_TOKENIZER)
+  list(FILTER text_sources EXCLUDE REGEX "/absent\\.cpp$")
+  set(text_libraries PCRE2::8BIT utf8proc::utf8proc)
+else()
+  set(text_sources ${PROJECT_SOURCE_DIR}/src/text/absent.cpp)
+  set(text_libraries "")
+endif()
+add_objects(pumice_text ${text_sources})
+compile_for_size(pumice_text)
+target_link_libraries(pumice_text PRIVATE nlohmann_json::nlohmann_json ${text_libraries})
+
 add_objects(pumice_objects ${sources})
-target_sources(pumice_objects INTERFACE $<TARGET_OBJECTS:pumice_operators>)
+target_sources(pumice_objects INTERFACE $<TARGET_OBJECTS:pumice_operators>
+                                        $<TARGET_OBJECTS:pumice_text>)
+target_link_libraries(pumice_objects INTERFACE "$<LINK_ONLY:${text_libraries}>")
 target_include_directories(pumice_objects SYSTEM PUBLIC ${generated} ${VMA_INCLUDE_DIR}
                                                         ${flatbuffers_headers})
 target_link_libraries(pumice_objects PUBLIC nlohmann_json::nlohmann_json ${deflate} Vulkan::Headers

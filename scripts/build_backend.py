@@ -35,6 +35,8 @@ PACKAGES = {
     "nlohmann_json",
     "flatbuffers",
     "libdeflate",
+    "pcre2",
+    "libutf8proc",
     "cli11",
     "fmt",
 }

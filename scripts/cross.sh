@@ -27,7 +27,7 @@ install_cross_tools() {
   "$root/scripts/conda.sh" "$tools" gxx_impl_linux-aarch64=14 sysroot_linux-aarch64=2.28 \
     qemu-execve-aarch64
   CONDA_SUBDIR=linux-aarch64 "$root/scripts/conda.sh" "$target" "$(as_on_host fmt)" \
-    "$(as_on_host libdeflate)"
+    "$(as_on_host libdeflate)" "$(as_on_host pcre2)" "$(as_on_host libutf8proc)"
   # Debian's googletest package puts its source here.
   if [[ -d /usr/src/googletest ]]; then
     configure -S /usr/src/googletest -B "$build/googletest" -DCMAKE_INSTALL_PREFIX="$target" \

@@ -10,6 +10,7 @@ SOURCES = {".c", ".h", ".cpp", ".hpp", ".inc"}
 CONFINED = {
     "src/gpu": r"#\s*include <(vulkan/|vk_mem_alloc)",
     "src/shader": r"#\s*include <glslang/",
+    "src/text": r"#\s*include <(pcre2|utf8proc)",
     "src/platform": r"#\s*include <(windows\.h|unistd\.h|dlfcn\.h|fcntl\.h|pthread\.h|sys/)"
     r"|#\s*(el)?if.*\b(_WIN32|__APPLE__|__ANDROID__|__linux__)\b",
 }

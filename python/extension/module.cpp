@@ -12,6 +12,7 @@
 #include "runtime/internal.hpp"
 #include "snapshot.hpp"
 #include "text.hpp"
+#include "tokenizer.hpp"
 
 namespace pumice::python {
 namespace {
@@ -270,6 +271,7 @@ NB_MODULE(_core, m) {
   python::bind_tensor(m);
   python::bind_model(m);
   python::bind_snapshot(m);
+  python::bind_tokenizer(m);
   m.def("load_methods", &python::load_methods);
   m.def("version", &internal::version);
   m.def("supports", &internal::supports);

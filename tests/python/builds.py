@@ -66,7 +66,7 @@ def build(name, *options, target="all"):
 
 
 def build_without_glslang():
-    return build("lean", "-DPUMICE_GLSLANG=OFF", "-DPUMICE_TESTS=OFF")
+    return build("lean", "-DPUMICE_GLSLANG=OFF", "-DPUMICE_TOKENIZER=OFF", "-DPUMICE_TESTS=OFF")
 
 
 def tools(name, *specs):

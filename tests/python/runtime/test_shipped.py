@@ -169,6 +169,7 @@ class TestWithoutGlslang:
         assert library.stat().st_size < 4_000_000
         needed = " ".join(dynamic(library, "NEEDED")).lower()
         assert "libdeflate" in needed and "glslang" not in needed and "spirv" not in needed
+        assert "pcre" not in needed and "utf8proc" not in needed
 
     @pytest.mark.parametrize("sizes", SIZES)
     def test_it_runs_every_size(self, lean, net, path, shipped, tmp_path, sizes):
