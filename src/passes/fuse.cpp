@@ -1,5 +1,6 @@
 // Fewer, larger kernels: each dispatch costs microseconds, and each tensor a trip through memory.
 #include <algorithm>
+#include <bit>
 #include <set>
 
 #include "ir/symbolic/polynomial.hpp"
@@ -34,14 +35,41 @@ Work work_of(const Term& body) {
   return work;
 }
 
+// Whether the map picks whole matrices from a stack of weights, as a mixture of experts does. A
+// matmul reads those where they lie.
+bool picks_matrices(const Graph& graph, const Node& map) {
+  if (map.kind != Kind::map || map.constant) return false;
+  uint64_t picking = 0;
+  std::vector<Term> picks;
+  const auto note = [&](const Atom& leaf) {
+    if (leaf.value) {
+      picking |= leaf.indices;
+      std::ranges::copy(loads_of(*leaf.value), std::back_inserter(picks));
+    }
+    return to_expr(leaf);
+  };
+  const std::vector<Term> loads = loads_of(map.body);
+  for (const Term& load : loads) {
+    for (const Expr& at : load.exprs()) {
+      if (has_data(at)) replace_leaves(at, note);
+    }
+  }
+  const auto is_weight_or_pick = [&](const Term& load) {
+    return graph.nodes[load.node()].constant || std::ranges::find(picks, load) != picks.end();
+  };
+  return !picks.empty() && std::popcount(map.body.indices() & ~picking) >= 2 &&
+         std::ranges::all_of(loads, is_weight_or_pick) &&
+         (only_moves(without_rounding(map.body)) || unpacks_weights(graph, map.body));
+}
+
 // A view, here, is any map that is as cheap to compute again as to load. Dequantising counts as
 // one, so that the weights stay packed in memory.
 bool is_view(const Graph& graph, const Node& node) {
   if (node.kind != Kind::map) return false;
   if (node.constant && unpacks_weights(graph, node.body)) return true;
   const Work work = work_of(node.body);
-  return !work.gathers &&
-         (work.loads == 0 ? work.arithmetic <= 6 : work.loads == 1 && work.arithmetic == 0);
+  if (work.gathers) return picks_matrices(graph, node);
+  return work.loads == 0 ? work.arithmetic <= 6 : work.loads == 1 && work.arithmetic == 0;
 }
 
 std::set<int> faults_checked(const Node& node) {
@@ -200,7 +228,9 @@ void fuse_views_and_epilogues(Graph& graph, const Budget& budget, bool last) {
       if (!is_view(graph, source) || (!last && casts_to_16_bits(graph, source))) continue;
       // Quantised weights must stay packed, even if their scales then have to share a binding.
       Budget allowed = budget;
-      if (source.constant && unpacks_weights(graph, source.body)) ++allowed.inputs;
+      if (unpacks_weights(graph, source.body) || picks_matrices(graph, source)) {
+        allowed.inputs += source.constant ? 1 : 2;
+      }
       try_inline(graph, node, input, allowed);
     }
   }

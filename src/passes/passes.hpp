@@ -51,6 +51,8 @@ void write_outputs_in_place(Graph& graph);
 /// output, as the caller's tensors are always row-major buffers.
 void copy_caller_ports(Graph& graph);
 
+/// Removes the index checks, and the clamps, that the range of an integer makes needless.
+void drop_proven_checks(Graph& graph);
 /// Sets `Graph::commit_flag`.
 void add_commit_flag(Graph& graph);
 /// Makes each state's new value overwrite its old one where that flag holds, and clears the field.

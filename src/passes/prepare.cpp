@@ -11,6 +11,7 @@ Graph prepare(Graph graph, const Options& options, const Target& target) {
   split_long_rows(graph, target);
   check_long_scatters(graph, target);
   compact(graph);
+  drop_proven_checks(graph);
   const bool stateful = !graph.states.empty();
   if (stateful) {
     add_commit_flag(graph);

@@ -7,6 +7,8 @@ namespace pumice::kernels {
 
 void add_update(const Context& context, const Node& node, NodeId old) {
   const Update update = update_of(node, old);
+  // The plan's sizes may leave nothing to write, as for the part of a ring after its end.
+  if (update.value == Term::load(old, node.dtype, update.element)) return;
   const TensorPlan box{update.extents, Layout::dense(node.dtype, node.shape.size())};
   const Quad quad(box);
   const Expr offset = substitute(flatten(update.element, node.shape), quad.index);

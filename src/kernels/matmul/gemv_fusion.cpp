@@ -3,6 +3,7 @@
 #include <set>
 
 #include "kernels/matmul/gemv.hpp"
+#include "kernels/matmul/grouped_gemm.hpp"
 
 namespace pumice::kernels {
 namespace {
@@ -45,7 +46,7 @@ class GemvFusionFinder {
     const Node& node = graph_.nodes[id];
     if (node.kind != Kind::matmul || node.constant || numel(node.domain()) == 0) return {};
     auto gemv = Matmul::of(context_, node, id);
-    return gemv && gemv->is_gemv() ? gemv : std::nullopt;
+    return gemv && gemv->is_gemv() && !groups_rows(*gemv) ? gemv : std::nullopt;
   }
 
   bool is_movable(NodeId id) const {

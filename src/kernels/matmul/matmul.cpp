@@ -7,6 +7,7 @@
 #include "ir/symbolic/polynomial.hpp"
 #include "kernels/matmul/gemm.hpp"
 #include "kernels/matmul/gemv.hpp"
+#include "kernels/matmul/grouped_gemm.hpp"
 
 namespace pumice::kernels {
 namespace {
@@ -50,9 +51,12 @@ std::optional<Matmul> Matmul::of(const Context& context, const Node& node, Tenso
   std::vector<int> batch;
   std::vector<int> m;
   std::vector<int> n;
+  // A picked matrix is a batch of its own, so that a workgroup looks the pick up once.
+  const uint64_t batched = a.indices() | picked_matrix(node, b).value_or(0).indices();
   for (int dim : order) {
-    const bool in_b = depends_on(b, dim) || dim == order.back();
-    (!in_b ? m : depends_on(a, dim) ? batch : n).push_back(dim);
+    const bool is_packed = dim == order.back();
+    const bool in_b = depends_on(b, dim) || is_packed;
+    (!in_b ? m : (batched >> dim & 1) != 0 && !is_packed ? batch : n).push_back(dim);
   }
   const Shape domain = node.domain();
   return Matmul{context,
@@ -145,10 +149,12 @@ void add_matmul(const Context& context, const Node& node, TensorId out) {
     add_reduce(context, node, out);
   } else if (!context.shapes.holds(less_equal(matmul->k.extent(), longest_k))) {
     add_in_parts(context, node, out, longest_k / 8);
-  } else if (matmul->is_gemv()) {
-    add_gemv(*matmul, nullptr, nullptr);
-  } else {
+  } else if (!matmul->is_gemv()) {
     add_gemm(*matmul);
+  } else if (groups_rows(*matmul)) {
+    add_grouped_gemm(*matmul);
+  } else {
+    add_gemv(*matmul, nullptr, nullptr);
   }
 }
 

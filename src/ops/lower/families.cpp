@@ -9,6 +9,7 @@ namespace pumice::ops {
   X(unary) X(special) X(arithmetic) X(logic) X(activation) X(factory) X(reduction) X(matmul) \
   X(einsum) X(attention) X(convolution) X(pooling) X(normalization) X(loss) X(recurrent) \
   X(cumulative) X(order) X(numbers) X(solve) X(bits) X(distributions) X(dropout) X(refusal) \
+  X(grouped_matmul) \
   /* Data movement. */     \
   X(reshape) X(slice) X(strided) X(rearrange) X(concat) X(pad) X(im2col) \
   X(resample) X(antialias) X(grid) X(gather) X(bag) X(scatter) X(regions) X(deform) \
