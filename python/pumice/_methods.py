@@ -7,7 +7,7 @@ import os
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -21,6 +21,7 @@ from pumice._export import export_program
 from pumice._files import draft_of
 
 _ROOT = "methods/"
+_SAMPLE_INPUTS = "data/sample_inputs/model.pt"
 
 
 def _with_forward(module: torch.nn.Module, name: str) -> torch.nn.Module:
@@ -47,8 +48,13 @@ def _with_forward(module: torch.nn.Module, name: str) -> torch.nn.Module:
 class _Archive:
     """Joins the archives that PyTorch writes for single programs, whose name is always "model"."""
 
-    def __init__(self, target: zipfile.ZipFile) -> None:
-        self._target = target
+    def __init__(
+        self,
+        target: zipfile.ZipFile,
+        compresses: Callable[[str], bool],
+        on_stored: Callable[[int], object],
+    ) -> None:
+        self._target, self._compresses, self._on_stored = target, compresses, on_stored
         # The name of each storage that is in the target.
         self._storages: dict[tuple[Any, ...], str] = {}
 
@@ -58,20 +64,20 @@ class _Archive:
             config = json.loads(source.read(entries[f"data/{folder}/model_{folder}_config.json"]))
             for key, payload in config["config"].items():
                 entry = entries[f"data/{folder}/{payload['path_name']}"]
-                payload["path_name"] = self._add_storage(folder, tensors[key], source, entry)
-            self.write(f"data/{folder}/{name}_{folder}_config.json", config)
-        self._copy(source, entries["models/model.json"], f"models/{name}.json")
-        self._copy(source, entries["data/sample_inputs/model.pt"], f"data/sample_inputs/{name}.pt")
+                payload["path_name"] = self._add_storage(folder, key, tensors[key], source, entry)
+            self.write(f"data/{folder}/{name}_{folder}_config.json", json.dumps(config))
+        self.write(f"models/{name}.json", source.read(entries["models/model.json"]))
+        self.write(f"data/sample_inputs/{name}.pt", source.read(entries[_SAMPLE_INPUTS]))
         for path, entry in entries.items():
             is_common = not path.startswith(("data/", "models/", "extra/"))
             if is_common and _ROOT + path not in self._target.NameToInfo:
-                self._copy(source, entry, path)
+                self._copy(source, entry, path, False)
 
-    def write(self, path: str, contents: Any) -> None:
-        self._target.writestr(zipfile.ZipInfo(_ROOT + path), json.dumps(contents))
+    def write(self, path: str, contents: str | bytes) -> None:
+        self._target.writestr(zipfile.ZipInfo(_ROOT + path), contents, zipfile.ZIP_DEFLATED)
 
     def _add_storage(
-        self, folder: str, value: Any, source: zipfile.ZipFile, entry: zipfile.ZipInfo
+        self, folder: str, name: str, value: Any, source: zipfile.ZipFile, entry: zipfile.ZipInfo
     ) -> str:
         # Equal contents are not enough, as two empty caches must stay apart.
         is_plain = type(value) in (torch.Tensor, torch.nn.Parameter)
@@ -79,27 +85,42 @@ class _Archive:
         key = folder, identity, entry.file_size, entry.CRC
         if key not in self._storages:
             stem = entry.filename.rpartition("/")[2].rstrip("0123456789")
-            self._storages[key] = f"{stem}{len(self._storages)}"
-            self._copy(source, entry, f"data/{folder}/{self._storages[key]}")
+            path = self._storages[key] = f"{stem}{len(self._storages)}"
+            self._copy(source, entry, f"data/{folder}/{path}", self._compresses(name))
+            self._on_stored(entry.file_size)
         return self._storages[key]
 
-    def _copy(self, source: zipfile.ZipFile, entry: zipfile.ZipInfo, path: str) -> None:
+    def _copy(
+        self, source: zipfile.ZipFile, entry: zipfile.ZipInfo, path: str, compressed: bool
+    ) -> None:
         twin = zipfile.ZipInfo(_ROOT + path)
         twin.file_size = entry.file_size
+        twin.compress_type = zipfile.ZIP_DEFLATED if compressed else zipfile.ZIP_STORED
         with source.open(entry) as reader, self._target.open(twin, "w") as writer:
             shutil.copyfileobj(reader, writer, 1 << 22)
 
 
-def _write(programs: Mapping[str, ExportedProgram], draft: Path) -> None:
+def write_methods(
+    programs: Mapping[str, ExportedProgram],
+    draft: Path,
+    extra_files: Mapping[str, str] | None = None,
+    compresses: Callable[[str], bool] = lambda name: False,
+    on_stored: Callable[[int], object] = lambda size: None,
+) -> None:
+    """`compresses` picks tensors by their names. `on_stored` is told each one's size in bytes."""
+    notes = {"methods": {name: _save.notes_on(program) for name, program in programs.items()}}
+    # A lone `forward` is saved as PyTorch would, so that `torch.export.load` opens it.
+    if programs.keys() == {"forward"}:
+        programs, notes = {"model": programs["forward"]}, notes["methods"]["forward"]
     with zipfile.ZipFile(draft, "w") as target:
-        archive = _Archive(target)
+        archive = _Archive(target, compresses, on_stored)
         for name, program in programs.items():
             with tempfile.TemporaryFile(dir=draft.parent) as single:
                 _save.write(program, single)
                 with zipfile.ZipFile(single) as source:
                     archive.add(name, program, source)
-        notes = {name: _save.notes_on(program) for name, program in programs.items()}
-        archive.write(f"extra/{_save.NOTES}", {"methods": notes})
+        for name, text in {**(extra_files or {}), _save.NOTES: json.dumps(notes)}.items():
+            archive.write(f"extra/{name}", text)
 
 
 def export_methods(
@@ -121,4 +142,4 @@ def export_methods(
         for name, args in methods.items()
     }
     with draft_of(path) as draft:
-        _write(programs, draft)
+        write_methods(programs, draft)

@@ -12,6 +12,8 @@ from transformers.pytorch_utils import Conv1D
 
 from pumice._core import InputError
 from pumice.llm._calibration import Calibration
+from pumice.llm._experts import store_experts
+from pumice.llm._half import overflows_half, through_half
 from pumice.llm._matrices import stored
 
 
@@ -23,10 +25,6 @@ def copy_sharing_tensors(model: Any) -> Any:
             "some of the model's weights are not in memory; load it without offloading"
         )
     return copy.deepcopy(model, {id(tensor): tensor for tensor in tensors}).eval()
-
-
-def through_half(x: Tensor) -> Tensor:
-    return x.half().float()
 
 
 def _compute_weight(module: nn.Module, weight: Callable[[], Tensor]) -> None:
@@ -67,7 +65,7 @@ def _store_matrices(model: Any, kind: str) -> None:
             known[key] = stored(name, matrix, "fp16" if positions and kind != "fp32" else kind)
             layer.add_module("matrix", known[key])
         _compute_weight(layer, _transposing(known[key]) if transposed else known[key])
-        if kind != "fp32" and not isinstance(layer, nn.Embedding):
+        if kind != "fp32" and not (isinstance(layer, nn.Embedding) or overflows_half(model, name)):
             layer.register_forward_pre_hook(lambda _, args: tuple(map(through_half, args)))
 
 
@@ -94,4 +92,5 @@ def _widen_the_rest(model: nn.Module) -> None:
 def convert(model: Any, kind: str, calibration: Calibration | None = None) -> None:
     """Rebuilds a `copy_sharing_tensors`. Unless `kind` is fp32, products get fp16 operands."""
     _store_matrices(model, kind)
+    store_experts(model, kind)
     _widen_the_rest(model)

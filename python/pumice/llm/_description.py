@@ -3,14 +3,14 @@
 import json
 import os
 import zipfile
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from pumice._core import FormatError
 from pumice.llm import _long_rope
 from pumice.llm._long_rope import LongRope
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Among the archive's extra files.
 ENTRY = "pumice_llm.json"
 _LONGEST = 1 << 16
@@ -22,12 +22,19 @@ class Description:
     vocab_size: int
     weights: str
     long_rope: LongRope
+    special_ids: dict[str, list[int]] = field(default_factory=dict)
+    scaled_beyond: int | None = None
+    rewind: int | None = None
+    longest_call: int | None = None
+    encode: dict[str, Any] | None = None
 
     def to_json(self) -> str:
-        fields = {"format_version": FORMAT_VERSION} | asdict(self)
+        """docs/llm-models.md describes the fields. Those that say nothing are left out."""
+        fields = {"format_version": FORMAT_VERSION} | asdict(self) | self.special_ids
+        del fields["special_ids"]
         if not self.long_rope.lengths:
             del fields["long_rope"]
-        return json.dumps(fields)
+        return json.dumps({key: value for key, value in fields.items() if value not in (None, [])})
 
 
 def _read_entry(path: str | os.PathLike[str]) -> tuple[str, bytes] | None:
@@ -48,6 +55,8 @@ def _read_long_rope(fields: Any, path: str | os.PathLike[str], root: str) -> Lon
     if "long_rope" in fields:
         stated = fields["long_rope"]
         return LongRope(tuple(stated["lengths"]), bool(stated["refills_cache"]))
+    if fields["format_version"] > 1:
+        return LongRope()
     try:
         with zipfile.ZipFile(path) as archive:
             return _long_rope.of_graph(archive, root)
@@ -74,6 +83,7 @@ def read_description(path: str | os.PathLike[str]) -> Description | None:
         long_rope = _read_long_rope(fields, path, root)
         if not all(type(n) is int and n > 0 for n in (version, *sizes, *long_rope.lengths)):
             raise damaged
-        return Description(*sizes, str(fields["weights"]), long_rope)
+        longest_call = fields.get("longest_call")
+        return Description(*sizes, str(fields["weights"]), long_rope, longest_call=longest_call)
     except (ValueError, KeyError, TypeError, RecursionError):
         raise damaged from None

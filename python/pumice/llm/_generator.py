@@ -106,8 +106,9 @@ class Generator:
         # Without logits to return, only the likeliest token leaves the GPU.
         draws = sampler.temperature > 0
         least = self._description.long_rope.least_first_call(sequence.size)
+        longest = self._description.longest_call or _PREFILL_CHUNK
         while position < sequence.size:
-            chunk = sequence[:, position : max(position + _PREFILL_CHUNK, least)]
+            chunk = sequence[:, position : max(position + longest, least)]
             likeliest, logits = self._model(chunk, position, int(draws))
             position += chunk.size
         if likeliest < 0:

@@ -73,8 +73,8 @@ def test_export_leaves_the_model_alone_and_stores_little_but_its_weights(tmp_pat
     assert list(tmp_path.iterdir()) == [path]
     extra = {"pumice_llm.json": ""}
     torch.export.load(path, extra_files=extra)
-    description = {"format_version": 1, "max_tokens": 4096, "vocab_size": 20000, "weights": "int8"}
-    assert json.loads(extra["pumice_llm.json"]) == description
+    description = {"format_version": 2, "max_tokens": 4096, "vocab_size": 20000, "weights": "int8"}
+    assert json.loads(extra["pumice_llm.json"]) == description | {"start_ids": [1]}
 
 
 def test_a_failed_export_says_why_and_spares_the_old_file(tmp_path):
@@ -82,7 +82,7 @@ def test_a_failed_export_says_why_and_spares_the_old_file(tmp_path):
     path.write_text("old")
     llama, huge = random_decoder("llama"), random_decoder("llama")
     huge.model.layers[1].mlp.up_proj.weight.data[0, 0] = 1e6
-    mamba = transformers.MambaConfig(vocab_size=50, hidden_size=16, num_hidden_layers=1)
+    rwkv = transformers.RwkvConfig(vocab_size=50, hidden_size=16, num_hidden_layers=2)
     for model, options, error, message in [
         (llama, {"weights": "int3"}, pumice.InputError, "one of fp32"),
         (llama, {"max_tokens": 0}, pumice.InputError, "max_tokens"),
@@ -90,7 +90,7 @@ def test_a_failed_export_says_why_and_spares_the_old_file(tmp_path):
         (llama.model, {}, pumice.InputError, "AutoModelForCausalLM"),
         ("gpt2", {}, pumice.InputError, "AutoModelForCausalLM"),
         (huge, {}, pumice.InputError, "up_proj.*fp16 cannot hold"),
-        (transformers.MambaForCausalLM(mamba), {}, pumice.UnsupportedError, "MambaForCausalLM"),
+        (transformers.RwkvForCausalLM(rwkv), {}, pumice.UnsupportedError, "RwkvForCausalLM"),
     ]:
         with pytest.raises(error, match=message):
             pumice.llm.export(model, path, **options)
@@ -111,7 +111,7 @@ def with_description(path, text):
 def test_other_files_are_refused_by_name(tmp_path):
     (tmp_path / "model.gguf").write_bytes(b"GGUF" + bytes(100))
     for path, message in [
-        (with_description(tmp_path / "a.pt2", '{"format_version": 2}'), "version 2.*update Pumice"),
+        (with_description(tmp_path / "a.pt2", '{"format_version": 3}'), "version 3.*update Pumice"),
         (with_description(tmp_path / "b.pt2", '{"format_version": 1}'), "damaged"),
         (with_description(tmp_path / "c.pt2", "[1"), "damaged"),
         (export_file(torch.relu, torch.ones(2)), "not from pumice.llm.export"),

@@ -34,7 +34,7 @@ def without_statement(path):
             if name.endswith("pumice_llm.json"):
                 fields = json.loads(content)
                 del fields["long_rope"]
-                content = json.dumps(fields)
+                content = json.dumps(fields | {"format_version": 1})
             target.writestr(name, content)
     return older
 
