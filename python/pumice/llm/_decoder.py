@@ -13,6 +13,12 @@ from pumice.llm._half import HalfAttention
 from pumice.llm._source import Source, run
 
 
+def position_limit(model: Any) -> int | None:
+    config = model.config.get_text_config(decoder=True)
+    limit = getattr(config, "max_target_positions", None)
+    return limit or getattr(config, "max_position_embeddings", None)
+
+
 class Decoder(nn.Module):
     def __init__(
         self, model: Any, cache: ModelCache, rope: DynamicRope, source: Source | None, half: bool
@@ -20,6 +26,10 @@ class Decoder(nn.Module):
         super().__init__()
         self.model, self.cache, self.rope, self.source = model, cache, rope, source
         self.in_half = half
+        # A model may compare the length with that of its table of positions, which can have a
+        # spare row. Tracing does not infer one bound on a sum from another.
+        limit = max(position_limit(model) or 0, cache.max_tokens)
+        self.bounds = sorted({cache.max_tokens, limit, limit + 1})
 
     def forward(self, tokens: Tensor, position: Tensor, logit_count: Tensor) -> dict[str, Tensor]:
         """Takes `tokens` [1, count] after the first `position` of the cache.
@@ -32,7 +42,8 @@ class Decoder(nn.Module):
         wanted: Any = logit_count.item()
         torch._check(start >= 0)
         torch._check(start < self.cache.max_tokens)
-        torch._check(start + tokens.shape[1] <= self.cache.max_tokens)
+        for bound in self.bounds:
+            torch._check(start + tokens.shape[1] <= bound)
         torch._check(wanted >= 0)
         torch._check(wanted <= tokens.shape[1])
         rows = torch.sym_max(wanted, 1) if self.cache.longest_call > 1 else 1

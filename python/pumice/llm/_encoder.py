@@ -44,16 +44,15 @@ def _example(encoder: Any, name: str) -> tuple[Tensor, bool]:
 
 def _first_step(model: Any, inputs: dict[str, Tensor]) -> tuple[EncoderDecoderCache, Any, Any]:
     """The cache after one token, what the encoder gave, and the mask of that for the decoder."""
-    cache, outputs, masks = EncoderDecoderCache(DynamicCache(), DynamicCache()), [], []
-    token = torch.zeros(1, 1, dtype=torch.int64, device=next(iter(inputs.values())).device)
-    with (
-        model.get_encoder().register_forward_hook(lambda _, args, output: outputs.append(output)),
-        model.get_decoder().register_forward_pre_hook(
-            lambda _, args, kwargs: masks.append(kwargs.get(_MASK)), with_kwargs=True
-        ),
+    cache, masks = EncoderDecoderCache(DynamicCache(), DynamicCache()), []
+    output = model.get_encoder()(**inputs, return_dict=True)
+    token = torch.zeros(1, 1, dtype=torch.int64, device=output[0].device)
+    mask = {name: x for name, x in inputs.items() if name == "attention_mask"}
+    with model.get_decoder().register_forward_pre_hook(
+        lambda _, args, kwargs: masks.append(kwargs.get(_MASK)), with_kwargs=True
     ):
-        run(model, cache, decoder_input_ids=token, **inputs)
-    return cache, outputs[0], masks[0]
+        run(model, cache, decoder_input_ids=token, encoder_outputs=output, **mask)
+    return cache, output, masks[0]
 
 
 class _Filled(DynamicLayer):  # type: ignore[misc]
@@ -77,7 +76,8 @@ class Encoder(Source):
         name = name if name in parameters_of(model) else model.main_input_name
         example, self.is_padded = _example(encoder, name)
         self.examples, self.dynamic_shapes, self.masks = {name: example}, {}, {}
-        if self.is_padded:
+        # Models cut a mask of samples down by arithmetic that would fix their number.
+        if self.is_padded and name != "input_values":
             self.examples["attention_mask"] = torch.ones(example.shape[:2], dtype=torch.int64)
             self.masks["attention_mask"] = name, [0, 1]
         cache, output, _ = _first_step(model, on_device_of(model, self.examples))
@@ -116,7 +116,8 @@ class Encoder(Source):
             _fill(own.keys, token_rows(layer.keys))
             _fill(own.values, token_rows(layer.values))
         if self.is_padded:
-            _fill(self.mask, mask[0] != 0)
+            length = cache.cross_attention_cache.get_seq_length()
+            _fill(self.mask, torch.ones(length) if mask is None else mask[0])
 
     @contextmanager
     def step_inputs(

@@ -3,6 +3,7 @@
 Pumice reads such matrices where they lie, and groups a prompt's rows by them.
 """
 
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -117,6 +118,15 @@ def _is_masked(module: nn.Module, parent: nn.Module) -> bool:
     return ranks == {3} and takes_only_rows and hasattr(parent, "top_k")
 
 
+def _other_stacks(model: nn.Module) -> list[str]:
+    return [
+        f"{name}.{key}"
+        for name, module in model.named_modules()
+        for key, parameter in module.named_parameters(recurse=False)
+        if parameter.ndim == 3 and min(parameter.shape) > 1 and not isinstance(module, nn.Conv1d)
+    ]
+
+
 def store_experts(model: nn.Module, kind: str) -> None:
     rounded: Rounding = (lambda x: x) if kind == "fp32" else through_half
     jobs: list[Callable[[str, Rounding], None]] = []
@@ -134,3 +144,6 @@ def store_experts(model: nn.Module, kind: str) -> None:
             parent.register_forward_pre_hook(lambda _, args: (*map(rounded, args[:1]), *args[1:]))
     for job in tqdm(jobs, "Storing experts", unit=" layers", disable=None if jobs else True):
         job(kind, rounded)
+    if kind != "fp32" and (left := _other_stacks(model)):
+        message = f"'{left[0]}' and its like stay in fp32, as the model's own code picks from them"
+        warnings.warn(message, stacklevel=6)

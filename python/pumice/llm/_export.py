@@ -16,7 +16,7 @@ from pumice.llm import _archive, _checks, _long_rope, _tokenizer
 from pumice.llm._cache import ModelCache
 from pumice.llm._calibration import Calibration
 from pumice.llm._convert import convert, copy_sharing_tensors
-from pumice.llm._decoder import Decoder, Encoding
+from pumice.llm._decoder import Decoder, Encoding, position_limit
 from pumice.llm._description import Description
 from pumice.llm._dynamic_rope import DynamicRope, is_dynamic
 from pumice.llm._encoder import Encoder
@@ -39,9 +39,7 @@ def _check_model(model: Any) -> None:
 
 
 def _capacity(model: Any, max_tokens: int | None) -> int:
-    config = model.config.get_text_config(decoder=True)
-    limit = getattr(config, "max_target_positions", None)
-    limit = limit or getattr(config, "max_position_embeddings", None)
+    limit = position_limit(model)
     if max_tokens is None:
         return min(_DEFAULT_TOKENS, limit or _DEFAULT_TOKENS)
     max_tokens = _checks.integer("max_tokens", max_tokens, 2)
