@@ -21,6 +21,7 @@ from pumice.llm._description import Description
 from pumice.llm._dynamic_rope import DynamicRope, is_dynamic
 from pumice.llm._encoder import Encoder
 from pumice.llm._images import Images, takes_media
+from pumice.llm._sinks import fuse_sinks
 from pumice.llm._source import Source, run
 from pumice.llm._special_ids import special_ids
 from pumice.llm._tracing import trace_encode, trace_step
@@ -129,6 +130,8 @@ def _decoder_of(
     dtype = torch.float32 if kind == "fp32" else torch.float16
     observed, source = _observe(model, max_tokens, dtype)
     convert(model, kind, calibration)
+    if source is None:
+        fuse_sinks(model, kind != "fp32")
     rope = DynamicRope(model, max_tokens)
     lengths = (*_long_rope.of_model(model).lengths, rope.scaled_beyond or max_tokens)
     cache = ModelCache(observed, max_tokens, dtype, whole_prompts=min(lengths) < max_tokens)
