@@ -20,6 +20,7 @@ struct Items {
 struct Sorter {
   const Context& context;
   const Node& node;
+  TensorId out;
   Axis rows;
   int words = node.operands[Role::element].type() == DType::int64 ? 2 : 1;
   int threads = context.target.shared_bytes >= 32768 ? context.group_size() : 128;
@@ -29,9 +30,14 @@ struct Sorter {
   Items unsorted() const;
   /// Gives the shader its `store`, for `length` items to a row.
   Items stored_by(Builder& shader, const Expr& length, const Expr& row, const Expr& quad) const;
-  Items sort_segments(const Items& items, int64_t segment, int64_t kept) const;
+  /// Gives it a `store` of the node's result, if a whole row is sorted at once and its layout
+  /// suits.
+  bool stores_result(Builder& shader, const Expr& row, const Expr& quad) const;
+  /// Nothing if the segments are `whole_rows` and the result is stored.
+  std::optional<Items> sort_segments(const Items& items, int64_t segment, int64_t kept,
+                                     bool whole_rows = false) const;
   Items merge_runs(const Items& items, int64_t run_length) const;
-  Items sorted(const Expr& wanted) const;
+  std::optional<Items> sorted(const Expr& wanted) const;
   /// A power of two that holds so many items, but at most a block.
   int64_t room_for(const Expr& count) const {
     const int64_t size = context.shapes.bucket(count, count.constant() ? 2 : 16, block);
@@ -66,7 +72,24 @@ Items Sorter::stored_by(Builder& shader, const Expr& length, const Expr& row,
           }};
 }
 
-Items Sorter::sort_segments(const Items& items, int64_t segment, int64_t kept) const {
+bool Sorter::stores_result(Builder& shader, const Expr& row, const Expr& quad) const {
+  const TensorPlan tensor = context.tensor(out);
+  const int axis = node.axes[0];
+  const Expr& length = node.shape[axis];
+  if (tensor.layout.order.back() != axis || (!tensor.layout.padded && length % 4 != 0))
+    return false;
+  Index index(node.shape.size());
+  rows.place(row, index);
+  index[axis] = 4 * quad + component();
+  shader.constant("WORDS", words);
+  shader.write("store", out, offset_in(tensor, index),
+               masked(node.body, index, less(index[axis], length)),
+               both(less_equal(words, word), less(4 * quad, length)));
+  return true;
+}
+
+std::optional<Items> Sorter::sort_segments(const Items& items, int64_t segment, int64_t kept,
+                                           bool whole_rows) const {
   const Expr per_row = ceil_div(items.length, segment);
   const Expr count = rows.extent() * per_row;
   const Index at = unflatten(argument(1, count), {rows.extent(), per_row});
@@ -78,8 +101,11 @@ Items Sorter::sort_segments(const Items& items, int64_t segment, int64_t kept) c
   // The sort is stable, so this padding stays behind even the largest keys.
   shader.read("load",
               guard(less(position, items.length), items.at(word, at[0], position), INT32_MAX));
-  Items result =
-      stored_by(shader, per_row * kept, at[0], at[1] * (kept / 4) + argument(2, kept / 4));
+  const Expr quad = argument(2, kept / 4);
+  std::optional<Items> result;
+  if (!whole_rows || !stores_result(shader, at[0], quad)) {
+    result = stored_by(shader, per_row * kept, at[0], at[1] * (kept / 4) + quad);
+  }
   context.add("sort", shader.finish(threads), ceil_div(count * segment, block));
   return result;
 }
@@ -97,16 +123,18 @@ Items Sorter::merge_runs(const Items& items, int64_t run_length) const {
   return result;
 }
 
-// At least the first `wanted` items of each row are in order.
-Items Sorter::sorted(const Expr& wanted) const {
+// At least the first `wanted` items of each row are in order. Nothing if the result is stored.
+std::optional<Items> Sorter::sorted(const Expr& wanted) const {
   Items items = unsorted();
   const int64_t kept = wanted == items.length ? block : room_for(wanted);
   while (kept <= block / 2 && !context.shapes.holds(less_equal(items.length, block))) {
-    items = sort_segments(items, block, kept);
+    items = sort_segments(items, block, kept).value();
   }
   const int64_t segment = room_for(items.length);
-  items = sort_segments(items, segment, std::min(kept, segment));
-  if (kept < block || segment < block) return items;
+  if (kept < block || segment < block) {
+    return sort_segments(items, segment, std::min(kept, segment), true);
+  }
+  items = sort_segments(items, block, block).value();
   for (int64_t run = block; !context.shapes.holds(less_equal(items.length, run)); run *= 2) {
     items = merge_runs(items, run);
   }
@@ -119,13 +147,14 @@ void add_sort(const Context& context, const Node& node, TensorId out) {
   const int axis = node.axes[0];
   std::vector<int> others = sequence(0, node.shape.size());
   others.erase(others.begin() + axis);
-  const Sorter sorter{context, node, Axis::of(others, node.shape)};
-  const Items items = sorter.sorted(node.shape[axis]);
+  const Sorter sorter{context, node, out, Axis::of(others, node.shape)};
+  const std::optional<Items> items = sorter.sorted(node.shape[axis]);
+  if (!items) return;
 
   Index row = variables(node.shape);
   const Expr position = row[axis];
   row.erase(row.begin() + axis);
-  const Term result = items.at(sorter.words, flatten(row, sorter.rows.sizes), position);
+  const Term result = items->at(sorter.words, flatten(row, sorter.rows.sizes), position);
   const Term body = replace(node.body, Term::result(DType::int32), result);
   add_map(context, {.shape = node.shape, .dtype = node.dtype, .body = body}, out);
 }
