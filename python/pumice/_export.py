@@ -1,6 +1,6 @@
 """From a module to an exported program that has only operators of Pumice's table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -8,6 +8,7 @@ from torch._decomp import decomposition_table
 from torch._dynamo.convert_frame import compile_lock
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from pumice._core import supports
 from pumice._free_sizes import free_sizes
@@ -32,7 +33,7 @@ def export_program(
         recorder = Recorder()
         with recorder.tracing():
             program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
-        if missing_operators(program):
+        if _needs_decomposing(program):
             with recorder.decomposing():
                 program = decompose_missing(program)
     set_guards(program, collect(recorder, module, args, kwargs))
@@ -55,20 +56,34 @@ def set_guards(program: ExportedProgram, guards: Guards) -> None:
     program.graph_module.meta[_GUARDS] = guards
 
 
+def _calls(program: ExportedProgram) -> Iterator[Any]:
+    for graph in program.graph_module.modules():
+        if isinstance(graph, torch.fx.GraphModule):
+            yield from (node for node in graph.graph.nodes if node.op == "call_function")
+
+
 def missing_operators(program: ExportedProgram) -> set[OpOverload]:
     # An operator with a side effect is the second argument of a wrapper that orders such calls.
     return {
         op
-        for graph in program.graph_module.modules()
-        if isinstance(graph, torch.fx.GraphModule)
-        for node in graph.graph.nodes
+        for node in _calls(program)
         for op in (node.target, *node.args[1:2])
         if isinstance(op, OpOverload) and not supports(str(op))
     }
 
 
+def _needs_decomposing(program: ExportedProgram) -> bool:
+    """Decomposing also resolves `vmap`, and takes a tensor subclass apart into plain tensors."""
+    weights = (*program.state_dict.values(), *program.constants.values())
+    return (
+        bool(missing_operators(program))
+        or any(map(is_traceable_wrapper_subclass, weights))
+        or any(node.target.__module__ == "torch._functorch.predispatch" for node in _calls(program))
+    )
+
+
 def decompose_missing(program: ExportedProgram) -> ExportedProgram:
-    if not missing_operators(program):
+    if not _needs_decomposing(program):
         return program
     core = torch.export.default_decompositions().materialize()
     table = {op: rule for op, rule in core.items() if not supports(str(op))}

@@ -24,6 +24,8 @@ constexpr size_t json_bytes = size_t{512} << 20;
 constexpr size_t json_values = 20'000'000;
 /// Of a name, a size expression or a .npy header.
 constexpr size_t text_bytes = 65'536;
+/// Of the pickle that describes a weight of a tensor subclass, without its elements.
+constexpr size_t pickle_bytes = size_t{1} << 20;
 constexpr size_t zip_entries = 1'000'000;
 
 }  // namespace pumice::formats::limits

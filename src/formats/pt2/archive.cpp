@@ -76,24 +76,23 @@ class Archive {
   }
 
   /// `folder` is "weights" or "constants".
-  aten::Weight weight(const std::string& folder, const std::string& name) {
+  std::variant<aten::Weight, PickledTensor> weight(const std::string& folder,
+                                                   const std::string& name) {
     const std::string what = fmt::format("weight '{}'", printable(name));
     const Json& payload = optional(config(folder), name);
     if (payload.is_null()) fail<FormatError>("the archive lacks {}", what);
-    if (payload.at("use_pickle").get<bool>()) {
-      fail<UnsupportedError>(
-          "{} is a tensor subclass, saved as a pickle, which Pumice never runs; call "
-          "run_decompositions() on the program before saving it, to unwrap it",
-          what);
-    }
-    const Json& meta = payload.at("tensor_meta");
-    aten::Weight weight{
-        .name = printable(name),
-        .dtype = float8_name(meta).empty() ? dense_dtype_of(meta, what) : DType::uint8,
-        .sizes = static_integers(meta.at("sizes")),
-        .strides = static_integers(meta.at("strides"))};
     const Bytes storage =
         zip_.read(fmt::format("{}data/{}/{}", root_, folder, text_of(payload.at("path_name"))));
+    const Json& meta = payload.at("tensor_meta");
+    if (payload.at("use_pickle").get<bool>()) {
+      const PickledTensor tensor(storage, printable(name));
+      if (tensor.is_wrapper()) return tensor;
+      return tensor.weight(stored_dtype_of(meta, what));
+    }
+    aten::Weight weight{.name = printable(name),
+                        .dtype = stored_dtype_of(meta, what),
+                        .sizes = static_integers(meta.at("sizes")),
+                        .strides = static_integers(meta.at("strides"))};
     if (storage.span.empty() && count_elements(weight.sizes, what) > 0) {
       fail<FormatError>("{} has no data; export with real weights, not fake or meta tensors", what);
     }
@@ -148,9 +147,15 @@ WeightIds read_weights(Archive& archive, const Json& module, aten::Graph& graph,
     const bool in_state_dict =
         kind == "parameter" || (kind == "buffer" && spec.at("persistent").get<bool>());
     const std::string& name = text_of(spec.at(kind + "_name"));
-    aten::Weight weight = archive.weight(in_state_dict ? "weights" : "constants", name);
+    const std::string& value = text_of(spec.at("arg").at("name"));
+    auto saved = archive.weight(in_state_dict ? "weights" : "constants", name);
+    if (const auto* wrapper = std::get_if<PickledTensor>(&saved)) {
+      scope.define_wrapper(value, *wrapper);
+      continue;
+    }
+    auto& weight = std::get<aten::Weight>(saved);
     weight.is_anonymous = name.starts_with("lifted_tensor") || name.starts_with("_tensor_constant");
-    weight.id = ids[name] = scope.define(text_of(spec.at("arg").at("name")));
+    weight.id = ids[name] = scope.define(value);
     graph.weights.push_back(std::move(weight));
   }
   return ids;

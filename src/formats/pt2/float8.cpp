@@ -52,6 +52,10 @@ std::string_view float8_name(const Json& graph, const std::string& tensor) {
   return float8_name(optional(optional(graph, "tensor_values"), tensor));
 }
 
+DType stored_dtype_of(const Json& meta, std::string_view what) {
+  return float8_name(meta).empty() ? dense_dtype_of(meta, what) : DType::uint8;
+}
+
 void adapt_to_float8(GraphBuilder& builder, const Json& graph, const Json& json, aten::Node& node) {
   if (node.op == "aten.view.dtype" || node.op == "aten.view_copy.dtype") return;
   for (const Json& output : items_of(json.at("outputs"))) {

@@ -13,6 +13,9 @@ std::string_view float8_name(const Json& meta_or_type);
 /// The same for a tensor of `graph`.
 std::string_view float8_name(const Json& graph, const std::string& tensor);
 
+/// The dtype in which the graph keeps the dense tensor of this TensorMeta.
+DType stored_dtype_of(const Json& meta, std::string_view what);
+
 /// Adapts `node`, which was read from `json`, a node of `graph`, to its float8 operands and
 /// results.
 void adapt_to_float8(GraphBuilder& builder, const Json& graph, const Json& json, aten::Node& node);

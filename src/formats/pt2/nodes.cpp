@@ -116,7 +116,18 @@ aten::ValueId Scope::define(const std::string& name) {
   return id;
 }
 
+void Scope::define_wrapper(const std::string& name, const PickledTensor& wrapper) {
+  wrappers_.emplace(name, wrapper);
+}
+
 Argument Scope::lookup(const std::string& name) const {
+  if (const auto wrapper = wrappers_.find(name); wrapper != wrappers_.end()) {
+    fail<UnsupportedError>(
+        "weight '{}' is a tensor subclass whose arithmetic is in Python, not in the graph; save "
+        "the "
+        "model with pumice.export, or call run_decompositions() on the program first",
+        wrapper->second.name());
+  }
   const auto found = values_.find(name);
   if (found == values_.end()) {
     fail<FormatError>("the graph uses '{}' before defining it", printable(name));
@@ -179,6 +190,8 @@ void Scope::read_nodes() {
       inline_subgraph(node, 4, autocast_ || enabled);
     } else if (op == "higher_order.with_effects") {
       read_effect(node);
+    } else if (op == "export.access_subclass_inner_tensor.default") {
+      read_inner_tensor(node);
     } else if (!read_control_flow(node, op)) {
       read_call(node, std::move(op));
     }
@@ -224,6 +237,20 @@ void Scope::read_effect(const Json& json) {
     if (!results[i].empty()) node.outputs.push_back(define(results[i]));
   }
   builder_.add(std::move(node));
+}
+
+void Scope::read_inner_tensor(const Json& json) {
+  const Json& inputs = json.at("inputs");
+  const auto wrapper = wrappers_.find(text_of(inputs.at(0).at("arg").at("as_tensor").at("name")));
+  if (wrapper == wrappers_.end()) fail<UnsupportedError>("only weights may be tensor subclasses");
+  const PickledTensor inner =
+      wrapper->second.inner(text_of(inputs.at(1).at("arg").at("as_string")));
+  const std::string& name = text_of(json.at("outputs").at(0).at("as_tensor").at("name"));
+  if (inner.is_wrapper()) return define_wrapper(name, inner);
+  aten::Weight weight =
+      inner.weight(stored_dtype_of(graph_.at("tensor_values").at(name), inner.name()));
+  weight.id = define(name);
+  builder_.graph.weights.push_back(std::move(weight));
 }
 
 /// The wrapper's argument at `position` is the subgraph, and those after it are its inputs.

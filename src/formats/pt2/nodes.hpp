@@ -5,6 +5,7 @@
 
 #include "formats/builder.hpp"
 #include "formats/pt2/json.hpp"
+#include "formats/pt2/subclass.hpp"
 
 namespace pumice::formats::pt2 {
 
@@ -15,6 +16,8 @@ class Scope {
       : builder_(builder), graph_(graph), autocast_(autocast) {}
 
   aten::ValueId define(const std::string& name);
+  /// A weight whose inner tensors join the graph as nodes take them out.
+  void define_wrapper(const std::string& name, const PickledTensor& wrapper);
   aten::Argument lookup(const std::string& name) const;
   aten::Argument argument(const Json& json);
   void read_nodes();
@@ -24,6 +27,7 @@ class Scope {
   aten::Argument item(std::string_view kind, const Json& value);
   void read_call(const Json& json, std::string op);
   void read_effect(const Json& json);
+  void read_inner_tensor(const Json& json);
   void inline_subgraph(const Json& json, size_t position, bool autocast);
   // These two are in control_flow.cpp. The first returns whether `op` is a branch or a loop.
   bool read_control_flow(const Json& json, const std::string& op);
@@ -37,6 +41,7 @@ class Scope {
   const Json& graph_;
   bool autocast_;
   std::unordered_map<std::string, aten::Argument> values_;
+  std::unordered_map<std::string, PickledTensor> wrappers_;
 };
 
 /// The names that an argument defines when it is a result or a graph's input: one for each tensor
