@@ -1,5 +1,6 @@
 """Keeps sizes free that PyTorch would fix or bound for no reason while it exports a model."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -57,11 +58,31 @@ def _free_lengths() -> Iterator[None]:
         yield
 
 
+def _batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: float) -> Any:
+    """Moves each class's boxes apart from the others', as torchvision does on a GPU."""
+    coordinates = torch.cat([boxes.flatten(), boxes.new_full([1], -torch.inf)])
+    offsets = idxs.to(boxes) * (coordinates.max() + 1)
+    return torch.ops.torchvision.nms(boxes + offsets[:, None], scores, iou_threshold)
+
+
+@contextmanager
+def _any_number_of_boxes() -> Iterator[None]:
+    """torchvision's `batched_nms` branches on that number, which mostly comes from the data.
+
+    Its code is replaced and not its name, which the model may have imported already.
+    """
+    with ExitStack() as stack:
+        if boxes := sys.modules.get("torchvision.ops.boxes"):
+            stack.callback(setattr, boxes.batched_nms, "__code__", boxes.batched_nms.__code__)
+            boxes.batched_nms.__code__ = _batched_nms.__code__
+        yield
+
+
 @contextmanager
 def free_sizes() -> Iterator[None]:
     # torchvision's `nms` calls the older of these, which promises a size of 2 or more.
     any_count = patch.object(
         FakeImplCtx, "create_unbacked_symint", FakeImplCtx.new_dynamic_size, create=True
     )
-    with _free_lengths(), any_count:
+    with _free_lengths(), _any_number_of_boxes(), any_count:
         yield

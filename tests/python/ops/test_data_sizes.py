@@ -188,6 +188,20 @@ def test_batched_nms_after_a_threshold_in_fp16():
     check(best, *detections(200, 40), torch.randint(5, (200,)), precision="fp16")
 
 
+def test_an_export_takes_batched_nms_of_any_number_of_boxes():
+    batched_nms, code = torchvision.ops.batched_nms, torchvision.ops.batched_nms.__code__
+
+    def best(boxes, scores, classes):
+        keep = scores > 0.3
+        return batched_nms(boxes[keep], scores[keep], classes[keep], 0.4)
+
+    (boxes, scores), classes = detections(1500, 90), torch.randint(5, (1500,))
+    model = pumice.compile(best, (boxes, scores, classes))
+    assert batched_nms.__code__ is code
+    for scale in (0, 0.4, 2):
+        assert_matches(model, best, (boxes.round(), scores * scale, classes))
+
+
 def test_the_command_profiles_and_ships_all_segments(tmp_path, recwarn):
     x = torch.randn(100)
     path = export_file(lambda x: x[x > 0].softmax(0), x)
