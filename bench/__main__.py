@@ -24,6 +24,7 @@ from bench.cases import (
     CASES,
     QUICK,
     Case,
+    HostStepCase,
     KernelCase,
     LanguageCase,
     LoadCase,
@@ -116,6 +117,8 @@ def measure(case: Case, settings: Settings) -> Row:
         match case:
             case KernelCase():
                 operators.gpu_time(row, case, settings)
+            case HostStepCase():
+                operators.host_step(row, case, settings)
             case OperatorCase():
                 operators.latency(row, case, settings)
             case LanguageCase():

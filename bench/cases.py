@@ -76,6 +76,16 @@ class OperatorCase:
 
 
 @dataclass(frozen=True)
+class HostStepCase:
+    """What one more wait for the GPU adds to a call, with the small kernels around it."""
+
+    group: str
+    name: str
+    function: Callable[..., torch.Tensor]
+    options: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class LanguageCase:
     """Tokens per second of a Llama of this shape."""
 
@@ -86,7 +96,7 @@ class LanguageCase:
     options: Mapping[str, str] = field(default_factory=dict)
 
 
-Case = ModelCase | KernelCase | OperatorCase | LanguageCase
+Case = ModelCase | KernelCase | OperatorCase | HostStepCase | LanguageCase
 
 CNNS = ["mobilenet_v2", "resnet18", "resnet50"]
 SIX = [*CNNS, "vit_b_16", "minilm", "bert_base"]
@@ -200,6 +210,7 @@ CASES: list[Case] = [
         for dtype, table in [(torch.float16, cliffs.PRODUCTS), (torch.float32, cliffs.OTHERS)]
         for name, (function, arguments) in table.items()
     ),
+    *(HostStepCase("steps", name, function) for name, function in cliffs.HOST_STEPS.items()),
     *_movement("buffer", {}),
     *_movement("texture", {"storage": "texture"}),
     KernelCase("transpose", "transpose-2d", torch.t, [(8192, 8192)]),

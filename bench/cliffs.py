@@ -38,6 +38,10 @@ def _lstm(x: Tensor, state: Tensor, *weights: Tensor) -> Tensor:
     return outputs
 
 
+def _fft(pairs: Tensor) -> Tensor:
+    return torch.view_as_real(torch.fft.fft(torch.view_as_complex(pairs)))
+
+
 _convolve = _channels_last(partial(nn.conv2d, padding="same"))
 _attend = nn.scaled_dot_product_attention
 _SQUARE = (4096, 4096)
@@ -99,6 +103,7 @@ OTHERS: dict[str, tuple[Function, list[Argument]]] = {
         lambda x, at, rows: x.index_add(0, at, rows),
         [(50000, 128), Positions((400000,), 50000), (400000, 128)],
     ),
+    "fft-1024": (_fft, [(4096, 1024, 2)]),
     "cdist": (torch.cdist, [(4096, 128)] * 2),
     "max-pool-wide": (lambda x: nn.max_pool2d(x, 13, 1, 6), [(8, 256, 80, 80)]),
     "avg-pool-wide": (lambda x: nn.avg_pool2d(x, 31, 1, 15), [(1, 3, 1080, 1920)]),
@@ -110,4 +115,10 @@ OTHERS: dict[str, tuple[Function, list[Argument]]] = {
         lambda x, grid: nn.grid_sample(x, grid.tanh(), align_corners=False),
         [(4, 32, 256, 256), (4, 256, 256, 2)],
     ),
+}
+
+# Each takes a vector to another of its size, by way of the host.
+HOST_STEPS: dict[str, Function] = {
+    "size-from-data": lambda x: x + x[x > 0].mean(),
+    "branch": lambda x: torch.cond(x[0] > 0, torch.sin, torch.cos, (x,)),
 }

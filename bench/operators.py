@@ -3,14 +3,14 @@
 import statistics
 import tempfile
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from functools import cache, partial, reduce
 from pathlib import Path
 
 import torch
 
 import pumice
 from bench import cliffs, peers
-from bench.cases import KernelCase, OperatorCase
+from bench.cases import HostStepCase, KernelCase, OperatorCase
 from bench.measure import Row, median_ms, require_close, tolerance_for
 from bench.reference import DEVICE, full_precision, relative_error
 from bench.settings import Settings
@@ -158,3 +158,21 @@ def latency(row: Row, case: OperatorCase, settings: Settings) -> None:
         with row.attempt("graph"):
             theirs = values["graph"] = median_ms(peers.Replay(case.function, tuple(drawn)))
             values["ratio"] = ours / theirs
+
+
+def host_step(row: Row, case: HostStepCase, settings: Settings) -> None:
+    """From two chains of different lengths, so that what every call costs drops out."""
+    torch.manual_seed(0)
+    x = torch.randn(1024)
+    resident = pumice.tensor(x, settings.device)
+
+    def chain_ms(length: int) -> float:
+        def chain(x: torch.Tensor) -> torch.Tensor:
+            return reduce(lambda y, _: case.function(y), range(length), x)
+
+        model = _load(_Operator(chain, {}), [x], case.options, settings.device)
+        require_close(relative_error(model(resident).numpy(), chain(x)), TOLERANCES[x.dtype])
+        return median_ms(partial(model, resident))
+
+    one, nine = chain_ms(1), chain_ms(9)
+    row.values = {"resident": one, "us per step": (nine - one) / 8 * 1e3}

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from bench import heavy, language, llama_cpp, operators, whole_models
+from bench import cliffs, heavy, language, llama_cpp, operators, whole_models
 from bench.__main__ import choose_device
 from bench.cases import CASES, FP16, LanguageCase, ModelCase
 from bench.measure import Row
@@ -52,6 +52,28 @@ def test_attention(tmp_path):
     row = Row(case.group, case.name)
     operators.gpu_time(row, replace(case, shapes=[(1, 2, 40, 128)] * 3), settings_with(tmp_path))
     assert row.values["TFLOP/s"] > 0
+
+
+@pytest.mark.parametrize("name", cliffs.HOST_STEPS)
+def test_a_host_step(name, tmp_path):
+    (case,) = (case for case in CASES if case.name == name)
+    row = Row(case.group, case.name)
+    operators.host_step(row, case, settings_with(tmp_path))
+    assert row.values["resident"] > 0 and "us per step" in row.values
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("fft-1024", [(3, 1024, 2)]),
+        ("lstm", [(5, 1, 8), (1, 1, 8), cliffs.Weight((32, 8)), cliffs.Weight((32, 8))]),
+    ],
+)
+def test_an_operator(name, arguments, tmp_path):
+    (case,) = (case for case in CASES if case.name == name)
+    row = Row(case.group, case.name)
+    operators.latency(row, replace(case, arguments=arguments), settings_with(tmp_path))
+    assert row.values["resident"] > 0
 
 
 def test_a_language_model_beside_llama_cpp(tmp_path, monkeypatch):
