@@ -130,7 +130,9 @@ def judge(op, sample, outputs):
     """Takes this sample's results from the iterator `outputs`, and compares them."""
     batch = Batch(op, [sample])
     with Randomness() as randomness:
-        refs = batch(*batch.inputs())
+        batch(*batch.inputs())
+    # Under a dispatch mode, some of PyTorch's operators lose the conjugation of a view.
+    refs = batch(*batch.inputs())
     varies = randomness.drawn or "empty" in op.name or op.has_nondeterministic_output
     for index, ref in enumerate(refs):
         out, label = next(outputs), f"result {index} of {sample.summary()}"

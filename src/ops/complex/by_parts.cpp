@@ -6,6 +6,7 @@
 
 #include "ops/complex/algebra.hpp"
 #include "ops/elementwise/math.hpp"
+#include "ops/lower/invoke.hpp"
 #include "ops/lower/liveness.hpp"
 #include "ops/lower/scope.hpp"
 #include "ops/lower/strides.hpp"
@@ -128,32 +129,91 @@ ComplexOperator filled_from(Call::Name source) {
   };
 }
 
-/// For a product of the arguments `factors`, to which the optional `addend` is added. Each choice
-/// of a part from every complex factor gives a term, times i for each imaginary one.
-ComplexOperator product_of(Names factors, Call::Name addend = {}) {
-  return [factors = std::move(factors), addend](Call& c, const Operator& real) -> Results {
-    constexpr size_t most_factors = 4;
-    Arguments operands = operands_named(c, factors);
-    if (operands.size() == 1) return linear_in(factors)(c, real);
-    std::erase_if(operands, [&](const auto* x) { return !is_complex(c.scope(), *x); });
-    if (operands.empty() || operands.size() > most_factors) {
-      fail<UnsupportedError>("it takes 1 to {} complex factors", most_factors);
+/// For a product of the arguments `factors`, to which an argument "bias" is added. Each choice of a
+/// part from every complex factor gives a term, times i for each imaginary one.
+Complex expanded_product(Call& c, const Operator& real, const Names& factors,
+                         const Call::StandIns& others = {}) {
+  constexpr size_t most_factors = 4;
+  Arguments operands = operands_named(c, factors);
+  std::erase_if(operands, [&](const auto* x) { return !is_complex(c.scope(), *x); });
+  if (operands.empty() || operands.size() > most_factors) {
+    fail<UnsupportedError>("it takes 1 to {} complex factors", most_factors);
+  }
+  Complex sum = {0};
+  for (unsigned choice = 0; choice < 1U << operands.size(); ++choice) {
+    Call::StandIns stand_ins = others;
+    for (size_t k = 0; k < operands.size(); ++k) {
+      put_part(c, stand_ins, {operands[k]}, (choice >> k & 1) == 0 ? Part::real : Part::imag);
     }
-    Complex sum = {0};
-    for (unsigned choice = 0; choice < 1U << operands.size(); ++choice) {
-      Call::StandIns stand_ins;
-      for (size_t k = 0; k < operands.size(); ++k) {
-        put_part(c, stand_ins, {operands[k]}, (choice >> k & 1) == 0 ? Part::real : Part::imag);
-      }
-      const Part added = choice == 0 ? Part::real : choice == 1 ? Part::imag : Part::neither;
-      put_part(c, stand_ins, operands_named(c, {addend}), added);
-      const Value term = only_value(c.with_stand_ins(std::move(stand_ins), real));
-      const int turns = std::popcount(choice);
-      Value& part = turns % 2 == 0 ? sum.real : sum.imag;
-      part = turns % 4 < 2 ? part + term : part - term;
-    }
-    return sum;
+    const Part added = choice == 0 ? Part::real : choice == 1 ? Part::imag : Part::neither;
+    put_part(c, stand_ins, operands_named(c, {"bias"}), added);
+    const Value term = only_value(c.with_stand_ins(std::move(stand_ins), real));
+    const int turns = std::popcount(choice);
+    Value& part = turns % 2 == 0 ? sum.real : sum.imag;
+    part = turns % 4 < 2 ? part + term : part - term;
+  }
+  return sum;
+}
+
+ComplexOperator product_of(Names factors) {
+  return [factors = std::move(factors)](Call& c, const Operator& real) -> Results {
+    if (operands_named(c, factors).size() == 1) return linear_in(factors)(c, real);
+    return expanded_product(c, real, factors);
   };
+}
+
+/// beta * self + alpha * product, as `addmm` and its kin have it.
+Results added_product(Call& c, const Operator& real) {
+  Call::StandIns plain;
+  put_part(c, plain, operands_named(c, {"self"}), Part::neither);
+  for (const aten::Argument* factor : operands_named(c, {"alpha", "beta"}))
+    plain.emplace(factor, 1);
+  const Complex product = expanded_product(
+      c, real, {"mat", "vec", "mat1", "mat2", "vec1", "vec2", "batch1", "batch2"}, plain);
+  const auto times = [&](Call::Name factor, const Complex& z) {
+    return c.has(factor) ? z * complex_operand(c, factor) : z;
+  };
+  // Where beta is 0, not even a NaN of self gets through.
+  const Value is_dropped = c.has("beta") ? is_origin(complex_operand(c, "beta")) : false;
+  return times("alpha", product) +
+         either_of(is_dropped, {0}, times("beta", complex_operand(c, "self")));
+}
+
+/// For a product of two arguments, of which the first is conjugated.
+ComplexOperator inner_product_of(Call::Name first, Call::Name second) {
+  return [=](Call& c, const Operator& real) {
+    const auto term = [&](Part of_first, Part of_second) {
+      Call::StandIns stand_ins;
+      put_part(c, stand_ins, operands_named(c, {first}), of_first);
+      put_part(c, stand_ins, operands_named(c, {second}), of_second);
+      return only_value(c.with_stand_ins(std::move(stand_ins), real));
+    };
+    return Complex{term(Part::real, Part::real) + term(Part::imag, Part::imag),
+                   term(Part::real, Part::imag) - term(Part::imag, Part::real)};
+  };
+}
+
+/// `logspace` is its base to the power of `linspace`.
+Results complex_logspace(Call& c, const Operator&) {
+  const auto line = [&](Value Complex::* part) {
+    const auto end = [&](Call::Name name) {
+      return c.full({}, DType::float32, complex_operand(c, name).*part);
+    };
+    return invoke(c, "aten.linspace.Tensor_Tensor",
+                  {{"start", end("start")}, {"end", end("end")}, forwarded(c, "steps")});
+  };
+  const DType dtype = c.dtype("dtype", DType::float32);
+  const Complex exponents = {line(&Complex::real), line(&Complex::imag)};
+  const Complex powers = complex_exp(exponents * complex_log({floating(c.tensor("base", 10.0))}));
+  return each_part(powers, [&](const Value& x) { return x.to(dtype); });
+}
+
+/// For one that converts "self" to its argument "dtype" first, if that is real.
+Results of_real_part(Call& c, const Operator& real) {
+  if (!c.has("dtype") || is_complex(c, "dtype")) {
+    fail<UnsupportedError>("it does not take complex numbers");
+  }
+  return on_part(c, real, operands_named(c, {"self"}), Part::real);
 }
 
 /// For one that sees only the size of each element.
@@ -165,8 +225,24 @@ Results of_magnitudes(Call& c, const Operator& real) {
   return c.with_stand_ins(std::move(stand_ins), real);
 }
 
+/// `view(dtype)` between complex numbers and their parts.
+View view_of_parts(Call& c) {
+  const Value x = complex_operand(c, "self").real;
+  if (c.dtype("dtype") != x.dtype() || x.rank() == 0) {
+    fail<UnsupportedError>("use view_as_real or view_as_complex");
+  }
+  const Shape from = is_complex(c, "self") ? inserted(x.shape(), x.rank(), 2) : x.shape();
+  const Expr parts = x.size(-1) * (is_complex(c, "self") ? 2 : 1);
+  if (!is_complex(c, "dtype")) return reshape_view(from, replaced(x.shape(), x.rank() - 1, parts));
+  c.require(equal(parts % 2, 0), "the last size is {}, which is odd", {parts});
+  View view =
+      reshape_view(from, inserted(replaced(x.shape(), x.rank() - 1, parts / 2), x.rank(), 2));
+  view.is_complex = true;
+  return view;
+}
+
 Results real_view(Call& c, const Operator& real) {
-  if (c.has("dtype")) fail<UnsupportedError>("use view_as_real or view_as_complex");
+  if (c.has("dtype")) return view_of_parts(c);
   return linear_in({"self", "tensors"})(c, real);
 }
 
@@ -232,7 +308,9 @@ void add_complex_views(Table& table) {
   table.add_complex(
       "aten.dropout aten.feature_dropout aten.alpha_dropout aten.feature_alpha_dropout",
       [](Call& c, const Operator& real) {
-        if (c.flag("train", false)) fail<UnsupportedError>("it cannot drop complex numbers");
+        if (c.flag("train", false) && c.constant("p") != 0) {
+          fail<UnsupportedError>("it cannot drop complex numbers");
+        }
         return linear_in({"input", "self"})(c, real);
       });
   table.add_complex("aten.to aten.type_as aten._to_copy", convert_complex);
@@ -247,7 +325,8 @@ void add_complex_movement(Table& table) {
       "aten._unsafe_index aten.index_select aten.gather aten.take aten.take_along_dim "
       "aten.masked_select "
       "aten.repeat_interleave aten.pixel_shuffle aten.pixel_unshuffle aten.im2col aten.col2im "
-      "aten.fft_fftshift aten.fft_ifftshift aten.sum aten.mean aten.cumsum aten.trace",
+      "aten.fft_fftshift aten.fft_ifftshift aten.sum aten.mean aten.cumsum aten.trace "
+      "aten.nan_to_num",
       linear_in({"self"}));
   table.add_complex(
       "aten.cat aten.concat aten.concatenate aten.stack aten.hstack aten.vstack aten.row_stack "
@@ -275,9 +354,12 @@ void add_complex_movement(Table& table) {
 void add_complex_factories(Table& table) {
   table.add_complex(
       "aten.zeros aten.zeros_like aten.new_zeros aten.zero aten.empty aten.empty_like "
-      "aten.new_empty aten.ones aten.ones_like aten.new_ones aten.eye",
+      "aten.new_empty aten.ones aten.ones_like aten.new_ones aten.eye "
+      "aten.empty_strided aten.new_empty_strided aten.empty_permuted",
       filled_from({}));
   table.add_complex("aten.full aten.full_like aten.new_full", filled_from("fill_value"));
+  table.add_complex("aten.linspace", linear_in({"start", "end"}));
+  table.add_complex("aten.logspace", complex_logspace);
   table.add_complex("aten.scalar_tensor", filled_from("s"));
   table.add_complex("aten.fill", filled_from("value"));
   table.add_complex("aten.copy", filled_from("src"));
@@ -289,13 +371,13 @@ void add_complex_products(Table& table) {
       "aten.kron aten.inner aten.tensordot aten.cross aten.linalg_cross",
       product_of({"self", "other", "mat2", "vec", "vec2", "tensor"}));
   table.add_complex("aten.einsum", product_of({"tensors"}));
-  table.add_complex(
-      "aten.addmm aten.addmv aten.addr aten.baddbmm aten.addbmm",
-      product_of({"mat", "vec", "mat1", "mat2", "vec1", "vec2", "batch1", "batch2"}, "self"));
+  table.add_complex("aten.vdot", inner_product_of("self", "other"));
+  table.add_complex("aten.linalg_vecdot", inner_product_of("x", "y"));
+  table.add_complex("aten.addmm aten.addmv aten.addr aten.baddbmm aten.addbmm", added_product);
   table.add_complex(
       "aten.linear aten.convolution aten.conv1d aten.conv2d aten.conv3d aten.conv_transpose1d "
       "aten.conv_transpose2d aten.conv_transpose3d",
-      product_of({"input", "weight"}, "bias"));
+      product_of({"input", "weight"}));
 }
 
 }  // namespace
@@ -305,10 +387,11 @@ void add_complex_by_parts(Table& table) {
   add_complex_movement(table);
   add_complex_factories(table);
   add_complex_products(table);
+  table.add_complex("aten.softmax aten.log_softmax", of_real_part);
   table.add_complex("aten.var aten.var_mean", spread(false));
   table.add_complex("aten.std aten.std_mean", spread(true));
   table.add_complex(
-      "aten.linalg_vector_norm aten.linalg_norm aten.norm aten.any aten.all aten.count_nonzero "
+      "aten.linalg_vector_norm aten.norm aten.any aten.all aten.count_nonzero "
       "aten.logical_not aten.logical_and aten.logical_or aten.logical_xor",
       of_magnitudes);
 }

@@ -51,10 +51,16 @@ Shape radices_covering(const Expr& n) {
   if (const auto fixed = n.constant()) {
     return radices_of(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(*fixed))));
   }
-  constexpr int steps = 3;
-  constexpr int64_t most = 1024;
-  const Expr radix = clamp(ceil(pow(Real::of(n + 1), Real::of(1.0 / steps))), 2, most);
-  return Shape(steps, radix);
+  // So there are as many as the longest `n` needs, each the root of what is still to be covered.
+  int steps = 1;
+  const int64_t longest = std::min(n.range().max, 2 * longest_transform);
+  for (int64_t reach = largest_radix; reach < longest; reach *= largest_radix) ++steps;
+  Shape radices;
+  for (; steps > 0; --steps) {
+    const Real rest = Real::of(n) / Real::of(numel(radices));
+    radices.push_back(clamp(ceil(pow(rest, Real::of(1.0 / steps))), 1, largest_radix + 1));
+  }
+  return radices;
 }
 
 Value integers(Call& c, const Shape& shape, const std::function<Expr(const Index&)>& formula) {

@@ -13,27 +13,16 @@ namespace {
 Complex times_i(const Complex& z) { return {-z.imag, z.real}; }
 Complex over_i(const Complex& z) { return {z.imag, -z.real}; }
 
-Complex polar(const Value& size, const Value& angle) {
-  return {size * cos(angle), size * sin(angle)};
-}
-
-Complex either_of(const Value& condition, const Complex& a, const Complex& b) {
-  return {where(condition, a.real, b.real), where(condition, a.imag, b.imag)};
-}
-
-Value is_origin(const Complex& z) { return (z.real == 0) & (z.imag == 0); }
-
-Complex complex_exp(const Complex& z) {
-  // An infinite size times the sine of 0 would be NaN.
-  return either_of(z.imag == 0, {exp(z.real), z.imag}, polar(exp(z.real), z.imag));
-}
-
 /// Accurate near 0, as a state space layer needs for its short steps.
 Complex complex_expm1(const Complex& z) {
   return {expm1(z.real) * cos(z.imag) - 2 * square(sin(z.imag * 0.5)), complex_exp(z).imag};
 }
 
-Complex complex_log(const Complex& z) { return {log(magnitude(z)), atan2(z.imag, z.real)}; }
+Complex complex_log1p(const Complex& z) {
+  const Complex far = complex_log(z + Complex{1});
+  const Value near = log1p(z.real * (2 + z.real) + square(z.imag)) * 0.5;
+  return {where(magnitude(z) < 0.5, near, far.real), atan2(z.imag, z.real + 1)};
+}
 
 /// The larger part comes from a sum, and the smaller from that, so that nothing cancels.
 Complex complex_sqrt(const Complex& z) {
@@ -56,6 +45,57 @@ Complex complex_tanh(const Complex& z) {
   const Value gap = -expm1(-2 * abs(z.real));
   const Value divisor = square(gap) + 4 * decay * square(cos(z.imag));
   return {copysign(gap * (1 + decay) / divisor, z.real), 2 * decay * sin(2 * z.imag) / divisor};
+}
+
+/// i times the conjugate, which turns each inverse function into its hyperbolic form.
+Complex mirrored(const Complex& z) { return {z.imag, z.real}; }
+
+// These three are Kahan's. The sign of a zero picks the side of a branch cut.
+Complex complex_asin(const Complex& z) {
+  const Complex below = complex_sqrt({1 - z.real, flip_sign(z.imag)});
+  const Complex above = complex_sqrt({1 + z.real, z.imag});
+  return {atan2(z.real, (below * above).real), asinh((conjugate(below) * above).imag)};
+}
+
+Complex complex_acos(const Complex& z) {
+  const Complex below = complex_sqrt({1 - z.real, flip_sign(z.imag)});
+  const Complex above = complex_sqrt({1 + z.real, z.imag});
+  return {2 * atan2(below.real, above.real), asinh((conjugate(above) * below).imag)};
+}
+
+Complex complex_acosh(const Complex& z) {
+  const Complex angle = complex_acos(z);
+  return {abs(angle.imag), copysign(angle.real, z.imag)};
+}
+
+Complex complex_atanh(const Complex& z) {
+  const Value x = abs(z.real);
+  const Value distance = hypot(1 - x, z.imag);
+  const Value scale = maximum(magnitude(z), 1);
+  const Value across = (1 - x) / scale * (1 + x) - z.imag / scale * z.imag;
+  return {copysign(log1p(4 * (x / distance) / distance) * 0.25, z.real),
+          copysign(atan2(2 * abs(z.imag) / scale, across) * 0.5, z.imag)};
+}
+
+Complex complex_sin(const Complex& z) { return over_i(complex_sinh(times_i(z))); }
+
+Complex complex_sigmoid(const Complex& z) {
+  return (complex_tanh(z * Complex{0.5}) + Complex{1}) * Complex{0.5};
+}
+
+Complex complex_exp2(const Complex& z) {
+  return is_real(z) ? Complex{exp2(z.real)} : complex_exp(z * Complex{std::numbers::ln2});
+}
+
+Complex complex_sinc(const Complex& z) {
+  return either_of(is_origin(z), {1}, complex_sin(z * Complex{pi}) / (z * Complex{pi}));
+}
+
+Complex complex_logaddexp(const Complex& a, const Complex& b) {
+  const Complex larger = either_of(a.real < b.real, b, a);
+  const Complex smaller = either_of(a.real < b.real, a, b);
+  return either_of(smaller.real == -infinity, larger,
+                   larger + complex_log1p(complex_exp(smaller - larger)));
 }
 
 Complex complex_power(const Complex& base, const Complex& exponent) {
@@ -104,6 +144,15 @@ Value are_equal(const Complex& a, const Complex& b) {
 Value has_infinity(const Complex& z) { return is_inf(z.real) | is_inf(z.imag); }
 Value has_nan(const Complex& z) { return is_nan(z.real) | is_nan(z.imag); }
 
+Results are_close(Call& c, const Operator&) {
+  const Complex a = complex_operand(c, "self");
+  const Complex b = complex_operand(c, "other");
+  const Value gap = magnitude(a - b);
+  const Value allowed = c.tensor("atol", 1e-8) + magnitude(b) * c.tensor("rtol", 1e-5);
+  const Value close = are_equal(a, b) | (~is_inf(gap) & (gap <= allowed));
+  return c.flag("equal_nan", false) ? close | (has_nan(a) & has_nan(b)) : close;
+}
+
 void add_complex_arithmetic(Table& table) {
   table.add_complex("aten.add", [](Call& c, const Operator&) {
     return complex_operand(c, "self") + scaled_operand(c, "other");
@@ -134,9 +183,23 @@ void add_complex_arithmetic(Table& table) {
   table.add_complex("aten.reciprocal", of_self([](auto& z) { return Complex{1} / z; }));
   table.add_complex("aten.abs aten.absolute", of_self(magnitude));
   table.add_complex("aten.angle", of_self([](auto& z) { return atan2(z.imag, z.real); }));
-  table.add_complex("aten.sgn", of_self([](const Complex& z) {
-                      return either_of(is_origin(z), {0}, z / Complex{magnitude(z)});
-                    }));
+  table.add_complex("aten.sgn", of_self(direction_of));
+  table.add_complex("aten.ldexp", of_both([](auto& a, auto& b) { return a * complex_exp2(b); }));
+  table.add_complex("aten.float_power", [](Call& c, const Operator&) {
+    const Complex power = complex_power(complex_operand(c, "self"), complex_operand(c, "exponent"));
+    return Complex{power.real.to(DType::float64), power.imag.to(DType::float64)};
+  });
+}
+
+void add_complex_inverses(Table& table) {
+  table.add_complex("aten.asin aten.arcsin", of_self(complex_asin));
+  table.add_complex("aten.acos aten.arccos", of_self(complex_acos));
+  table.add_complex("aten.acosh aten.arccosh", of_self(complex_acosh));
+  table.add_complex("aten.atanh aten.arctanh", of_self(complex_atanh));
+  table.add_complex("aten.asinh aten.arcsinh",
+                    of_self([](auto& z) { return mirrored(complex_asin(mirrored(z))); }));
+  table.add_complex("aten.atan aten.arctan",
+                    of_self([](auto& z) { return mirrored(complex_atanh(mirrored(z))); }));
 }
 
 void add_complex_transcendentals(Table& table) {
@@ -150,18 +213,22 @@ void add_complex_transcendentals(Table& table) {
   table.add_complex("aten.sinh", of_self(complex_sinh));
   table.add_complex("aten.cosh", of_self(complex_cosh));
   table.add_complex("aten.tanh", of_self(complex_tanh));
-  table.add_complex("aten.sin", of_self([](auto& z) { return over_i(complex_sinh(times_i(z))); }));
+  table.add_complex("aten.sin", of_self(complex_sin));
   table.add_complex("aten.cos", of_self([](auto& z) { return complex_cosh(times_i(z)); }));
   table.add_complex("aten.tan", of_self([](auto& z) { return over_i(complex_tanh(times_i(z))); }));
-  table.add_complex("aten.sigmoid", of_self([](const Complex& z) {
-                      return (complex_tanh(z * Complex{0.5}) + Complex{1}) * Complex{0.5};
-                    }));
+  table.add_complex("aten.sigmoid", of_self(complex_sigmoid));
+  table.add_complex("aten.silu", of_self([](auto& z) { return z * complex_sigmoid(z); }));
+  table.add_complex("aten.exp2", of_self(complex_exp2));
+  table.add_complex("aten.log1p", of_self(complex_log1p));
+  table.add_complex("aten.sinc", of_self(complex_sinc));
+  table.add_complex("aten.logaddexp", of_both(complex_logaddexp));
 }
 
 void add_complex_tests(Table& table) {
   table.add_complex("aten.eq", of_both(are_equal));
   table.add_complex("aten.ne aten.not_equal",
                     of_both([](auto& a, auto& b) { return ~are_equal(a, b); }));
+  table.add_complex("aten.isclose", are_close);
   table.add_complex("aten.isnan", of_self(has_nan));
   table.add_complex("aten.isinf", of_self(has_infinity));
   table.add_complex("aten.isfinite",
@@ -214,6 +281,7 @@ void add_complex_functions(Table& table) {
   add_complex_parts(table);
   add_complex_arithmetic(table);
   add_complex_transcendentals(table);
+  add_complex_inverses(table);
   add_complex_tests(table);
 }
 

@@ -43,6 +43,12 @@ Value cosh(const Value& x) {
   return where(a < 20, (exp(a) + exp(-a)) * 0.5, root * 0.5 * root);
 }
 
+Value asinh(const Value& x) {
+  const Value a = abs(x);
+  const Value near = log1p(a + a * a / (1 + sqrt(1 + a * a)));
+  return copysign(where(a > swamps_one, log(a) + std::numbers::ln2, near), x);
+}
+
 Value hypot(const Value& a, const Value& b) {
   const Value large = maximum(abs(a), abs(b));
   const Value length = large * sqrt(1 + square(minimum(abs(a), abs(b)) / large));

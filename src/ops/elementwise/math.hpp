@@ -11,6 +11,8 @@ namespace pumice::ops {
 constexpr double infinity = std::numeric_limits<double>::infinity();
 constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 constexpr double pi = std::numbers::pi;
+/// Beyond this, x * x + 1 equals x * x in float32.
+constexpr double swamps_one = 1e8;
 
 Value abs(const Value& x);
 // These leave integers as they are.
@@ -29,6 +31,7 @@ Value sin(const Value& x);
 Value cos(const Value& x);
 Value sinh(const Value& x);
 Value cosh(const Value& x);
+Value asinh(const Value& x);
 Value tanh(const Value& x);
 Value sigmoid(const Value& x);
 Value erf(const Value& x);

@@ -7,17 +7,10 @@ namespace {
 
 using std::numbers::ln2;
 
-/// Beyond this, x * x + 1 equals x * x in float32.
-constexpr double huge = 1e8;
-
-Value asinh(const Value& x) {
-  const Value a = abs(x);
-  return copysign(where(a > huge, log(a) + ln2, log1p(a + a * a / (1 + sqrt(1 + a * a)))), x);
-}
-
 Value acosh(const Value& x) {
   const Value t = x - 1;
-  return where(x < 1, not_a_number, where(x > huge, log(x) + ln2, log1p(t + sqrt(t * (t + 2)))));
+  return where(x < 1, not_a_number,
+               where(x > swamps_one, log(x) + ln2, log1p(t + sqrt(t * (t + 2)))));
 }
 
 Value atanh(const Value& x) { return copysign(log1p(2 * abs(x) / (1 - abs(x))) * 0.5, x); }

@@ -119,10 +119,10 @@ Value matmul(Call& call, const Value& a, const Value& b, const Epilogue& epilogu
   const Expr& a_k = a.size(-1);
   const Expr& b_k = b.size(has_n ? -2 : -1);
   call.require(equal(a_k, b_k), "the inner sizes {} and {} differ", {a_k, b_k});
-  const auto batch_of = [](const Value& x) {
+  const auto batch_sizes = [](const Value& x) {
     return Shape(x.shape().begin(), x.shape().end() - std::min(x.rank(), 2));
   };
-  Shape shape = broadcast_shapes(call, batch_of(a), batch_of(b));
+  Shape shape = broadcast_shapes(call, batch_sizes(a), batch_sizes(b));
   const auto batch = std::ssize(shape);
   const auto batched = [&](const Value& x) {
     Shape full = shape;

@@ -6,19 +6,21 @@ namespace pumice::ops {
 // clang-format off
 #define PUMICE_FAMILIES(X) \
   /* Computation. */       \
-  X(unary) X(special) X(arithmetic) X(logic) X(activation) X(factory) X(reduction) X(matmul) \
+  X(unary) X(arithmetic) X(logic) X(activation) X(factory) X(reduction) X(matmul) \
   X(einsum) X(attention) X(convolution) X(pooling) X(normalization) X(loss) X(recurrent) \
-  X(cumulative) X(order) X(numbers) X(solve) X(bits) X(distributions) X(dropout) X(refusal) \
+  X(cumulative) X(order) X(numbers) X(bits) X(distributions) X(dropout) X(refusal) \
   X(grouped_matmul) \
+  /* Special functions, and small matrices. */ \
+  X(gamma) X(gaussian) X(bessel) X(polynomials) X(solve) X(qr) X(spectral) X(matrix_exp) \
   /* Data movement. */     \
   X(reshape) X(slice) X(strided) X(rearrange) X(concat) X(pad) X(im2col) \
   X(resample) X(antialias) X(grid) X(gather) X(bag) X(scatter) X(regions) X(deform) \
   /* Control flow, and sizes from data. */ \
-  X(control_flow) X(nonzero) X(unique) X(histogram) X(nms) \
+  X(control_flow) X(nonzero) X(unique) X(histogram) X(segments) X(nms) \
   /* ExecuTorch and quantisation. */ \
   X(executorch) X(quantize) X(quantized_layers) \
-  /* Complex numbers. The last two extend operators of the families before them. */ \
-  X(fft) X(stft) X(complex_functions) X(complex_by_parts) \
+  /* Complex numbers. All but the first two extend operators of the families before them. */ \
+  X(fft) X(stft) X(complex_functions) X(complex_by_parts) X(complex_reductions) \
   /* End. */
 // clang-format on
 

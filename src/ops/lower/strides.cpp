@@ -169,6 +169,7 @@ View through_storage(const View& view, const Shape& shape, const Strided& owner,
                    }
                    return source;
                  }};
+  result.is_complex = view.is_complex;
   if (view.place) {
     result.place = [place = view.place, filled = dense(shape, order, owner.offset)](
                        const Index& i) { return place({filled.offset + dot(i, filled.strides)}); };

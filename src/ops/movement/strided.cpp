@@ -93,8 +93,15 @@ View as_strided(Call& c) {
   Strided self = c.strided("self");
   Shape shape = c.exprs("size");
   Shape strides = c.exprs("stride");
-  Expr offset = c.expr("storage_offset", self.offset);
+  const bool of_pairs = is_complex(c, "self");
+  Expr offset =
+      c.has("storage_offset") ? c.expr("storage_offset") * (of_pairs ? 2 : 1) : self.offset;
   require_count("stride", strides.size(), shape.size());
+  if (of_pairs) {
+    for (Expr& stride : strides) stride = stride * 2;
+    shape.emplace_back(2);
+    strides.emplace_back(1);
+  }
   c.require(less_equal(0, offset), "storage offset {} is negative", {offset});
   Expr last = offset;
   for (size_t d = 0; d < shape.size(); ++d) {
@@ -109,19 +116,25 @@ View as_strided(Call& c) {
 
   View view = strided_view(shape, strides, offset);
   view.of_storage = true;
+  view.is_complex = of_pairs;
   return view;
 }
 
-Value as_strided_scatter(Call& c) {
-  Value x = c.tensor("self");
+Results as_strided_scatter(Call& c) {
+  const bool of_pairs = is_complex(c, "self");
+  const auto operand = [&](Call::Name name) {
+    return of_pairs ? to_pairs(c, complex_operand(c, name)) : c.tensor(name);
+  };
+  Value x = operand("self");
   Strided self = c.strided("self");
   View view = as_strided(c);
   if (!view.place) fail<UnsupportedError>("the elements that it writes may overlap");
-  Value update = expand(c, c.tensor("src").to(x.dtype()), view.shape);
-  return c.generate(x.shape(), x.dtype(), [&](const Index& index) {
+  Value update = expand(c, operand("src").to(x.dtype()), view.shape);
+  Value result = c.generate(x.shape(), x.dtype(), [&](const Index& index) {
     View::Place place = view.place({self.offset + dot(index, self.strides)});
     return guard(place.inside, update.at(place.index), x.at(index));
   });
+  return of_pairs ? Results(from_pairs(result)) : result;
 }
 
 }  // namespace
@@ -150,7 +163,8 @@ void add_strided(Table& table) {
   table.add("aten.triu", [](Call& c) { return triangle(c, true); });
   table.add_view("aten.unfold", unfold);
   table.add_view("aten.as_strided", as_strided);
-  table.add("aten.as_strided_scatter", as_strided_scatter);
+  table.add_complex("aten.as_strided", [](Call& c, const Operator& same) { return same(c); });
+  table.add_real_or_complex("aten.as_strided_scatter", as_strided_scatter);
 }
 
 }  // namespace pumice::ops

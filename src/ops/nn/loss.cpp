@@ -1,3 +1,4 @@
+#include "ops/complex/algebra.hpp"
 #include "ops/elementwise/math.hpp"
 #include "ops/indexing/indices.hpp"
 #include "ops/movement/movement.hpp"
@@ -18,7 +19,8 @@ Reduction reduction_of(Call& c) {
 Value reduced(Call& c, const Value& losses) {
   const Reduction reduction = reduction_of(c);
   if (reduction == Reduction::none) return losses;
-  return (reduction == Reduction::mean ? mean : sum)(c, losses, Axes::all(losses));
+  const Axes all = Axes::all(losses);
+  return reduction == Reduction::mean ? mean(c, losses, all) : sum(c, losses, all);
 }
 
 /// A loss of each element of "self" against that of "target".
@@ -124,17 +126,22 @@ Value norm_of_last_dim(Call& c, const Value& x, bool keep = false) {
   return vector_norm(c, x, c.constant("p", 2), {{x.rank() - 1}, keep});
 }
 
-Value pairwise_distance(Call& c, const Value& a, const Value& b) {
-  return norm_of_last_dim(c, a - b + c.tensor("eps", 1e-6), c.flag("keepdim", false));
+/// The difference of two arguments plus `offset`, or for complex numbers the size of that.
+Value gap_between(Call& c, Call::Name first, Call::Name second, const Value& offset = 0) {
+  Complex gap = complex_operand(c, first) - complex_operand(c, second);
+  if (!is_literal(offset, 0)) gap.real = gap.real + offset;
+  return is_real(gap) ? gap.real : magnitude(gap);
+}
+
+Value pairwise_distance(Call& c, Call::Name first, Call::Name second) {
+  const Value gap = floating(gap_between(c, first, second, c.tensor("eps", 1e-6)));
+  return norm_of_last_dim(c, gap, c.flag("keepdim", false));
 }
 
 Value triplet_margin(Call& c) {
-  const Value anchor = c.tensor("anchor");
-  const Value positive = c.tensor("positive");
-  const Value negative = c.tensor("negative");
-  Value far = pairwise_distance(c, anchor, negative);
-  if (c.flag("swap", false)) far = minimum(far, pairwise_distance(c, positive, negative));
-  return reduced(c, relu(c.tensor("margin", 1) + pairwise_distance(c, anchor, positive) - far));
+  Value far = pairwise_distance(c, "anchor", "negative");
+  if (c.flag("swap", false)) far = minimum(far, pairwise_distance(c, "positive", "negative"));
+  return reduced(c, relu(c.tensor("margin", 1) + pairwise_distance(c, "anchor", "positive") - far));
 }
 
 Value cdist(Call& c) {
@@ -183,7 +190,8 @@ Value cosine_similarity(Call& c) {
 }  // namespace
 
 void add_loss(Table& table) {
-  table.add("aten.l1_loss", pointwise([](Call&, auto& x, auto& y) { return abs(x - y); }));
+  table.add_real_or_complex(
+      "aten.l1_loss", [](Call& c) { return reduced(c, abs(gap_between(c, "self", "target"))); });
   table.add("aten.mse_loss", pointwise([](Call&, auto& x, auto& y) { return square(x - y); }));
   table.add("aten.huber_loss", pointwise([](Call& c, auto& x, auto& y) {
               return huber(x - y, c.constant("delta", 1));
@@ -195,19 +203,19 @@ void add_loss(Table& table) {
   table.add("aten.binary_cross_entropy_with_logits", pointwise(with_logits));
   table.add("aten.kl_div", pointwise(kl_div));
   table.add("aten.hinge_embedding_loss", pointwise(hinge_embedding));
-  table.add("aten.triplet_margin_loss", triplet_margin);
+  table.add_real_or_complex("aten.triplet_margin_loss", triplet_margin);
   table.add("aten.cross_entropy_loss", cross_entropy);
   table.add(
       "aten.nll_loss aten.nll_loss2d aten.nll_loss_nd aten.nll_loss_forward "
       "aten.nll_loss2d_forward",
       [](Call& c) { return ClassLoss(c, c.tensor("self")).loss(0); });
 
-  table.add("aten.dist", [](Call& c) {
-    const Value gap = c.tensor("self") - c.tensor("other");
+  table.add_real_or_complex("aten.dist", [](Call& c) {
+    const Value gap = gap_between(c, "self", "other");
     return vector_norm(c, gap, c.constant("p", 2), Axes::all(gap));
   });
-  table.add("aten.pairwise_distance",
-            [](Call& c) { return pairwise_distance(c, c.tensor("x1"), c.tensor("x2")); });
+  table.add_real_or_complex("aten.pairwise_distance",
+                            [](Call& c) { return pairwise_distance(c, "x1", "x2"); });
   table.add("aten.cdist aten._cdist_forward aten._euclidean_dist", cdist);
   table.add("aten.pdist aten._pdist_forward", pdist);
   table.add("aten.cosine_similarity", cosine_similarity);

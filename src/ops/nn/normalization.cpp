@@ -1,4 +1,6 @@
+#include "ops/complex/algebra.hpp"
 #include "ops/elementwise/math.hpp"
+#include "ops/lower/invoke.hpp"
 #include "ops/movement/movement.hpp"
 #include "ops/nn/window.hpp"
 #include "ops/reduce/reduce.hpp"
@@ -167,11 +169,30 @@ Values weight_norm(Call& c) {
   return {v * (c.tensor("g") / norms), norms};
 }
 
-Value renorm(Call& c) {
-  const Value x = c.tensor("self");
-  const Value norms = slice_norms(c, x, c.constant("p"), c.dim("dim", x.rank()));
-  const Value limit = c.tensor("maxnorm");
-  return x * where(norms > limit, limit / (norms + 1e-7), 1);
+/// What shortens the slices of these `norms` to at most `limit`.
+Value shortening(const Value& norms, const Value& limit) {
+  return where(norms > limit, limit / (norms + 1e-7), 1);
+}
+
+Results renorm(Call& c) {
+  const Complex z = complex_operand(c, "self");
+  const Value norms = slice_norms(c, magnitude(z), c.constant("p"), c.dim("dim", z.real.rank()));
+  const Complex result = z * Complex{shortening(norms, c.tensor("maxnorm"))};
+  return is_real(z) ? Results(result.real) : result;
+}
+
+/// Shortens only the rows that are looked up.
+Value embedding_renorm(Call& c) {
+  const Value table = c.tensor("self");
+  const Value ids = c.tensor("indices");
+  Call::require_rank(table, 2, 2);
+  const Value is_used = invoke(c, "aten.index_fill.int_Scalar",
+                               {{"self", c.full({table.size(0), 1}, DType::int32, 0)},
+                                {"dim", aten::Argument{int64_t{0}}},
+                                {"index", reshape(ids, {numel(ids.shape())})},
+                                {"value", aten::Argument{int64_t{1}}}});
+  const Value norms = slice_norms(c, table, c.constant("norm_type"), 0);
+  return table * where(is_used, shortening(norms, c.tensor("max_norm")), 1);
 }
 
 }  // namespace
@@ -190,7 +211,8 @@ void add_normalization(Table& table) {
       batch_norm);
   table.add("aten.instance_norm", instance_norm);
   table.add("aten._weight_norm aten._weight_norm_interface", weight_norm);
-  table.add("aten.renorm", renorm);
+  table.add_real_or_complex("aten.renorm", renorm);
+  table.add("aten.embedding_renorm", embedding_renorm);
 }
 
 }  // namespace pumice::ops

@@ -1,3 +1,5 @@
+#include "ops/elementwise/math.hpp"
+#include "ops/movement/movement.hpp"
 #include "ops/nn/window.hpp"
 #include "ops/reduce/reduce.hpp"
 
@@ -178,6 +180,52 @@ Operator max_pool(PoolReader read_pool, int count) {
   };
 }
 
+/// For each plane, where the windows start along a dimension in which the last starts at `last`.
+Value fractional_starts(Call& c, const Value& sample, const Expr& last, const Expr& output) {
+  const auto rounded = [&](const Value& x) { return x.as(DType::float32).to(sample.dtype()); };
+  const Value stride = rounded(Real::of(last) / Real::of(max(output - 1, 1)));
+  const Value i = c.generate({output}, DType::int32, [](auto& at) { return Term::index(at[0]); });
+  const Value start =
+      trunc(rounded(rounded(i + sample) * stride)) - trunc(rounded(sample * stride));
+  return c.store(where(i == output - 1, last, start.to(DType::int32)));
+}
+
+Operator fractional_max_pool(int count) {
+  return [count](Call& c) {
+    c.keep_digits();
+    const Value x = c.tensor("self");
+    Call::require_rank(x, count + 1, count + 2);
+    const Shape planes = part_of(x.shape(), 0, x.rank() - count);
+    const Shape sizes = part_of(x.shape(), planes.size());
+    const Shape kernels = per_dimension(c, "kernel_size", count, 1, {});
+    const Shape outputs = per_dimension(c, "output_size", count, 1, {});
+    const Value samples = reshape(c.tensor("random_samples"), joined(planes, {count}));
+    Values starts;
+    for (int d = 0; d < count; ++d) {
+      c.require(less_equal(outputs[d] + kernels[d] - 1, sizes[d]),
+                "size {} is too small for {} windows of {}", {sizes[d], outputs[d], kernels[d]});
+      // In two dimensions, the sample for the width comes first.
+      const View sample =
+          slice_view(samples.shape(), samples.rank() - 1, count == 2 ? 1 - d : d, 1);
+      starts.push_back(
+          fractional_starts(c, read(sample, samples), sizes[d] - kernels[d], outputs[d]));
+    }
+    const auto element = [&](const Index& i, const Index& k) {
+      const Index plane = part_of(i, 0, planes.size());
+      Index place;
+      for (int d = 0; d < count; ++d) {
+        const Term start = starts[d].at(joined(plane, {i[planes.size() + d]}));
+        place.push_back(Expr::data(start, sizes[d] - kernels[d] + 1) + k[d]);
+      }
+      return IndexedElement{x.at(joined(plane, place)), flatten(place, sizes)};
+    };
+    const Shape shape = joined(planes, outputs);
+    return Values{c.reduce(Op::maximum, shape, x.dtype(), kernels,
+                           [&](auto& i, auto& k) { return element(i, k).value; }),
+                  first_extreme(c, Op::maximum, shape, kernels, element)};
+  };
+}
+
 }  // namespace
 
 void add_pooling(Table& table) {
@@ -187,8 +235,9 @@ void add_pooling(Table& table) {
               max_pool(sliding_pool, n));
     table.add(fmt::format("aten.adaptive_avg_pool{}d", n), average_pool(adaptive_pool, n));
     table.add(fmt::format("aten.adaptive_max_pool{}d", n), max_pool(adaptive_pool, n));
-    if (n > 1)
-      table.add(fmt::format("aten._adaptive_avg_pool{}d", n), average_pool(adaptive_pool, n));
+    if (n == 1) continue;
+    table.add(fmt::format("aten._adaptive_avg_pool{}d", n), average_pool(adaptive_pool, n));
+    table.add(fmt::format("aten.fractional_max_pool{}d", n), fractional_max_pool(n));
   }
 }
 

@@ -95,6 +95,15 @@ Value normal_with(Call& c, const RandomBits& bits, double mean, double deviation
   return bits.normal() * positive(c, "std", deviation, false) + c.real("mean", mean);
 }
 
+/// Each part has the mean, and half the variance.
+Results complex_normal(Call& c, const Operator& real) {
+  const auto part = [&] {
+    const Value mean = c.real("mean", 0);
+    return (std::get<Value>(real(c).list.at(0)) - mean) / std::numbers::sqrt2 + mean;
+  };
+  return Complex{part(), part()};
+}
+
 /// The form whose mean or deviation is a tensor.
 Value normal_of_tensors(Call& c) {
   const Value mean = c.tensor("mean");
@@ -180,6 +189,8 @@ void add_continuous(Table& table) {
   table.add("aten.uniform", sampling(uniform_between));
   table.add("aten.normal.float_float aten.normal_functional",
             sampling([](Call& c, auto& bits, DType) { return normal_with(c, bits, 0, 1); }));
+  table.add_complex("aten.uniform", sampling_parts(1));
+  table.add_complex("aten.normal_functional", complex_normal);
   table.add("aten.normal.Tensor_float|float_Tensor|Tensor_Tensor", normal_of_tensors);
   table.add("aten.log_normal",
             sampling([](Call& c, auto& bits, DType) { return exp(normal_with(c, bits, 1, 2)); }));

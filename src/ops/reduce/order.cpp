@@ -66,6 +66,25 @@ Values median(Call& c, const Value& self, int dim, bool skip_nan) {
   return Picked::from(c, self, dim, c.flag("keepdim", false), pick).both();
 }
 
+/// The least of the most frequent values, and where it last occurs.
+Values mode(Call& c) {
+  const Value self = c.tensor("self");
+  const int dim = c.dim("dim", self.rank(), -1);
+  const auto pick = [&](const Value& x) {
+    c.require(less(0, x.size(dim)), "there is no mode of nothing");
+    const Value order = sorting_order(c, x, dim);
+    const Value sorted = c.store(reordered(c, x, dim, order));
+    const Value previous = remap(
+        c, sorted, x.shape(), [&](const Index& i) { return replaced(i, dim, max(i[dim] - 1, 0)); });
+    const Value positions =
+        c.generate(x.shape(), DType::int32, [&](const Index& i) { return Term::index(i[dim]); });
+    const Value run_starts = scan(c, Op::maximum, where(sorted == previous, 0, positions), dim);
+    return reordered(c, order, dim,
+                     arg_extreme(c, Op::maximum, positions - run_starts, {{dim}, true}));
+  };
+  return Picked::from(c, self, dim, c.flag("keepdim", false), pick).both();
+}
+
 Value search(Call& c, const Value& sequence, const Value& needles, bool right) {
   Call::require_rank(sequence, 1, std::max(needles.rank(), 1));
   const int last = sequence.rank() - 1;
@@ -153,6 +172,7 @@ void add_order(Table& table) {
       return median(c, x, c.dim("dim", x.rank()), skip_nan);
     });
   }
+  table.add("aten.mode", mode);
   table.add("aten.bucketize.Tensor|Scalar", [](Call& c) {
     return search(c, c.tensor("boundaries"), c.tensor("self"), c.flag("right", false));
   });

@@ -85,15 +85,6 @@ Operator norm(Call::Name order) {
   };
 }
 
-Value linalg_norm(Call& c) {
-  const Value x = summand(c);
-  const Axes axes = Axes::of(c, x);
-  if (c.has("ord") && axes.dims.size() != 1) {
-    fail<UnsupportedError>("matrix norms other than Frobenius's are not supported");
-  }
-  return vector_norm(c, x, c.constant("ord", 2), axes);
-}
-
 /// With nothing to sum, it returns its argument itself, in whatever dtype.
 Results sum_to_size(Call& c) {
   const Value x = summand(c);
@@ -169,7 +160,6 @@ void add_reduction(Table& table) {
   table.add("aten.var_mean.default|dim|correction", variance_or_std(false, true));
   table.add("aten.std_mean.default|dim|correction", variance_or_std(true, true));
   table.add("aten.linalg_vector_norm", norm("ord"));
-  table.add("aten.linalg_norm", linalg_norm);
   table.add(
       "aten.norm.Scalar|ScalarOpt_dim|ScalarOpt_dtype|ScalarOpt_dim_dtype aten.frobenius_norm.dim",
       norm("p"));

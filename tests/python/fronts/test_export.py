@@ -111,8 +111,8 @@ def test_the_buffers_of_a_captured_module_are_state():
 
 
 def test_an_operator_with_a_side_effect_is_named_and_no_temporary_file_is():
-    with pytest.raises(pumice.UnsupportedError, match=r"^unsupported operators?: .*linalg_qr"):
-        pumice.compile(torch.linalg.qr, (torch.eye(3),))
+    with pytest.raises(pumice.UnsupportedError, match=r"^unsupported operators?: .*linalg_ldl"):
+        pumice.compile(torch.linalg.ldl_factor, (torch.eye(3),))
     with pytest.raises(pumice.UnsupportedError, match=r"^input 'x'.*uint32"):
         pumice.compile(lambda x: x.float(), (torch.ones(2, dtype=torch.uint32),))
 

@@ -31,7 +31,7 @@ def counted(x):
 @pytest.mark.parametrize(
     ("middle", "name"),
     [
-        (lambda x: torch.linalg.qr(x).R, "aten.linalg_qr"),
+        (lambda x: torch.linalg.svd(x).U.abs(), "aten._linalg_svd"),
         (lambda x: torch.fft.fft(x).abs(), "aten._fft_r2c"),
         (lambda x: (x.double() + 1e9 - 1e9).float(), "aten.add.Tensor (float64)"),
         (lambda x: x[x > 0], "aten.index"),
@@ -42,7 +42,9 @@ def counted(x):
         # Pumice has this operator, but for orders up to 12.
         (lambda x: torch.polygamma(13, x + 3), "aten.polygamma"),
         # This one decomposes into others that Pumice lacks.
-        pytest.param(torch.special.i1, "aten.special_i1", marks=pytest.mark.slow),
+        pytest.param(
+            lambda x: torch.gcd((9 * x).int(), x.int() + 6), "aten.gcd", marks=pytest.mark.slow
+        ),
     ],
 )
 def test_one_operator_stays_behind(middle, name):

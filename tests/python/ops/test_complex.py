@@ -25,6 +25,18 @@ def test_functions():
     Formulas(text, z=z, w=waves(4), x=normal(3, 1)).check(exact=False)
 
 
+def test_the_sign_of_zero_picks_the_side_of_a_branch_cut():
+    parts = torch.tensor([0.0, -0.0, 1e-4, 0.5, -3, 3])
+    z = torch.complex(*torch.meshgrid(parts, parts, indexing="ij"))
+    check(lambda z: (z.asin(), z.acosh(), z.atan()), z)
+
+
+def test_a_long_running_product_keeps_its_phase():
+    z = torch.polar(torch.ones(4000), torch.full((4000,), 3.0))
+    out = pumice.load(export_file(lambda z: z.cumprod(0), z))(z)
+    assert_same(out, z.cdouble().cumprod(0).cfloat(), atol=2e-4)
+
+
 def test_extreme_sizes_do_not_overflow():
     z = torch.tensor([3e30 + 4e30j, 3e-30 - 4e-30j, -1e20 + 1j])
     check(lambda z: (z.abs(), z / z.conj(), z.sqrt()), z, atol=0)
@@ -35,6 +47,7 @@ def test_movement_sums_and_products():
         F.dropout(z.mH, 0.5, False), z.flatten(1)[:, 1::2], torch.cat([z, x], 1)
         F.pad(z, (1, 2), value=3.0), z.sum(0)
         torch.where(x > 0, z, 2 - 1j), z[:, torch.tensor([2, 0])], torch.ones_like(z), z.norm()
+        z.view(torch.float32), x.view(torch.complex64), z.nan_to_num()
         z @ z.mH, torch.einsum("bij,bik->jk", z, z), F.linear(z, z[0], z[0, :, 0])
     """
     inputs = lambda batch: {"z": waves(batch, 3, 4), "x": normal(batch, 3, 4)}
@@ -111,9 +124,8 @@ def test_compare_judges_complex_nodes():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda z: z.cumprod(0), r"of complex64\[4\]: it does not take complex numbers"),
-        (lambda z: z.as_strided((2,), (2,)), "does not take complex"),
-        (lambda z: z.view(torch.float32), "view_as_real"),
+        (lambda z: z.logcumsumexp(0), r"of complex64\[4\]: it does not take complex numbers"),
+        (lambda z: z.view(torch.int32), "view_as_real"),
         (lambda z: z.real.half() * 1j, "halves"),
     ],
 )

@@ -153,9 +153,18 @@ def test_a_loop_that_never_ends_is_interrupted_with_the_state_intact():
     assert_same(model(x * 100), module.last)
 
 
+def test_an_export_resolves_vmap():
+    from torch._higher_order_ops import associative_scan
+
+    def running(x):
+        return associative_scan(torch.add, x, 0, combine_mode="generic"), torch.vmap(torch.neg)(x)
+
+    assert_matches(pumice.compile(running, (X,)), running, (X,))
+
+
 def test_missing_operators_are_found_in_a_branch():
-    path = export_file(lambda x: torch.cond(x.sum() > 0, torch.special.i1, torch.neg, (x,)), X)
-    with pytest.raises(pumice.UnsupportedError, match="special_i1"):
+    path = export_file(lambda x: torch.cond(x.sum() > 0, torch.poisson, torch.neg, (x,)), X)
+    with pytest.raises(pumice.UnsupportedError, match="poisson"):
         pumice.load(path)
 
 

@@ -31,7 +31,7 @@ def test_any_length_is_accurate(n):
 def test_a_dynamic_length():
     path = export_file(torch.fft.fft, normal(2, 10), dynamic_shapes=[{1: torch.export.Dim.AUTO}])
     model = pumice.load(path, precision="fp16")
-    for n in (10, 1, 14, 1009):
+    for n in (10, 1, 14, 1009, 50_000):
         assert spectrum_error(model(normal(2, n)), normal(2, n)) < 2e-6
     with pytest.raises(pumice.InputError, match="cannot have the length 0"):
         model(normal(2, 0))

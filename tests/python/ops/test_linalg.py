@@ -90,3 +90,47 @@ def test_a_decomposed_file(tmp_path):
 def test_large_matrices_are_refused():
     with pytest.raises(pumice.UnsupportedError, match="at most 128 rows"):
         pumice.load(export_file(torch.linalg.det, torch.eye(129)))
+
+
+def test_complex_systems():
+    text = """
+        torch.linalg.inv(a), torch.linalg.det(a), torch.linalg.solve(a, a.mH[..., 0])
+        torch.linalg.cholesky(a @ a.mH)
+    """
+    Formulas(text, a=torch.complex(shuffled(2, 3), normal(2, 3, 3))).check(exact=False)
+
+
+def test_qr_has_the_signs_of_lapack_at_any_scale():
+    a = normal(3, 4, 3) * torch.tensor([1, 1e25, 1e-25])[:, None, None]
+    a[0, 1:, 0] = 0
+
+    def factors(a):
+        q, r = torch.linalg.qr(a, "complete")
+        return q, r / a.abs().amax((1, 2), keepdim=True)
+
+    check(factors, a)
+
+
+def test_singular_values_of_matrices_of_any_rank():
+    text = """
+        torch.linalg.svdvals(a), torch.linalg.pinv(a, rtol=1e-4), torch.linalg.matrix_rank(a)
+        torch.linalg.eigvalsh(a[:, :3] - 1)
+    """
+    a = normal(4, 5, 3)
+    a[1], a[2, :, 2], a[3] = 0, a[2, :, 0], torch.eye(5, 3)
+    Formulas(text, {"a": [0]}, a=a).check({"a": normal(9, 5, 3)}, exact=False)
+
+
+@pytest.mark.slow
+def test_the_largest_spectrum():
+    check(torch.linalg.svdvals, normal(300, 128))
+
+
+def test_singular_vectors_are_refused():
+    with pytest.raises(pumice.UnsupportedError, match="leaves their signs open"):
+        pumice.load(export_file(lambda a: torch.linalg.svd(a).U, normal(3, 3)))
+
+
+def test_each_matrix_has_its_own_number_of_squarings():
+    a = normal(3, 4, 4) * torch.tensor([0, 0.1, 5])[:, None, None]
+    check(lambda a: torch.matrix_exp(a - a.mT), a)

@@ -113,12 +113,12 @@ def test_item_of_an_input_is_a_size():
 
 def test_every_missing_operator_is_named_with_its_reason():
     def missing(x):
-        torch.linalg.qr(x)
-        return torch.poisson(x), torch.special.i1(x)
+        torch.linalg.eigvals(x)
+        return torch.poisson(x), torch.hash_tensor(x)
 
     with pytest.raises(pumice.UnsupportedError) as caught:
         pumice.load(export_file(missing, normal(3, 3)))
     message = str(caught.value)
     assert "aten.poisson.default (Pumice cannot draw from this distribution)" in message
-    assert "aten.special_i1.default" in message
-    assert "qr" not in message
+    assert "aten.hash_tensor.default" in message
+    assert "eig" not in message

@@ -19,7 +19,8 @@ from op_database import SAMPLES_PER_ENTRY, entries, outcome, run_all, silence
 
 QUICK = {
     "float32": "addmm argmax div.floor_rounding einsum masked.mean nn.functional.avg_pool2d "
-    "nn.functional.conv_transpose1d nn.functional.pad.reflect std_mean igamma",
+    "nn.functional.conv_transpose1d nn.functional.pad.reflect std_mean histogram mode "
+    "_segment_reduce.offsets nn.functional.fractional_max_pool2d",
     "float16": "logsumexp nn.functional.margin_ranking_loss clamp",
     "int64": "index_select remainder cumsum",
     "bool": "where sum sort",
