@@ -8,6 +8,12 @@ option(PUMICE_PYTHON "Build the Python package" ${PROJECT_IS_TOP_LEVEL})
 option(PUMICE_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(PUMICE_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
 option(PUMICE_BUNDLE "Install the shared libraries that Pumice needs and the system lacks" ON)
+# Conda's compiler brings a newer C++ library than that of the systems which run what it builds.
+set(from_conda OFF)
+if(CMAKE_CXX_COMPILER MATCHES "-conda-")
+  set(from_conda ON)
+endif()
+option(PUMICE_OLDER_LIBSTDCXX "Run with GCC 11's C++ library when built by a later GCC" ${from_conda})
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -61,8 +67,9 @@ if(PUMICE_TESTS)
     target_include_directories(pumice_tests SYSTEM BEFORE PRIVATE ${gtest_headers})
   endif()
   # For ThreadSanitizer: the lock of the layer that injects faults would hide races from it.
-  add_executable(pumice_thread_tests EXCLUDE_FROM_ALL tests/cpp/runtime/threads_test.cpp)
-  target_link_libraries(pumice_thread_tests PRIVATE pumice_objects GTest::gtest_main)
+  add_executable(pumice_thread_tests EXCLUDE_FROM_ALL tests/cpp/runtime/threads_test.cpp
+                 tests/cpp/runtime/calls_test.cpp tests/cpp/runtime/adoption_test.cpp)
+  target_link_libraries(pumice_thread_tests PRIVATE pumice_objects GTest::gmock GTest::gtest_main)
   target_compile_definitions(pumice_thread_tests PRIVATE PUMICE_TEST_DATA="tests/data")
   # Test bodies run once, so optimising them only slows the build.
   target_compile_options(pumice_tests PRIVATE $<$<CXX_COMPILER_ID:GNU,Clang>:-O0>)

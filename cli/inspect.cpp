@@ -87,7 +87,7 @@ void check(const Request& request) {
 void shaders(const Request& request) {
   const std::vector<internal::ShaderFiles> written =
       request.model.empty()
-          ? internal::write_template_shaders(request.output)
+          ? internal::write_template_shaders(request.options, request.output)
           : internal::write_model_shaders(request.model, request.options, request.output);
   Json list = Json::array();
   for (const auto& [name, tier, glsl, spirv] : written) {

@@ -48,6 +48,7 @@ CLI::Option* add_model(CLI::App& parser, Request& request) {
   add("limits", "device|minimum", "minimum acts as the weakest Vulkan 1.1 device");
   add("method", "forward|NAME", "Which of the file's methods to run");
   add("shaders", "DIR", "Take the shaders from a folder that `pumice shaders` wrote");
+  add("cache", "auto|DIR|off", "Where compiled shaders and tunings are kept");
   add("guards", "warn|strict", "What a size that fails a guard of unknown origin leads to");
   add("seed", "fresh|INTEGER", "For a model that draws random numbers");
   parser.add_flag("--fuse,!--no-fuse", request.options.fuse, "Merge operators into one kernel")
@@ -132,6 +133,9 @@ int execute(int argc, char** argv) {
   app.require_subcommand(0, 1);
   internal::show_progress();
   Request request;
+  request.options.on_warning = [](const std::string& message) {
+    std::fprintf(stderr, "pumice: warning: %s\n", message.c_str());
+  };
   add_commands(app, request);
   try {
     app.parse(argc, app.ensure_utf8(argv));

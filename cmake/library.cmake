@@ -3,6 +3,9 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 file(GLOB_RECURSE shaders CONFIGURE_DEPENDS src/*.glsl)
 file(GLOB_RECURSE schemas CONFIGURE_DEPENDS src/*.fbs)
+if(NOT PUMICE_OLDER_LIBSTDCXX)
+  list(FILTER sources EXCLUDE REGEX "/older_libstdcxx\\.cpp$")
+endif()
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
 add_custom_command(

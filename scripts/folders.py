@@ -14,8 +14,15 @@ CONFINED = {
     "src/platform": r"#\s*include <(windows\.h|unistd\.h|dlfcn\.h|fcntl\.h|pthread\.h|sys/)"
     r"|#\s*(el)?if.*\b(_WIN32|__APPLE__|__ANDROID__|__linux__)\b",
 }
-# It marks exports, which each system does in its own way.
-UNCONFINED = "include/pumice/api.hpp"
+# Where else the same may stand. Each system marks exports in its own way, and an application that
+# embeds Pumice has a device of its own.
+ALSO_IN = {
+    "src/gpu": ["include/pumice/vulkan.h", "examples"],
+    "src/platform": ["include/pumice/api.hpp"],
+}
+# It brings in Vulkan's headers, so the rest of the API and of the code must do without it.
+VULKAN_API = Path("include/pumice/vulkan.h")
+VULKAN_API_USERS = ["src/gpu", "src/runtime/api", "src/c", "examples"]
 
 
 @dataclass
@@ -81,14 +88,21 @@ def faults_of_file(root: Path, file: Path, row: Row, table: dict[Path, Row]) -> 
     path = file.relative_to(root)
     for number, line in enumerate(file.read_text().splitlines(), 1):
         for folder, pattern in CONFINED.items():
-            if re.match(pattern, line) and not any(map(path.is_relative_to, [folder, UNCONFINED])):
+            allowed = [folder, *ALSO_IN.get(folder, [])]
+            if re.match(pattern, line) and not any(map(path.is_relative_to, allowed)):
                 yield f"{path}:{number}: only {folder} may have `{line}`"
         if not (include := re.match(r'#\s*include ([<"])(.+?)[>"]', line)):
             continue
         header = resolve(root, file, include[2])
-        if header and not may_use(row, header, table):
+        is_barred = header == VULKAN_API and not any(map(path.is_relative_to, VULKAN_API_USERS))
+        if header and (is_barred or not may_use(row, header, table)):
             yield f"{path}:{number}: {row.folder} may not use {header}"
-        if not header and path.is_relative_to("include") and "/" in include[2]:
+        if (
+            not header
+            and path.is_relative_to("include")
+            and "/" in include[2]
+            and path != VULKAN_API
+        ):
             yield f"{path}:{number}: a public header may not use {include[2]}"
 
 

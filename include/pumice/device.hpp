@@ -15,7 +15,7 @@ enum class DeviceKind { discrete, integrated, other, software };
 
 /// A description of one Vulkan device.
 struct PUMICE_API Device {
-  /// Its place in `list()`.
+  /// Its place in `list()`. One that was adopted from the application has a number beyond those.
   int index = 0;
   std::string name;
   DeviceKind kind = DeviceKind::other;

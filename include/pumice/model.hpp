@@ -1,14 +1,17 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "pumice/api.hpp"
+#include "pumice/call.hpp"
 #include "pumice/device.hpp"
 #include "pumice/dtype.hpp"
 #include "pumice/options.hpp"
@@ -49,6 +52,19 @@ struct Stats {
   int64_t weight_bytes = 0;
 };
 
+/// One kernel in a profile.
+struct KernelTime {
+  /// What it does, such as "conv" or "matmul".
+  std::string name;
+  /// The operators of the source model that it computes, and the module of the first.
+  std::vector<std::string> operators;
+  std::string module;
+  int64_t flops = 0;
+  int64_t bytes = 0;
+  /// GPU time, the median over the runs.
+  double microseconds = 0;
+};
+
 /// A model that is ready to run on a device. Copies share it, and any thread may call it.
 class PUMICE_API Model {
  public:
@@ -57,6 +73,10 @@ class PUMICE_API Model {
   /// Loads every method of a file, by name. They share their weights and their state, and their
   /// calls take turns.
   static std::map<std::string, Model> load_methods(const std::filesystem::path& path,
+                                                   const Options& options = {});
+  /// The same for the contents of a file, which are needed only until these return.
+  static Model load(std::span<const std::byte> contents, const Options& options = {});
+  static std::map<std::string, Model> load_methods(std::span<const std::byte> contents,
                                                    const Options& options = {});
 
   const std::vector<TensorInfo>& inputs() const;
@@ -74,6 +94,17 @@ class PUMICE_API Model {
   std::vector<Tensor> run(const std::vector<Tensor>& inputs,
                           const std::map<std::string, Tensor>& named) const;
 
+  /// Starts a call and returns. The calls on one device run in order, whatever their models, and
+  /// any error comes with the call's result. Host inputs may be changed as soon as this returns.
+  ///
+  /// `outputs` is empty, or has a tensor of the right dtype and shape for each output to go into.
+  /// One on the host is filled by the time the call is done. A resident one may at once be given to
+  /// later calls, which fail if this one does.
+  ///
+  /// It waits if 4 calls of this model or 16 on the device are in flight, and for the steps that a
+  /// model takes on the host.
+  Call submit(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs = {}) const;
+
   /// Buffers that the model changes stay on the device from call to call. This restores them.
   void reset() const;
   /// Host copies of those buffers, by their names in the module.
@@ -88,6 +119,8 @@ class PUMICE_API Model {
   Stats stats() const;
   /// JSON: the inputs, outputs, device, memory and kernels, for the sizes of the last call.
   std::string describe() const;
+  /// Times each kernel by itself, in order of execution. It changes neither state nor inputs.
+  std::vector<KernelTime> profile(const std::vector<Tensor>& inputs, int runs = 10) const;
 
  private:
   class Impl;

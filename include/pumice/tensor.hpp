@@ -23,6 +23,9 @@ class PUMICE_API Tensor {
   /// which keep `owner` alive to that end. It may have any alignment, and is never written.
   static Tensor borrow(DType dtype, std::vector<int64_t> shape, const void* data,
                        std::shared_ptr<const void> owner = nullptr);
+  /// The same for memory that may be written, as an output of `Model::submit` is.
+  static Tensor wrap(DType dtype, std::vector<int64_t> shape, void* data,
+                     std::shared_ptr<const void> owner = nullptr);
 
   DType dtype() const;
   const std::vector<int64_t>& shape() const;
@@ -40,7 +43,8 @@ class PUMICE_API Tensor {
 
   /// A resident copy, or this tensor if it is on that device already.
   Tensor to(const Device& device) const;
-  /// A host copy, or this tensor if it is on the host already.
+  /// A host copy, or this tensor if it is on the host already. It waits for the calls in flight
+  /// that write to a resident tensor.
   Tensor to_host() const;
 
  private:

@@ -108,11 +108,26 @@ std::vector<Tensor> Arguments::run_and_write_back() const {
 }
 
 nb::object Arguments::call() const {
-  const std::vector<Tensor> outputs =
-      internal::written_inputs(model_).empty() ? run(positional_, named_) : run_and_write_back();
+  const bool writes = !internal::written_inputs(model_).empty();
+  return result_form().to_python(writes ? run_and_write_back() : run(positional_, named_));
+}
+
+Call Arguments::submit() const {
+  const auto inputs =
+      named_.empty() ? positional_ : internal::order_inputs(model_, positional_, named_);
+  return without_gil([&] { return model_.submit(inputs); });
+}
+
+ResultForm Arguments::result_form() const {
+  ResultForm form{borrower_.kind()};
+  for (const TensorInfo& output : model_.outputs()) form.is_number.push_back(output.is_number);
+  return form;
+}
+
+nb::object ResultForm::to_python(const std::vector<Tensor>& outputs) const {
   const auto convert = [&](size_t i) -> nb::object {
-    if (!model_.outputs()[i].is_number) return to_python(outputs[i], borrower_.kind());
-    return to_python(on_host(outputs[i]), Kind::numpy).attr("item")();
+    if (!is_number[i]) return python::to_python(outputs[i], kind);
+    return python::to_python(on_host(outputs[i]), Kind::numpy).attr("item")();
   };
   if (outputs.size() == 1) return convert(0);
   nb::list results;

@@ -5,13 +5,25 @@
 
 namespace pumice::python {
 
+/// How the outputs of a call reach Python: one bare, and several as a tuple.
+struct ResultForm {
+  nb::object to_python(const std::vector<Tensor>& outputs) const;
+
+  Kind kind = Kind::numpy;
+  /// By output.
+  std::vector<bool> is_number;
+};
+
 /// The inputs of a call. A list or tuple stands for its items, as it does in an export.
 class Arguments {
  public:
   Arguments(const Model& model, const nb::args& args, const nb::kwargs& kwargs);
 
-  /// Runs the model without the GIL. One output is returned bare, several as a tuple.
+  /// Runs the model without the GIL.
   nb::object call() const;
+  /// For a model that writes to no input.
+  Call submit() const;
+  ResultForm result_form() const;
   const std::vector<Tensor>& positional() const { return positional_; }
 
  private:

@@ -50,6 +50,12 @@ const Torch* loaded_torch() {
   return &found.emplace(torch);
 }
 
+nb::handle loaded_numpy() {
+  static nb::handle numpy;
+  if (!numpy.is_valid()) numpy = keep(nb::module_::import_("numpy"));
+  return numpy;
+}
+
 template <class Number>
 Tensor scalar(DType dtype, Number value) {
   Tensor tensor(dtype, {});
@@ -133,7 +139,50 @@ Tensor Borrower::borrow(nb::handle object, std::string_view name) {
     kind_ = std::max(kind_, Kind::torch);
     return borrow_torch(object, name);
   }
-  return borrow_numpy(object, name);
+  const nb::handle numpy = loaded_numpy();
+  if (nb::isinstance(object, numpy.attr("ndarray")) ||
+      nb::isinstance(object, numpy.attr("generic"))) {
+    return borrow_numpy(object, name);
+  }
+  if (nb::hasattr(object, "__dlpack__")) return borrow_dlpack(object, name);
+  if (PyObject_CheckBuffer(object.ptr()) == 0) {
+    fail<InputError>("input '{}': got a {}, but takes an array, a tensor or a number", name,
+                     nb::inst_name(object).c_str());
+  }
+  const nb::object view = nb::steal(PyMemoryView_FromObject(object.ptr()));
+  if (!view.is_valid()) throw nb::python_error();
+  return borrow_numpy(numpy.attr("asarray")(view), name);
+}
+
+Tensor Borrower::borrow_dlpack(nb::handle array, std::string_view name) {
+  const int device = nb::cast<int>(nb::int_(array.attr("__dlpack_device__")()[0]));
+  if (device != nb::device::cpu::value && device != nb::device::cuda_host::value &&
+      device != nb::device::rocm_host::value) {
+    fail<InputError>(
+        "input '{}': the array is on a device, of DLPack type {}; bring it to the host", name,
+        device);
+  }
+  nb::ndarray<nb::ro> given;
+  if (!nb::try_cast(array, given, false)) {
+    fail<InputError>("input '{}': the {} could not be read through DLPack", name,
+                     nb::inst_name(array).c_str());
+  }
+  const nb::dlpack::dtype dtype = given.dtype();
+  using Code = nb::dlpack::dtype_code;
+  const bool bfloat16 = Code(dtype.code) == Code::Bfloat && dtype.bits == 16;
+  if (dtype.lanes != 1 || dtype.bits < 8 || dtype.code > uint8_t(Code::Bool)) {
+    fail<InputError>("input '{}': DLPack's dtype {} of {} bits is not supported", name, dtype.code,
+                     dtype.bits);
+  }
+  // NumPy takes care of strides. It has no bfloat16, which it is shown as bits.
+  const std::vector<size_t> shape(given.shape_ptr(), given.shape_ptr() + given.ndim());
+  const nb::capsule owner(new nb::ndarray<nb::ro>(given),
+                          [](void* p) noexcept { delete static_cast<nb::ndarray<nb::ro>*>(p); });
+  nb::ndarray<nb::numpy, nb::ro> view(given.size() > 0 ? given.data() : owner.data(), shape.size(),
+                                      shape.data(), owner, given.stride_ptr(),
+                                      bfloat16 ? dlpack_dtype(DType::bfloat16) : dtype);
+  const Tensor tensor = borrow_numpy(view.cast(nb::rv_policy::reference), name);
+  return bfloat16 ? Tensor::borrow(DType::bfloat16, tensor.shape(), tensor.data()) : tensor;
 }
 
 // Plain attribute reads take a tenth of the time of PyTorch's DLPack export.
@@ -171,13 +220,7 @@ Tensor Borrower::borrow_torch(nb::handle tensor, std::string_view name) {
 }
 
 Tensor Borrower::borrow_numpy(nb::handle array, std::string_view name) {
-  static nb::handle numpy;
-  if (!numpy.is_valid()) numpy = keep(nb::module_::import_("numpy"));
-  if (!nb::isinstance(array, numpy.attr("ndarray")) &&
-      !nb::isinstance(array, numpy.attr("generic"))) {
-    fail<InputError>("input '{}': got a {}, but takes an array, a tensor or a number", name,
-                     nb::inst_name(array).c_str());
-  }
+  const nb::handle numpy = loaded_numpy();
   const nb::object dtype = array.attr("dtype");
   const char family = nb::str(dtype.attr("kind")).c_str()[0];
   if (std::string_view("fiubc").find(family) != std::string_view::npos) {

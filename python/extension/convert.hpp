@@ -24,6 +24,7 @@ class Borrower {
 
  private:
   Tensor borrow_torch(nb::handle tensor, std::string_view name);
+  Tensor borrow_dlpack(nb::handle array, std::string_view name);
   Tensor borrow_numpy(nb::handle array, std::string_view name);
 
   std::vector<nb::object> alive_;

@@ -9,6 +9,8 @@
 #include "call.hpp"
 #include "gil.hpp"
 #include "ir/fail.hpp"
+#include "loading.hpp"
+#include "pending_call.hpp"
 #include "runtime/internal.hpp"
 #include "snapshot.hpp"
 #include "text.hpp"
@@ -19,37 +21,20 @@ namespace {
 
 using namespace nb::literals;
 
-// Warnings arise without the GIL, so they wait here until the load or call returns.
-thread_local std::vector<std::string> pending_warnings;
-
-void raise_pending_warnings() {
-  for (const std::string& text : std::exchange(pending_warnings, {})) {
-    if (PyErr_WarnEx(PyExc_UserWarning, readable(text).c_str(), 2) < 0) throw nb::python_error();
-  }
-}
-
-Options parse_options(const nb::kwargs& given) {
-  Options options;
-  for (auto [name, value] : given) {
-    if (value.is_none()) continue;
-    const char* on_or_off = value.is(Py_True) ? "on" : "off";
-    options.set(text_of(name), PyBool_Check(value.ptr()) ? on_or_off : text_of(value));
-  }
-  return options;
-}
-
-void load_model(Model* self, const std::filesystem::path& path, const nb::kwargs& given) {
+void load_model(Model* self, nb::handle file, const nb::kwargs& given) {
   const Options options = parse_options(given);
-  pending_warnings.clear();
-  Model model = without_gil([&] { return Model::load(path, options); });
+  const ModelSource source(file);
+  const auto load = [&](const auto& from) { return Model::load(from, options); };
+  Model model = without_gil([&] { return source.visit(load); });
   raise_pending_warnings();
   new (self) Model(std::move(model));
 }
 
-nb::dict load_methods(const std::filesystem::path& path, const nb::kwargs& given) {
+nb::dict load_methods(nb::handle file, const nb::kwargs& given) {
   const Options options = parse_options(given);
-  pending_warnings.clear();
-  const auto models = without_gil([&] { return Model::load_methods(path, options); });
+  const ModelSource source(file);
+  const auto load = [&](const auto& from) { return Model::load_methods(from, options); };
+  const auto models = without_gil([&] { return source.visit(load); });
   raise_pending_warnings();
   nb::dict methods;
   for (const auto& [name, model] : models) {
@@ -170,6 +155,7 @@ void bind_errors(nb::module_& m) {
   bind_error<UnsupportedError>(m, "UnsupportedError", base);
   bind_error<InputError>(m, "InputError", base);
   bind_error<DeviceError>(m, "DeviceError", base);
+  bind_error<CancelledError>(m, "CancelledError", base);
 }
 
 void bind_descriptions(nb::module_& m) {
@@ -231,6 +217,7 @@ void bind_model(nb::module_& m) {
              raise_pending_warnings();
              return outputs;
            })
+      .def("submit", &submit, "Starts a call and returns at once; see pumice.Call.")
       .def_prop_ro("inputs", [](const Model& model) { return model.inputs(); })
       .def_prop_ro("outputs", [](const Model& model) { return model.outputs(); })
       .def_prop_ro("stats",
@@ -261,14 +248,14 @@ NB_MODULE(_core, m) {
   // Objects that a program leaves alive at exit are no fault.
   nanobind::set_leak_warnings(false);
   internal::show_progress();
-  internal::set_warning_sink(
-      [](const std::string& text) { python::pending_warnings.push_back(text); });
+  internal::guard_forks();
 
   python::watch_for_interrupts();
 
   python::bind_errors(m);
   python::bind_descriptions(m);
   python::bind_tensor(m);
+  python::bind_call(m);
   python::bind_model(m);
   python::bind_snapshot(m);
   python::bind_tokenizer(m);

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from pumice._core import (
+    Call,
+    CancelledError,
     DeviceError,
     Error,
     FormatError,
@@ -23,9 +25,15 @@ from pumice._core import load_methods as _load_methods
 from pumice._core import version as _version
 
 if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
     from pumice._compare import Comparison
 
+    ModelFile = str | os.PathLike[str] | Buffer | IO[bytes]
+
 __all__ = [
+    "Call",
+    "CancelledError",
     "DeviceError",
     "Error",
     "FormatError",
@@ -44,8 +52,10 @@ __all__ = [
 __version__ = _version()
 
 
-def load(path: str | os.PathLike[str], **options: Any) -> Model:
+def load(path: ModelFile, **options: Any) -> Model:
     """Loads a .pt2 or .pte file. Call the result with inputs by position or by name.
+
+    `path` may also be the file's contents, as bytes or the like, or a file open for reading.
 
     Options, with the default first:
         device: the best one, an index, or part of a name
@@ -61,11 +71,13 @@ def load(path: str | os.PathLike[str], **options: Any) -> Model:
         seed: fresh at each load; else an integer, for a model that draws random numbers
         method: "forward" or the only one; else which of the file's methods to load
         shaders: none; else a folder that `pumice shaders` wrote, to take the shaders from
+        cache: the platform's folder; else a folder for compiled shaders and tunings, or "off"
+        on_progress: none; else a function of (stage, done, total), which cancels by returning False
     """
     return Model(path, **options)
 
 
-def load_methods(path: str | os.PathLike[str], **options: Any) -> dict[str, Model]:
+def load_methods(path: ModelFile, **options: Any) -> dict[str, Model]:
     """Loads every method of a .pt2 or .pte file. They share their weights and their state.
 
     The options are those of `load`, but for `method`.

@@ -10,7 +10,7 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.utils import _pytree as pytree
 from typing_extensions import Self
 
-from pumice._core import InputError, Model
+from pumice._core import Call, InputError, Model
 from pumice._save import saved
 
 
@@ -62,14 +62,27 @@ class CompiledModel(Model):
             args = self._flatten(self._bind(args, kwargs))
         return self._run(args)
 
+    def submit(self, /, *args: Any, **kwargs: Any) -> Call:
+        try:
+            call: Call = self._run(self._flatten(self._bind(args, kwargs)), waits=False)
+        except InputError as error:
+            return Call._refused(str(error))
+        return call
+
     def clone(self) -> Self:
         twin = type(self).__new__(type(self))
         Model.__init__(twin, _same_as=Model.clone(self))
         vars(twin).update(vars(self))
         return twin
 
-    def _run(self, inputs: Sequence[Any]) -> Any:
-        result = Model.__call__(self, *inputs)
+    def _run(self, inputs: Sequence[Any], waits: bool = True) -> Any:
+        if waits:
+            return self._nest(Model.__call__(self, *inputs))
+        call = Model.submit(self, *inputs)
+        call._nest_with(self._nest)
+        return call
+
+    def _nest(self, result: Any) -> Any:
         if self._bare_output:
             return result
         outputs = iter(result if self._returns_tuple else (result,))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pumice._core import InputError
+from pumice._core import InputError, Tensor
 
 # NumPy gives up after so many steps, and says that the arrays may overlap.
 _OVERLAP_EFFORT = 10_000
@@ -18,10 +18,23 @@ def _is_torch(value: Any) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def _as_numpy(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value
+    if isinstance(value, int | float | np.generic | Tensor):
+        return None
+    if not hasattr(value, "__dlpack__"):
+        return np.asarray(memoryview(value))
+    try:
+        return np.from_dlpack(value)
+    except (BufferError, RuntimeError) as error:
+        raise InputError(f"the model writes to an input, so NumPy must read all: {error}") from None
+
+
 def _memory_of(value: Any) -> Any:
     """An array that covers the same bytes, or None for a number or a resident tensor."""
     if not _is_torch(value):
-        return value if isinstance(value, np.ndarray) else None
+        return None if value is None else _as_numpy(value)
     if value.numel() == 0:
         return np.empty(0)
     size = value.element_size()
@@ -78,4 +91,4 @@ def store(target: Any, contents: Any) -> None:
     if _is_torch(target):
         target.detach().copy_(contents)
     else:
-        target[...] = contents
+        _as_numpy(target)[...] = contents

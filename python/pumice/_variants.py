@@ -171,15 +171,15 @@ class BranchingModel(CompiledModel):
     def _model(self, variant: _Variant) -> CompiledModel:
         return self if variant.model is None else variant.model
 
-    def _run(self, inputs: Sequence[Any]) -> Any:
+    def _run(self, inputs: Sequence[Any], waits: bool = True) -> Any:
         sizes = self._read_sizes(inputs)
         with self._lock:
             if sizes is None or sizes != self._current_sizes:
                 if sizes is None or not self._exporter.allows(sizes):
-                    return self._run_unusual(inputs)
+                    return self._run_unusual(inputs, waits)
                 self._switch_to(self._variant_for(sizes))
                 self._current_sizes = sizes
-            return CompiledModel._run(self._model(self._current), inputs)
+            return CompiledModel._run(self._model(self._current), inputs, waits)
 
     def _read_sizes(self, inputs: Sequence[Any]) -> dict[Size, int] | None:
         try:
@@ -187,13 +187,13 @@ class BranchingModel(CompiledModel):
         except (TypeError, ValueError):
             return None
 
-    def _run_unusual(self, inputs: Sequence[Any]) -> Any:
+    def _run_unusual(self, inputs: Sequence[Any], waits: bool) -> Any:
         """The first variant says what is wrong with inputs that `dynamic_shapes` rules out."""
         first = next((variant for variant in self._variants if variant.model is None), None)
         if first is None:
             raise InputError("the inputs' sizes are not among those that dynamic_shapes allows")
         self._switch_to(first)
-        return CompiledModel._run(self, inputs)
+        return CompiledModel._run(self, inputs, waits)
 
     def _switch_to(self, variant: _Variant) -> None:
         if variant is self._current:

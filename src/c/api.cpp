@@ -43,9 +43,40 @@ pumice_status create_all(pumice_tensor** places, size_t count, const Make& make)
   return status;
 }
 
+std::span<const std::byte> contents_from(const void* contents, size_t bytes) {
+  return {static_cast<const std::byte*>(given(contents, "contents")), bytes};
+}
+
+void require_room(size_t output_count, size_t needed, pumice_tensor** outputs) {
+  if (output_count != needed) {
+    fail<InputError>("got room for {} outputs, but the model has {}", output_count, needed);
+  }
+  if (output_count > 0) given(outputs, "outputs");
+}
+
+/// They stay, for their text.
+const std::vector<Device>& all_devices() {
+  static const std::vector<Device> devices = Device::list();
+  return devices;
+}
+
 }  // namespace
 
 const char* pumice_version() { return internal::version().data(); }
+
+pumice_status pumice_device_count(size_t* count) {
+  return attempt([&] {
+    *given(count, "count") = 0;
+    *count = all_devices().size();
+  });
+}
+
+pumice_status pumice_device_describe(size_t index, pumice_device_info* info) {
+  return attempt([&] {
+    if (index >= all_devices().size()) fail<InputError>("there is no device {}", index);
+    *given(info, "info") = info_for(all_devices()[index]);
+  });
+}
 
 pumice_status pumice_options_create(pumice_options** options) {
   return create(options, "options", [] { return Options(); });
@@ -54,6 +85,26 @@ pumice_status pumice_options_create(pumice_options** options) {
 pumice_status pumice_options_set(pumice_options* options, const char* name, const char* value) {
   return attempt(
       [&] { given(options, "options")->value.set(given(name, "name"), given(value, "value")); });
+}
+
+pumice_status pumice_options_on_warning(pumice_options* options, pumice_warning_callback callback,
+                                        void* user) {
+  return attempt([&] {
+    auto& function = given(options, "options")->value.on_warning = nullptr;
+    if (callback == nullptr) return;
+    function = [=](const std::string& message) { callback(message.c_str(), user); };
+  });
+}
+
+pumice_status pumice_options_on_progress(pumice_options* options, pumice_progress_callback callback,
+                                         void* user) {
+  return attempt([&] {
+    auto& function = given(options, "options")->value.on_progress = nullptr;
+    if (callback == nullptr) return;
+    function = [=](std::string_view stage, int64_t done, int64_t total) {
+      return callback(std::string(stage).c_str(), done, total, user) != 0;
+    };
+  });
 }
 
 void pumice_options_free(pumice_options* options) { delete options; }
@@ -71,6 +122,12 @@ pumice_status pumice_tensor_borrow(pumice_dtype dtype, size_t rank, const int64_
                                    const void* data, pumice_tensor** tensor) {
   return create(tensor, "tensor",
                 [&] { return Tensor::borrow(dtype_from(dtype), shape_from(rank, shape), data); });
+}
+
+pumice_status pumice_tensor_wrap(pumice_dtype dtype, size_t rank, const int64_t* shape, void* data,
+                                 pumice_tensor** tensor) {
+  return create(tensor, "tensor",
+                [&] { return Tensor::wrap(dtype_from(dtype), shape_from(rank, shape), data); });
 }
 
 pumice_status pumice_tensor_info(const pumice_tensor* tensor, pumice_info* info) {
@@ -112,6 +169,13 @@ pumice_status pumice_model_load(const char* path, const pumice_options* options,
                 [&] { return handle_for(Model::load(path_from(path), options_from(options))); });
 }
 
+pumice_status pumice_model_load_memory(const void* contents, size_t bytes,
+                                       const pumice_options* options, pumice_model** model) {
+  return create(model, "model", [&] {
+    return handle_for(Model::load(contents_from(contents, bytes), options_from(options)));
+  });
+}
+
 size_t pumice_model_input_count(const pumice_model* model) {
   return model != nullptr ? model->input_shapes.size() : 0;
 }
@@ -138,17 +202,18 @@ pumice_status pumice_model_run(const pumice_model* model, pumice_tensor* const* 
                                size_t input_count, pumice_tensor** outputs, size_t output_count) {
   return create_all(outputs, output_count, [&] {
     // Before the call, which may change the model's state.
-    if (output_count != given(model, "model")->output_shapes.size()) {
-      fail<InputError>("got room for {} outputs, but the model has {}", output_count,
-                       model->output_shapes.size());
-    }
-    if (output_count > 0) given(outputs, "outputs");
-    std::vector<Tensor> arguments;
-    for (size_t i = 0; i < input_count; ++i) {
-      if (given(inputs, "inputs")[i] == nullptr) fail<InputError>("input {} is NULL", i);
-      arguments.push_back(inputs[i]->value);
-    }
-    return model->value.run(arguments);
+    require_room(output_count, given(model, "model")->output_shapes.size(), outputs);
+    return model->value.run(tensors_from("input", inputs, input_count));
+  });
+}
+
+pumice_status pumice_model_submit(const pumice_model* model, pumice_tensor* const* inputs,
+                                  size_t input_count, pumice_tensor* const* outputs,
+                                  size_t output_count, pumice_call** call) {
+  return create(call, "call", [&] {
+    return given(model, "model")
+        ->value.submit(tensors_from("input", inputs, input_count),
+                       tensors_from("output", outputs, output_count));
   });
 }
 
@@ -203,12 +268,45 @@ pumice_status pumice_model_describe(const pumice_model* model, const char** json
   });
 }
 
+pumice_status pumice_model_profile(const pumice_model* model, pumice_tensor* const* inputs,
+                                   size_t input_count, int runs, const char** json) {
+  thread_local std::string text;
+  return attempt([&] {
+    *given(json, "json") = nullptr;
+    const Model& value = given(model, "model")->value;
+    text = internal::to_json(value.profile(tensors_from("input", inputs, input_count), runs));
+    *json = text.c_str();
+  });
+}
+
 void pumice_model_free(pumice_model* model) { delete model; }
+
+pumice_status pumice_call_result(const pumice_call* call, pumice_tensor** outputs,
+                                 size_t output_count) {
+  return create_all(outputs, output_count, [&] {
+    std::vector<Tensor> results = given(call, "call")->value.result();
+    if (output_count > 0) require_room(output_count, results.size(), outputs);
+    return results;
+  });
+}
+
+pumice_status pumice_call_done(const pumice_call* call, int* done) {
+  return attempt([&] { *given(done, "done") = given(call, "call")->value.done() ? 1 : 0; });
+}
+
+void pumice_call_free(pumice_call* call) { delete call; }
 
 pumice_status pumice_methods_load(const char* path, const pumice_options* options,
                                   pumice_methods** methods) {
   return create(methods, "methods",
                 [&] { return Model::load_methods(path_from(path), options_from(options)); });
+}
+
+pumice_status pumice_methods_load_memory(const void* contents, size_t bytes,
+                                         const pumice_options* options, pumice_methods** methods) {
+  return create(methods, "methods", [&] {
+    return Model::load_methods(contents_from(contents, bytes), options_from(options));
+  });
 }
 
 size_t pumice_methods_count(const pumice_methods* methods) {

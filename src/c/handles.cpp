@@ -41,11 +41,34 @@ pumice_status report_exception() noexcept {
     return failure(PUMICE_INPUT_ERROR, error.what());
   } catch (const DeviceError& error) {
     return failure(PUMICE_DEVICE_ERROR, error.what());
+  } catch (const CancelledError& error) {
+    return failure(PUMICE_CANCELLED, error.what());
   } catch (const std::bad_alloc&) {
     return failure(PUMICE_OTHER_ERROR, "out of memory");
   } catch (const std::exception& error) {
     return failure(PUMICE_OTHER_ERROR, error.what());
   }
+}
+
+pumice_device_info info_for(const Device& device) {
+  // Those names are literals, so they end in a zero byte.
+  return {device.index,
+          device.name.c_str(),
+          name_of(device.kind).data(),
+          device.driver.c_str(),
+          device.vulkan_version.c_str(),
+          device.memory_bytes,
+          name_of(device.tier).data()};
+}
+
+std::vector<Tensor> tensors_from(const char* role, pumice_tensor* const* tensors, size_t count) {
+  if (count > 0 && tensors == nullptr) fail<InputError>("argument '{}s' is NULL", role);
+  std::vector<Tensor> list;
+  for (size_t i = 0; i < count; ++i) {
+    if (tensors[i] == nullptr) fail<InputError>("{} {} is NULL", role, i);
+    list.push_back(tensors[i]->value);
+  }
+  return list;
 }
 
 DType dtype_from(pumice_dtype dtype) {

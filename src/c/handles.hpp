@@ -25,6 +25,10 @@ struct pumice_model {
   Shapes buffer_shapes;
 };
 
+struct pumice_call {
+  pumice::Call value;
+};
+
 struct pumice_methods {
   std::map<std::string, pumice::Model> value;
 };
@@ -61,7 +65,11 @@ pumice_status create(Handle** place, const char* name, const Make& make) noexcep
 }
 
 pumice_model handle_for(const Model& model);
+/// It points into the device.
+pumice_device_info info_for(const Device& device);
 
+/// `role` is "input" or "output".
+std::vector<Tensor> tensors_from(const char* role, pumice_tensor* const* tensors, size_t count);
 DType dtype_from(pumice_dtype dtype);
 std::vector<int64_t> shape_from(size_t rank, const int64_t* shape);
 std::filesystem::path path_from(const char* path);

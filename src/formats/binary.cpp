@@ -100,6 +100,11 @@ void read_file(const std::filesystem::path& path, const std::function<void(const
   if (file.span.empty()) {
     fail<FormatError>("{}: the file is empty; download or save it again", name);
   }
+  read_named(name, file, read);
+}
+
+void read_named(std::string_view name, const Bytes& file,
+                const std::function<void(const Bytes&)>& read) {
   try {
     read(file);
   } catch (const FormatError& error) {

@@ -47,5 +47,8 @@ std::string printable(std::string_view text);
 
 /// Maps a file and hands it to `read`. Errors come out with the file's name in front.
 void read_file(const std::filesystem::path& path, const std::function<void(const Bytes&)>& read);
+/// The same for one that is in memory already.
+void read_named(std::string_view name, const Bytes& file,
+                const std::function<void(const Bytes&)>& read);
 
 }  // namespace pumice::formats

@@ -6,6 +6,8 @@
 #include "formats/pte/program.hpp"
 #include "formats/weight_names.hpp"
 #include "formats/zip.hpp"
+#include "ir/fail.hpp"
+#include "platform/file.hpp"
 
 namespace pumice::formats {
 namespace {
@@ -26,25 +28,37 @@ aten::Graph parse_model(const Bytes& file, std::string_view method,
   return std::move(parse_methods(file, method, path).front().graph);
 }
 
-aten::Graph read_model(const std::filesystem::path& path, std::string_view method) {
+ModelFile::ModelFile(std::filesystem::path path) : path_(std::move(path)) {
+  read_file(path_, [&](const Bytes& file) { bytes_ = file; });
+}
+
+ModelFile::ModelFile(std::span<const std::byte> contents) : bytes_{contents} {
+  if (contents.empty()) fail<FormatError>("the model in memory has no bytes");
+}
+
+void ModelFile::read(const std::function<void(const Bytes&)>& use) const {
+  read_named(path_.empty() ? "the model in memory" : platform::to_string(path_), bytes_, use);
+}
+
+aten::Graph ModelFile::method(std::string_view name) const {
   aten::Graph graph;
-  read_file(path, [&](const Bytes& file) { graph = parse_model(file, method, path); });
+  read([&](const Bytes& file) { graph = parse_model(file, name, path_); });
   return graph;
 }
 
-bool has_several_methods(const std::filesystem::path& path) {
+std::vector<aten::Method> ModelFile::methods() const {
+  std::vector<aten::Method> methods;
+  read([&](const Bytes& file) { methods = parse_methods(file, std::nullopt, path_); });
+  return methods;
+}
+
+bool ModelFile::has_several_methods() const {
   size_t count = 0;
-  read_file(path, [&](const Bytes& file) {
+  read([&](const Bytes& file) {
     if (!is_zip(file) && !pte::is_program(file)) reject_file(file);
     count = is_zip(file) ? pt2::count_methods(file) : pte::count_methods(file);
   });
   return count > 1;
-}
-
-std::vector<aten::Method> read_methods(const std::filesystem::path& path) {
-  std::vector<aten::Method> methods;
-  read_file(path, [&](const Bytes& file) { methods = parse_methods(file, std::nullopt, path); });
-  return methods;
 }
 
 }  // namespace pumice::formats

@@ -1,5 +1,6 @@
 #include "gpu/commands.hpp"
 
+#include <bit>
 #include <chrono>
 
 #include "gpu/vulkan.hpp"
@@ -31,6 +32,27 @@ constexpr vk::AccessFlags work_writes = Access::eShaderWrite | Access::eTransfer
 constexpr vk::AccessFlags work_accesses = work_writes | Access::eShaderRead | Access::eTransferRead;
 
 vk::Buffer handle_of(const Buffer& buffer) { return vk::Buffer(buffer.impl().buffer); }
+
+uint64_t place_in(const Buffer& buffer, int64_t offset) {
+  return uint64_t(buffer.impl().offset + offset);
+}
+
+/// Semaphores as a submission lists them.
+struct SignalList {
+  explicit SignalList(std::span<const Signal> signals) {
+    for (const auto [semaphore, value] : signals) {
+      semaphores.emplace_back(std::bit_cast<VkSemaphore>(semaphore));
+      values.push_back(value);
+      has_timeline |= value != 0;
+    }
+  }
+
+  uint32_t size() const { return uint32_t(values.size()); }
+
+  std::vector<vk::Semaphore> semaphores;
+  std::vector<uint64_t> values;
+  bool has_timeline = false;
+};
 
 // Beyond a limit, drivers may do anything. Under limits=minimum most would just work, and hide what
 // a weaker device would make of it.
@@ -64,7 +86,42 @@ struct Submission {
 struct Commands::Impl {
   explicit Impl(Context::Impl& context) : context(context), device(context.device) {}
 
-  const vk::raii::CommandBuffer& current() const { return submissions.back().commands; }
+  ~Impl() { std::ignore = foreign.release(); }
+
+  const vk::raii::CommandBuffer& current() const {
+    return submissions.empty() ? foreign : submissions.back().commands;
+  }
+
+  void start(Queue wanted) {
+    const DeviceSetup& setup = context.setup;
+    queue = context.queues[size_t(wanted)];
+    only_copies = queue != context.queues[size_t(Queue::compute)];
+    pool = device.createCommandPool(
+        {.queueFamilyIndex = only_copies ? setup.transfer_family : setup.queue_family});
+    begin();
+    separate_from_application();
+  }
+
+  /// Its work on the same queue may touch the same memory, at any stage.
+  void separate_from_application() const {
+    if (!context.setup.capabilities.adopted) return;
+    barrier(Stage::eAllCommands, Access::eMemoryWrite, Stage::eAllCommands,
+            Access::eMemoryRead | Access::eMemoryWrite);
+  }
+
+  void change_layout(const Image& image, vk::ImageLayout from, vk::ImageLayout to) const {
+    if (from == to) return;
+    const vk::ImageMemoryBarrier transition{
+        .srcAccessMask = Access::eMemoryWrite,
+        .dstAccessMask = Access::eMemoryRead | Access::eMemoryWrite,
+        .oldLayout = from,
+        .newLayout = to,
+        .srcQueueFamilyIndex = vk::QueueFamilyIgnored,
+        .dstQueueFamilyIndex = vk::QueueFamilyIgnored,
+        .image = vk::Image(image.impl().image),
+        .subresourceRange = whole_image};
+    current().pipelineBarrier(Stage::eAllCommands, Stage::eAllCommands, {}, {}, {}, transition);
+  }
 
   void begin() {
     auto buffers = device.allocateCommandBuffers({.commandPool = *pool, .commandBufferCount = 1});
@@ -125,23 +182,40 @@ struct Commands::Impl {
                                                  .imageLayout = vk::ImageLayout::eGeneral};
         writes[i].pImageInfo = &image_infos[i];
       } else {
-        buffer_infos[i] = vk::DescriptorBufferInfo{
-            handle_of(*descriptor.buffer), uint64_t(descriptor.offset), uint64_t(descriptor.bytes)};
+        buffer_infos[i] = vk::DescriptorBufferInfo{handle_of(*descriptor.buffer),
+                                                   place_in(*descriptor.buffer, descriptor.offset),
+                                                   uint64_t(descriptor.bytes)};
         writes[i].pBufferInfo = &buffer_infos[i];
       }
     }
     device.updateDescriptorSets(writes, {});
   }
 
-  VkResult submit(const Submission& submission) const {
+  VkResult submit(const Submission& submission, const SignalList& waits,
+                  const SignalList& signals) const {
     const auto& vulkan = *device.getDispatcher();
     const auto fence = VkFence(*submission.fence);
     const VkResult reset = vulkan.vkResetFences(VkDevice(*device), 1, &fence);
     if (reset != VK_SUCCESS) return reset;
-    const vk::SubmitInfo info{.commandBufferCount = 1, .pCommandBuffers = &*submission.commands};
+    const std::vector<vk::PipelineStageFlags> stages(waits.size(), Stage::eAllCommands);
+    const vk::TimelineSemaphoreSubmitInfo values{.waitSemaphoreValueCount = waits.size(),
+                                                 .pWaitSemaphoreValues = waits.values.data(),
+                                                 .signalSemaphoreValueCount = signals.size(),
+                                                 .pSignalSemaphoreValues = signals.values.data()};
+    const vk::SubmitInfo info{
+        .pNext = waits.has_timeline || signals.has_timeline ? &values : nullptr,
+        .waitSemaphoreCount = waits.size(),
+        .pWaitSemaphores = waits.semaphores.data(),
+        .pWaitDstStageMask = stages.data(),
+        .commandBufferCount = 1,
+        .pCommandBuffers = &*submission.commands,
+        .signalSemaphoreCount = signals.size(),
+        .pSignalSemaphores = signals.semaphores.data()};
     const std::scoped_lock lock(context.mutex);
-    const VkResult result = vulkan.vkQueueSubmit(VkQueue(*context.queue), 1,
-                                                 &static_cast<const VkSubmitInfo&>(info), fence);
+    if (context.lock_queue) context.lock_queue();
+    const VkResult result =
+        vulkan.vkQueueSubmit(VkQueue(queue), 1, &static_cast<const VkSubmitInfo&>(info), fence);
+    if (context.unlock_queue) context.unlock_queue();
     if (result == VK_ERROR_DEVICE_LOST) context.failed = true;
     return result;
   }
@@ -164,12 +238,39 @@ struct Commands::Impl {
     for (size_t i = finished++; waited != VK_SUCCESS && i < submitted; ++i) {
       context.abandon(*submissions[i].fence);
     }
+    if (waited != VK_SUCCESS) finished = submitted;
     check(waited, "running commands");
+  }
+
+  void start_run() {
+    refuse_after_fork();
+    if (context.failed) fail<DeviceError>("the device failed earlier: load the model again");
+    poll_until = std::chrono::steady_clock::now() + polling_time;
+    submitted = finished = 0;
+  }
+
+  /// The semaphores are those of the whole run.
+  void submit_next(std::span<const Signal> waits, std::span<const Signal> signals) {
+    const VkResult result =
+        submit(submissions[submitted], SignalList(submitted == 0 ? waits : waits.first(0)),
+               SignalList(submitted + 1 == submissions.size() ? signals : signals.first(0)));
+    // What was submitted must end before the caller frees what it uses.
+    if (result != VK_SUCCESS) finish_all();
+    check(result, "submitting commands");
+    ++submitted;
+  }
+
+  void finish_all() {
+    while (finished < submitted) finish_oldest();
   }
 
   Context::Impl& context;
   const vk::raii::Device& device;
+  vk::Queue queue;
+  bool only_copies = false;
   vk::raii::CommandPool pool = nullptr;
+  /// The application's, where there are no submissions.
+  vk::raii::CommandBuffer foreign = nullptr;
   std::vector<vk::raii::DescriptorPool> descriptor_pools;
   size_t sets_left = 0;
   size_t descriptors_left = 0;
@@ -182,7 +283,6 @@ struct Commands::Impl {
   // How far the current run has got.
   size_t submitted = 0;
   size_t finished = 0;
-  VkResult submit_result = VK_SUCCESS;
   std::chrono::steady_clock::time_point poll_until;
 
   // Kept between calls of `write_set` to spare allocations.
@@ -198,13 +298,25 @@ Commands::Commands(const std::shared_ptr<Context>& context, int timestamps)
     fail<UnsupportedError>("{} cannot time its work", setup.capabilities.device.name);
   }
   guarded(recording, [&] {
-    impl_->pool = impl_->device.createCommandPool({.queueFamilyIndex = setup.queue_family});
-    impl_->begin();
+    impl_->start(Queue::compute);
     if (timestamps == 0) return;
     impl_->queries = impl_->device.createQueryPool(
         {.queryType = vk::QueryType::eTimestamp, .queryCount = uint32_t(timestamps)});
     impl_->current().resetQueryPool(*impl_->queries, 0, timestamps);
   });
+}
+
+Commands::Commands(const std::shared_ptr<Context>& context, Queue queue)
+    : impl_(make_handle<Impl>(context)) {
+  guarded(recording, [&] { impl_->start(queue); });
+}
+
+Commands Commands::inside(const std::shared_ptr<Context>& context, void* command_buffer) {
+  Handle<Impl> impl = make_handle<Impl>(context);
+  impl->foreign = vk::raii::CommandBuffer(
+      impl->device, static_cast<VkCommandBuffer>(command_buffer), VK_NULL_HANDLE);
+  impl->separate_from_application();
+  return Commands(std::move(impl));
 }
 
 void Commands::initialize(const Image& image) {
@@ -218,9 +330,19 @@ void Commands::initialize(const Image& image) {
   impl_->current().pipelineBarrier(Stage::eTopOfPipe, work_stages, {}, {}, {}, transition);
 }
 
+void Commands::acquire(const Image& image, bool read) {
+  impl_->change_layout(image, read ? image.impl().layout : vk::ImageLayout::eUndefined,
+                       vk::ImageLayout::eGeneral);
+}
+
+void Commands::release(const Image& image) {
+  impl_->change_layout(image, vk::ImageLayout::eGeneral, image.impl().layout);
+}
+
 void Commands::copy(const Buffer& from, int64_t from_offset, const Buffer& to, int64_t to_offset,
                     int64_t bytes) {
-  const vk::BufferCopy region{uint64_t(from_offset), uint64_t(to_offset), uint64_t(bytes)};
+  const vk::BufferCopy region{place_in(from, from_offset), place_in(to, to_offset),
+                              uint64_t(bytes)};
   if (bytes > 0) impl_->current().copyBuffer(handle_of(from), handle_of(to), region);
 }
 
@@ -277,7 +399,14 @@ void Commands::compute_barrier() {
                  Access::eShaderRead | Access::eShaderWrite);
 }
 
+void Commands::grid_barrier() {
+  impl_->barrier(Stage::eComputeShader, Access::eShaderWrite,
+                 Stage::eDrawIndirect | Stage::eComputeShader,
+                 Access::eIndirectCommandRead | Access::eShaderRead | Access::eShaderWrite);
+}
+
 void Commands::split() {
+  if (impl_->submissions.empty()) return;
   guarded(recording, [&] {
     impl_->current().end();
     impl_->begin();
@@ -290,33 +419,53 @@ void Commands::timestamp() {
   impl_->current().writeTimestamp(Stage::eBottomOfPipe, *impl_->queries, impl_->timestamps++);
 }
 
-void Commands::submit() {
-  refuse_after_fork();
-  if (impl_->context.failed) fail<DeviceError>("the device failed earlier: load the model again");
-  if (!impl_->ended) {
-    guarded(recording, [&] {
+void Commands::end() {
+  if (impl_->ended) return;
+  guarded(recording, [&] {
+    if (impl_->only_copies) {
+      impl_->barrier(Stage::eTransfer, Access::eTransferWrite, Stage::eHost, Access::eHostRead);
+    } else {
       impl_->barrier(work_stages, work_writes, Stage::eHost, Access::eHostRead);
-      impl_->current().end();
-      impl_->ended = true;
-    });
-  }
+    }
+    impl_->separate_from_application();
+    if (!impl_->submissions.empty()) impl_->current().end();
+    impl_->ended = true;
+  });
+}
+
+void Commands::run() {
   Impl& run = *impl_;
-  run.poll_until = std::chrono::steady_clock::now() + polling_time;
-  run.submitted = run.finished = 0;
-  run.submit_result = VK_SUCCESS;
+  run.start_run();
+  end();
   while (run.submitted < run.submissions.size() && !platform::interrupted()) {
-    run.submit_result = run.submit(run.submissions[run.submitted]);
-    if (run.submit_result != VK_SUCCESS) break;
-    if (++run.submitted - run.finished == most_in_flight) run.finish_oldest();
+    run.submit_next({}, {});
+    if (run.submitted - run.finished == most_in_flight) run.finish_oldest();
   }
+  run.finish_all();
+  if (run.submitted < run.submissions.size()) platform::throw_interrupted();
+  throw_validation_messages();
+}
+
+void Commands::submit(std::span<const Signal> waits, std::span<const Signal> signals) {
+  impl_->start_run();
+  end();
+  while (impl_->submitted < impl_->submissions.size()) impl_->submit_next(waits, signals);
+}
+
+bool Commands::is_running() const {
+  const Impl& run = *impl_;
+  if (run.finished == run.submitted) return false;
+  const auto last = VkFence(*run.submissions[run.submitted - 1].fence);
+  return run.device.getDispatcher()->vkGetFenceStatus(VkDevice(*run.device), last) == VK_NOT_READY;
 }
 
 void Commands::wait() {
   Impl& run = *impl_;
-  // Even after a failure, what was submitted must end before the caller frees what it uses.
-  while (run.finished < run.submitted) run.finish_oldest();
-  check(run.submit_result, "submitting commands");
-  if (run.submitted < run.submissions.size()) platform::throw_interrupted();
+  run.poll_until = std::chrono::steady_clock::now() + polling_time;
+  while (run.finished < run.submitted) {
+    if (run.finished > 0) platform::stop_if_interrupted();
+    run.finish_oldest();
+  }
   throw_validation_messages();
 }
 

@@ -21,7 +21,7 @@ constexpr Promoted size_control{vk::EXTSubgroupSizeControlExtensionName, vk::Api
 /// Says whether the device has it, and if so sees to it that it is enabled.
 bool use(const Promoted& extension, const Probe& probe, DeviceSetup& setup) {
   if (probe.version >= extension.version) return true;
-  if (!probe.has(extension.name)) return false;
+  if (!probe.may_use(extension.name)) return false;
   setup.extensions.push_back(extension.name);
   return true;
 }
@@ -32,11 +32,13 @@ void note(Feature feature, bool present, DeviceSetup& setup) {
 
 void find_small_types(const Probe& probe, DeviceSetup& setup) {
   note(Feature::storage_16bit,
-       probe.features<vk::PhysicalDevice16BitStorageFeatures>().storageBuffer16BitAccess, setup);
+       probe.features<vk::PhysicalDevice16BitStorageFeatures>().storageBuffer16BitAccess &&
+           probe.allows(&Enabled::storage_16bit),
+       setup);
   if (!use(small_types, probe, setup)) return;
   const auto types = probe.features<vk::PhysicalDeviceShaderFloat16Int8Features>();
-  note(Feature::fp16_arithmetic, types.shaderFloat16, setup);
-  note(Feature::int8_arithmetic, types.shaderInt8, setup);
+  note(Feature::fp16_arithmetic, types.shaderFloat16 && probe.allows(&Enabled::fp16), setup);
+  note(Feature::int8_arithmetic, types.shaderInt8 && probe.allows(&Enabled::int8), setup);
 }
 
 void find_float_controls(const Probe& probe, DeviceSetup& setup) {
@@ -48,7 +50,7 @@ void find_float_controls(const Probe& probe, DeviceSetup& setup) {
 }
 
 void find_integer_dots(const Probe& probe, DeviceSetup& setup) {
-  if (!use(integer_dots, probe, setup) ||
+  if (!use(integer_dots, probe, setup) || !probe.allows(&Enabled::integer_dot) ||
       !probe.features<vk::PhysicalDeviceShaderIntegerDotProductFeatures>()
            .shaderIntegerDotProduct) {
     return;
@@ -73,6 +75,7 @@ void find_subgroups(const Probe& probe, DeviceSetup& setup) {
   const bool can_require =
       bool(sizes.requiredSubgroupSizeStages & vk::ShaderStageFlagBits::eCompute);
   if (!features.subgroupSizeControl || !features.computeFullSubgroups ||
+      !probe.allows(&Enabled::full_subgroups) ||
       (!can_require && sizes.minSubgroupSize != sizes.maxSubgroupSize)) {
     return;
   }
@@ -127,7 +130,7 @@ std::optional<MatrixShape> usable_shape(const vk::CooperativeMatrixPropertiesKHR
 
 void find_matrices(const Probe& probe, DeviceSetup& setup) {
   Target& target = setup.capabilities.target;
-  if (probe.version < vk::ApiVersion13 || !probe.has(vk::KHRCooperativeMatrixExtensionName) ||
+  if (probe.version < vk::ApiVersion13 || !probe.may_use(vk::KHRCooperativeMatrixExtensionName) ||
       !target.has_subgroups() || has_slow_matrices(target) || emulates_matrices(probe)) {
     return;
   }
@@ -141,6 +144,10 @@ void find_matrices(const Probe& probe, DeviceSetup& setup) {
       !probe.features<vk::PhysicalDeviceMaintenance4Features>().maintenance4 ||
       !probe.features<vk::PhysicalDeviceCooperativeMatrixFeaturesKHR>().cooperativeMatrix) {
     return;
+  }
+  for (const auto feature : {&Enabled::matrices, &Enabled::memory_model, &Enabled::subgroup_types,
+                             &Enabled::maintenance4}) {
+    if (!probe.allows(feature)) return;
   }
   for (const auto& matrix : probe.device.getCooperativeMatrixPropertiesKHR()) {
     if (const auto shape = usable_shape(matrix, target)) target.matrix_shapes.push_back(*shape);
@@ -160,46 +167,35 @@ void find_features(const Probe& probe, DeviceSetup& setup) {
   find_matrices(probe, setup);
 }
 
-vk::raii::Device create_device(const vk::raii::PhysicalDevice& physical, const DeviceSetup& setup) {
-  const float priority = 1;
-  const vk::DeviceQueueCreateInfo queue{
-      .queueFamilyIndex = setup.queue_family, .queueCount = 1, .pQueuePriorities = &priority};
-  vk::DeviceCreateInfo info{.queueCreateInfoCount = 1,
-                            .pQueueCreateInfos = &queue,
-                            .enabledExtensionCount = uint32_t(setup.extensions.size()),
-                            .ppEnabledExtensionNames = setup.extensions.data()};
+FeatureChain::FeatureChain(const DeviceSetup& setup) {
   const auto enable = [&](bool wanted, auto&... features) {
-    if (!wanted) return;
-    ((features.pNext = const_cast<void*>(info.pNext), info.pNext = &features), ...);
+    if (wanted) ((features.pNext = first, first = &features), ...);
   };
   const Target& target = setup.capabilities.target;
-
-  vk::PhysicalDeviceShaderFloat16Int8Features types{
-      .shaderFloat16 = target.has(Feature::fp16_arithmetic),
-      .shaderInt8 = target.has(Feature::int8_arithmetic)};
+  types.shaderFloat16 = target.has(Feature::fp16_arithmetic);
+  types.shaderInt8 = target.has(Feature::int8_arithmetic);
   enable(types.shaderFloat16 || types.shaderInt8, types);
-
-  vk::PhysicalDevice16BitStorageFeatures storage{.storageBuffer16BitAccess = true};
   enable(target.has(Feature::storage_16bit), storage);
-
-  vk::PhysicalDeviceShaderIntegerDotProductFeatures dots{.shaderIntegerDotProduct = true};
   enable(target.has(Feature::integer_dot), dots);
-
-  vk::PhysicalDeviceSubgroupSizeControlFeatures subgroups{.subgroupSizeControl = true,
-                                                          .computeFullSubgroups = true};
   enable(target.has_subgroups(), subgroups);
-
-  vk::PhysicalDeviceCooperativeMatrixFeaturesKHR matrices{.cooperativeMatrix = true};
-  vk::PhysicalDeviceVulkanMemoryModelFeatures memory_model{.vulkanMemoryModel = true,
-                                                           .vulkanMemoryModelDeviceScope = true};
-  vk::PhysicalDeviceShaderSubgroupExtendedTypesFeatures subgroup_types{
-      .shaderSubgroupExtendedTypes = true};
-  vk::PhysicalDeviceMaintenance4Features maintenance{.maintenance4 = true};
   enable(target.has(Feature::matrices), matrices, memory_model, subgroup_types, maintenance);
-
-  vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR statistics{.pipelineExecutableInfo =
-                                                                           true};
   enable(setup.pipeline_statistics, statistics);
+}
+
+vk::raii::Device create_device(const vk::raii::PhysicalDevice& physical, const DeviceSetup& setup) {
+  const std::array<float, 2> priorities{1, 1};
+  const auto queues_of = [&](uint32_t family, uint32_t count) {
+    return vk::DeviceQueueCreateInfo{
+        .queueFamilyIndex = family, .queueCount = count, .pQueuePriorities = priorities.data()};
+  };
+  const std::array queues{queues_of(setup.queue_family, 1),
+                          queues_of(setup.transfer_family, setup.transfer_queues)};
+  const FeatureChain features(setup);
+  const vk::DeviceCreateInfo info{.pNext = features.first,
+                                  .queueCreateInfoCount = setup.transfer_queues > 0 ? 2U : 1U,
+                                  .pQueueCreateInfos = queues.data(),
+                                  .enabledExtensionCount = uint32_t(setup.extensions.size()),
+                                  .ppEnabledExtensionNames = setup.extensions.data()};
   return {physical, info};
 }
 

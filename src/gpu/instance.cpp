@@ -12,6 +12,7 @@ namespace {
 constexpr const char* validation_layer = "VK_LAYER_KHRONOS_validation";
 
 void* entry_override = nullptr;
+std::atomic<void (*)()> fork_guard = nullptr;
 
 /// The first message that nobody has thrown yet. Never destroyed, as the layer outlives statics.
 struct Messages {
@@ -139,8 +140,11 @@ Instance::Instance(Limits limits) : loader(entry_point()) {
 void Instance::protect_from_forks() const {
   constexpr uint32_t nvidia = 0x10de;
   const auto affected = [](const auto& each) { return each.getProperties().vendorID == nvidia; };
-  if (std::ranges::any_of(devices, affected)) platform::skip_exit_handlers_in_forks();
+  const auto guard = fork_guard.load();
+  if (guard != nullptr && std::ranges::any_of(devices, affected)) guard();
 }
+
+void set_fork_guard(void (*guard)()) { fork_guard = guard; }
 
 void refuse_after_fork() {
   if (!platform::forked_since_first_asked()) return;

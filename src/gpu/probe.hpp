@@ -6,19 +6,42 @@
 
 namespace pumice::gpu {
 
+/// What an application has enabled on its device, of all that Pumice can use.
+struct Enabled {
+  std::set<std::string> extensions;
+  bool fp16 = false;
+  bool int8 = false;
+  bool storage_16bit = false;
+  bool integer_dot = false;
+  bool full_subgroups = false;
+  bool matrices = false;
+  bool memory_model = false;
+  bool subgroup_types = false;
+  bool maintenance4 = false;
+  bool statistics = false;
+  bool unnamed_formats = false;
+};
+
 /// Asks a physical device about what the version in use and its extensions define.
 class Probe {
  public:
-  Probe(const vk::raii::PhysicalDevice& device, uint32_t instance_version)
+  Probe(const vk::raii::PhysicalDevice& device, uint32_t instance_version,
+        const Enabled* enabled = nullptr)
       : device(device),
         core(device.getProperties()),
-        version(std::min(core.apiVersion, instance_version)) {
+        version(std::min(core.apiVersion, instance_version)),
+        enabled_(enabled) {
     for (const auto& extension : device.enumerateDeviceExtensionProperties(nullptr)) {
       extensions_.insert(extension.extensionName.data());
     }
   }
 
   bool has(const char* extension) const { return extensions_.contains(extension); }
+  /// Whether it is there and, on a device that exists already, enabled.
+  bool may_use(const char* extension) const {
+    return has(extension) && (enabled_ == nullptr || enabled_->extensions.contains(extension));
+  }
+  bool allows(bool Enabled::* feature) const { return enabled_ == nullptr || enabled_->*feature; }
 
   template <class Properties>
   Properties properties() const {
@@ -36,8 +59,14 @@ class Probe {
   uint32_t version;
 
  private:
+  const Enabled* enabled_;
   std::set<std::string> extensions_;
 };
+
+/// All of a setup but its queues.
+DeviceSetup survey(const Probe& probe, int index, Limits limits);
+/// Makes the work go to this family of queues.
+void use_family(const Probe& probe, uint32_t family, DeviceSetup& setup);
 
 /// Notes the device's subgroups and features in the setup's target, and the extensions they take.
 void find_features(const Probe& probe, DeviceSetup& setup);

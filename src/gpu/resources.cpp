@@ -1,9 +1,9 @@
+#include <bit>
+
 #include "gpu/vulkan.hpp"
 
 namespace pumice::gpu {
 namespace {
-
-std::atomic<uint64_t> last_buffer_id = 0;
 
 VmaAllocationCreateInfo allocation_for(Memory memory, const Context& context) {
   switch (memory) {
@@ -98,8 +98,17 @@ vk::raii::Pipeline build(const Context::Impl& context, const PipelineSpec& spec,
 
 }  // namespace
 
-Buffer::Buffer(const std::shared_ptr<Context>& context, int64_t bytes, Memory memory)
-    : impl_(make_handle<Impl>(context)), size_(bytes), id_(++last_buffer_id) {
+uint64_t new_id() {
+  static std::atomic<uint64_t> last = 0;
+  return ++last;
+}
+
+Buffer::Buffer(Handle<Impl> impl, int64_t bytes)
+    : impl_(std::move(impl)), size_(bytes), id_(new_id()) {}
+
+Buffer::Buffer(const std::shared_ptr<Context>& context, int64_t bytes, Memory memory,
+               bool any_queue)
+    : Buffer(make_handle<Impl>(context), bytes) {
   if (const int64_t most = context->capabilities().allocation_bytes; bytes > most) {
     fail<DeviceError>("a buffer of {} bytes is needed, but the device's largest is {}", bytes,
                       most);
@@ -113,6 +122,13 @@ Buffer::Buffer(const std::shared_ptr<Context>& context, int64_t bytes, Memory me
     info.usage |= VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT | VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT;
   }
   if (memory == Memory::host) info.usage |= VK_BUFFER_USAGE_STORAGE_TEXEL_BUFFER_BIT;
+  const DeviceSetup& setup = context->impl().setup;
+  const std::array families{setup.queue_family, setup.transfer_family};
+  if (any_queue && setup.transfer_queues > 0) {
+    info.sharingMode = VK_SHARING_MODE_CONCURRENT;
+    info.queueFamilyIndexCount = families.size();
+    info.pQueueFamilyIndices = families.data();
+  }
   const VmaAllocationCreateInfo wanted = allocation_for(memory, *context);
   VmaAllocationInfo got{};
   VkBuffer buffer = VK_NULL_HANDLE;
@@ -122,6 +138,14 @@ Buffer::Buffer(const std::shared_ptr<Context>& context, int64_t bytes, Memory me
   impl_->buffer = buffer;
   mapped_ = static_cast<std::byte*>(got.pMappedData);
   throw_validation_messages();
+}
+
+bool Buffer::is_foreign() const { return impl_->allocation == nullptr; }
+
+bool Buffer::overlaps(const Buffer& other) const {
+  return impl_->buffer == other.impl_->buffer &&
+         impl_->offset < other.impl_->offset + other.size_ &&
+         other.impl_->offset < impl_->offset + size_;
 }
 
 void Buffer::flush() const {
@@ -166,12 +190,32 @@ Image::Image(const std::shared_ptr<Context>& context, int texel_bytes, int64_t w
                                   &wanted, &image, &impl_->allocation, nullptr),
                    *context, width * height * texel_bytes);
   impl_->image = image;
+  impl_->format = info.format;
   guarded("creating a texture", [&] {
     impl_->view = context->impl().device.createImageView({.image = vk::Image(image),
                                                           .viewType = vk::ImageViewType::e2D,
                                                           .format = info.format,
                                                           .subresourceRange = whole_image});
   });
+}
+
+uint64_t Image::id() const { return impl_->id; }
+int Image::format() const { return int(impl_->format); }
+bool Image::overlaps(const Image& other) const { return impl_->image == other.impl_->image; }
+
+struct Semaphore::Impl {
+  explicit Impl(Context::Impl& /*context*/) {}
+
+  vk::raii::Semaphore semaphore = nullptr;
+};
+
+Semaphore::Semaphore(const std::shared_ptr<Context>& context) : impl_(make_handle<Impl>(context)) {
+  guarded("creating a semaphore",
+          [&] { impl_->semaphore = context->impl().device.createSemaphore({}); });
+}
+
+Signal Semaphore::signal() const {
+  return {std::bit_cast<uint64_t>(VkSemaphore(*impl_->semaphore))};
 }
 
 Pipeline::Pipeline(const std::shared_ptr<Context>& context, const PipelineSpec& spec,

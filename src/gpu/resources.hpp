@@ -24,12 +24,17 @@ enum class Memory {
 class Buffer {
  public:
   Buffer() = default;
-  Buffer(const std::shared_ptr<Context>& context, int64_t bytes, Memory memory);
+  /// Only one that is for `any_queue` may be used outside `Queue::compute`.
+  Buffer(const std::shared_ptr<Context>& context, int64_t bytes, Memory memory,
+         bool any_queue = false);
 
   explicit operator bool() const { return impl_ != nullptr; }
   int64_t size() const { return size_; }
   /// No other buffer ever has it.
   uint64_t id() const { return id_; }
+  /// It is a range of a buffer of the application's.
+  bool is_foreign() const;
+  bool overlaps(const Buffer& other) const;
 
   // These are not for Memory::device.
   std::byte* mapped() const { return mapped_; }
@@ -39,6 +44,7 @@ class Buffer {
   void invalidate() const;
 
   struct Impl;
+  Buffer(Handle<Impl> impl, int64_t bytes);
   const Impl& impl() const { return *impl_; }
 
  private:
@@ -67,17 +73,44 @@ class TexelView {
 };
 
 /// A 2D image of unsigned words, for storage and for fetching. `Commands::initialize` must see it
-/// before its first use. Copies share the image.
+/// before its first use. Or else it is an image of the application's. Copies share the image.
 class Image {
  public:
   Image() = default;
   /// `texel_bytes` is 4, 8 or 16.
   Image(const std::shared_ptr<Context>& context, int texel_bytes, int64_t width, int64_t height);
 
+  /// No other image, and no buffer, ever has it.
+  uint64_t id() const;
+  /// Its VkFormat.
+  int format() const;
+  bool overlaps(const Image& other) const;
+
   struct Impl;
+  explicit Image(Handle<Impl> impl) : impl_(std::move(impl)) {}
   const Impl& impl() const { return *impl_; }
 
  private:
+  Handle<Impl> impl_;
+};
+
+/// A semaphore to wait for or to signal.
+struct Signal {
+  /// The VkSemaphore.
+  uint64_t semaphore = 0;
+  /// Zero for a binary one.
+  uint64_t value = 0;
+};
+
+/// A binary semaphore, which orders the work of two queues.
+class Semaphore {
+ public:
+  explicit Semaphore(const std::shared_ptr<Context>& context);
+
+  Signal signal() const;
+
+ private:
+  struct Impl;
   Handle<Impl> impl_;
 };
 

@@ -123,10 +123,11 @@ void read_limits(const Probe& probe, Capabilities& capabilities) {
 }
 
 void find_extras(const Probe& probe, DeviceSetup& setup) {
-  setup.memory_budget = probe.has(vk::EXTMemoryBudgetExtensionName);
+  setup.memory_budget = probe.may_use(vk::EXTMemoryBudgetExtensionName);
   if (setup.memory_budget) setup.extensions.push_back(vk::EXTMemoryBudgetExtensionName);
   setup.pipeline_statistics =
-      probe.has(vk::KHRPipelineExecutablePropertiesExtensionName) &&
+      probe.may_use(vk::KHRPipelineExecutablePropertiesExtensionName) &&
+      probe.allows(&Enabled::statistics) &&
       probe.features<vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR>()
           .pipelineExecutableInfo;
   if (setup.pipeline_statistics) {
@@ -143,25 +144,35 @@ void choose_queue(const Probe& probe, DeviceSetup& setup) {
                       !(family.queueFlags & vk::QueueFlagBits::eGraphics));
   };
   const auto family = std::ranges::max_element(families, {}, merit);
-  setup.queue_family = uint32_t(family - families.begin());
-  setup.timestamp_bits = family->timestampValidBits;
-  setup.timestamp_nanoseconds = probe.core.limits.timestampPeriod;
+  use_family(probe, uint32_t(family - families.begin()), setup);
+}
+
+/// The copy engines of a card, which move data across the bus while its kernels run.
+void choose_transfer_queues(const Probe& probe, DeviceSetup& setup) {
+  using Flag = vk::QueueFlagBits;
+  const auto families = probe.device.getQueueFamilyProperties();
+  const auto family = std::ranges::find_if(families, [](const vk::QueueFamilyProperties& one) {
+    return (one.queueFlags & ~vk::QueueFlags(Flag::eSparseBinding)) == Flag::eTransfer;
+  });
+  if (family == families.end()) return;
+  setup.transfer_family = uint32_t(family - families.begin());
+  setup.transfer_queues = std::min(family->queueCount, 2U);
 }
 
 }  // namespace
 
-DeviceSetup survey(int index, Limits limits) {
-  const Instance& vulkan = instance(limits);
-  if (index < 0 || size_t(index) >= vulkan.devices.size()) {
-    fail<InputError>("there is no device {}", index);
-  }
-  const Probe probe(vulkan.devices[index], vulkan.version);
+void use_family(const Probe& probe, uint32_t family, DeviceSetup& setup) {
+  setup.queue_family = family;
+  setup.timestamp_bits = probe.device.getQueueFamilyProperties().at(family).timestampValidBits;
+  setup.timestamp_nanoseconds = probe.core.limits.timestampPeriod;
+}
+
+DeviceSetup survey(const Probe& probe, int index, Limits limits) {
   DeviceSetup setup;
   Capabilities& capabilities = setup.capabilities;
   capabilities.device = describe(probe, index);
   capabilities.allocation_bytes = allocation_bytes(probe);
   capabilities.target.software = capabilities.device.kind == DeviceKind::software;
-  choose_queue(probe, setup);
   // A device that has this extension may not be used without it.
   constexpr const char* portability = "VK_KHR_portability_subset";
   if (probe.has(portability)) setup.extensions.push_back(portability);
@@ -179,6 +190,18 @@ DeviceSetup survey(int index, Limits limits) {
       fmt::format("{:x} {:x} {:x} {:02x} {} {}", probe.core.vendorID, probe.core.deviceID,
                   probe.core.driverVersion, fmt::join(probe.core.pipelineCacheUUID, ""),
                   capabilities.target.features.bits, capabilities.target.subgroup_size);
+  return setup;
+}
+
+DeviceSetup survey(int index, Limits limits) {
+  const Instance& vulkan = instance(limits);
+  if (index < 0 || size_t(index) >= vulkan.devices.size()) {
+    fail<InputError>("there is no device {}", index);
+  }
+  const Probe probe(vulkan.devices[index], vulkan.version);
+  DeviceSetup setup = survey(probe, index, limits);
+  choose_queue(probe, setup);
+  if (limits == Limits::device && !setup.capabilities.unified) choose_transfer_queues(probe, setup);
   return setup;
 }
 

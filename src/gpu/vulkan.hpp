@@ -10,6 +10,7 @@
 #include "gpu/vma.hpp"
 
 #include <atomic>
+#include <functional>
 #include <mutex>
 #if __has_include(<format>)
 // Vulkan-Hpp would print a number with std::format, which is large and needs a new C++ library.
@@ -51,6 +52,9 @@ void throw_validation_messages();
 struct DeviceSetup {
   Capabilities capabilities;
   uint32_t queue_family = 0;
+  /// A family for copies alone, whose queues work beside the kernels. Up to two are used.
+  uint32_t transfer_family = 0;
+  uint32_t transfer_queues = 0;
   uint32_t timestamp_bits = 0;
   double timestamp_nanoseconds = 0;
   std::vector<const char*> extensions;
@@ -58,6 +62,8 @@ struct DeviceSetup {
   bool pipeline_statistics = false;
   /// Otherwise there is only one.
   bool can_require_subgroup_size = false;
+  /// A shader may write an image without naming its format. Only asked of an adopted device.
+  bool writes_unnamed_formats = false;
 };
 
 inline bool shares_host_memory(const Device& device) {
@@ -82,12 +88,42 @@ int64_t over_usable_heaps(const VkPhysicalDeviceMemoryProperties& memory, const 
 }
 
 DeviceSetup survey(int index, Limits limits);
+
+/// The structures that enable the features of a setup, linked from `first`.
+struct FeatureChain {
+  explicit FeatureChain(const DeviceSetup& setup);
+  FeatureChain(const FeatureChain&) = delete;
+  FeatureChain& operator=(const FeatureChain&) = delete;
+
+  void* first = nullptr;
+  vk::PhysicalDeviceShaderFloat16Int8Features types;
+  vk::PhysicalDevice16BitStorageFeatures storage{.storageBuffer16BitAccess = true};
+  vk::PhysicalDeviceShaderIntegerDotProductFeatures dots{.shaderIntegerDotProduct = true};
+  vk::PhysicalDeviceSubgroupSizeControlFeatures subgroups{.subgroupSizeControl = true,
+                                                          .computeFullSubgroups = true};
+  vk::PhysicalDeviceCooperativeMatrixFeaturesKHR matrices{.cooperativeMatrix = true};
+  vk::PhysicalDeviceVulkanMemoryModelFeatures memory_model{.vulkanMemoryModel = true,
+                                                           .vulkanMemoryModelDeviceScope = true};
+  vk::PhysicalDeviceShaderSubgroupExtendedTypesFeatures subgroup_types{
+      .shaderSubgroupExtendedTypes = true};
+  vk::PhysicalDeviceMaintenance4Features maintenance{.maintenance4 = true};
+  vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR statistics{.pipelineExecutableInfo =
+                                                                           true};
+};
+
 vk::raii::Device create_device(const vk::raii::PhysicalDevice& physical, const DeviceSetup& setup);
 PipelineStatistics read_statistics(const vk::raii::Device& device, vk::Pipeline pipeline);
 
+/// For buffers and images.
+uint64_t new_id();
+
 struct Context::Impl {
-  Impl(int index, Limits limits);
+  explicit Impl(DeviceSetup setup) : setup(std::move(setup)) {}
   ~Impl();
+
+  /// The last step of setting up, once there is a device.
+  void create_allocator(const vk::raii::Instance& instance, PFN_vkGetInstanceProcAddr entry_point,
+                        vk::PhysicalDevice physical);
 
   /// Marks the device as failed, with work that signals `fence` perhaps still running.
   void abandon(vk::Fence fence);
@@ -95,10 +131,16 @@ struct Context::Impl {
 
   DeviceSetup setup;
   vk::raii::Device device = nullptr;
-  vk::raii::Queue queue = nullptr;
+  /// By `Queue`. They are all the same where the device has no others.
+  std::array<vk::Queue, 3> queues;
   VmaAllocator allocator = nullptr;
 
-  /// Guards the queue and the abandoned fences.
+  // Of an adopted device.
+  std::function<void()> lock_queue;
+  std::function<void()> unlock_queue;
+  std::function<vk::FormatFeatureFlags(vk::Format)> format_features;
+
+  /// Guards the queues and the abandoned fences.
   std::mutex mutex;
   std::vector<vk::Fence> abandoned;
   bool waited_for_abandoned = false;
@@ -109,11 +151,15 @@ struct Context::Impl {
 
 struct Buffer::Impl {
   explicit Impl(Context::Impl& context) : allocator(context.allocator) {}
-  ~Impl() { vmaDestroyBuffer(allocator, buffer, allocation); }
+  ~Impl() {
+    if (allocation != nullptr) vmaDestroyBuffer(allocator, buffer, allocation);
+  }
 
   VmaAllocator allocator;
   VkBuffer buffer = VK_NULL_HANDLE;
+  /// Null for the application's buffer, in which this one starts at `offset`.
   VmaAllocation allocation = nullptr;
+  int64_t offset = 0;
 };
 
 struct TexelView::Impl {
@@ -126,13 +172,18 @@ struct Image::Impl {
   explicit Impl(Context::Impl& context) : allocator(context.allocator) {}
   ~Impl() {
     view.clear();
-    vmaDestroyImage(allocator, image, allocation);
+    if (allocation != nullptr) vmaDestroyImage(allocator, image, allocation);
   }
 
   VmaAllocator allocator;
   VkImage image = VK_NULL_HANDLE;
+  /// Null for the application's image.
   VmaAllocation allocation = nullptr;
   vk::raii::ImageView view = nullptr;
+  vk::Format format = vk::Format::eUndefined;
+  /// Between calls.
+  vk::ImageLayout layout = vk::ImageLayout::eGeneral;
+  uint64_t id = new_id();
 };
 
 struct Pipeline::Impl {

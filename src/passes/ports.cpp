@@ -1,4 +1,5 @@
 // The edges of a model, where tensors are dense buffers of their declared dtype.
+#include <algorithm>
 #include <ranges>
 
 #include "passes/passes.hpp"
@@ -23,6 +24,11 @@ void write_outputs_in_place(Graph& graph) {
   std::vector<bool> taken = mark_outputs(graph);
   // States first: one that the model also returns should be updated in place, and then copied.
   for (NodeId* result : graph.result_fields() | std::views::reverse) {
+    // An image rounds what it is given, so nothing else may read the result from there.
+    const auto is_image = [&](const Endpoint& output) {
+      return &output.node == result && output.port.pixels != Pixels::none;
+    };
+    if (std::ranges::any_of(graph.outputs, is_image)) continue;
     const Node& copy = graph.nodes[*result];
     if (copy.kind != Kind::map || copy.body.op() != Op::load) continue;
     const NodeId id = copy.body.node();

@@ -1,5 +1,6 @@
 #include "passes/prepare.hpp"
 
+#include "passes/images.hpp"
 #include "passes/passes.hpp"
 
 namespace pumice::passes {
@@ -46,6 +47,7 @@ Graph prepare(Graph graph, const Options& options, const Target& target) {
   compact(graph);
   mark_narrowed(graph);
   if (stateful) find_idempotent_states(graph);
+  place_images(graph);
   return graph;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <mutex>
+
 // Long work stops early, where that leaves nothing half done, if the application wants it to.
 namespace pumice::platform {
 
@@ -13,6 +15,9 @@ bool interrupted();
 inline void stop_if_interrupted() {
   if (interrupted()) throw_interrupted();
 }
+
+/// Waits for the lock, unless an interrupt comes first.
+std::unique_lock<std::timed_mutex> lock_unless_interrupted(std::timed_mutex& mutex);
 
 /// While one that is `active` lives, this thread is not interrupted.
 class Uninterrupted {

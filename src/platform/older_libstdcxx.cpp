@@ -1,6 +1,6 @@
 // GCC 13 and 14 emit calls to three functions that the C++ library of GCC 11 lacks. With copies of
 // its own, a binary built by them runs on Ubuntu 22.04, Debian 12 and RHEL 9, and a program built
-// there links against it.
+// there links against it. Only a build with PUMICE_OLDER_LIBSTDCXX has this file.
 #include <string>
 
 #if defined(__linux__) && defined(_GLIBCXX_RELEASE) && _GLIBCXX_RELEASE >= 13

@@ -51,7 +51,9 @@ std::optional<std::string> environment(const char* name) {
 
 bool environment_flag(const char* name) { return environment(name).value_or("0") != "0"; }
 
-std::optional<std::filesystem::path> cache_folder() {
+std::optional<std::filesystem::path> cache_folder(const std::filesystem::path& option) {
+  if (option == "off") return std::nullopt;
+  if (!option.empty()) return option;
   if (auto folder = environment_path("PUMICE_CACHE_DIR")) return folder;
   if (auto caches = user_caches()) return *caches / "pumice";
   return std::nullopt;

@@ -13,8 +13,9 @@ std::optional<std::string> environment(const char* name);
 /// Whether an environment variable is set to something other than "0".
 bool environment_flag(const char* name);
 
-/// PUMICE_CACHE_DIR, else Pumice's folder among the user's caches. It may not exist yet.
-std::optional<std::filesystem::path> cache_folder();
+/// What `Options::cache` names: by default PUMICE_CACHE_DIR, else Pumice's folder among the user's
+/// caches. It may not exist yet.
+std::optional<std::filesystem::path> cache_folder(const std::filesystem::path& option);
 
 bool stderr_is_terminal();
 

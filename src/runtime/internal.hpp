@@ -18,16 +18,16 @@ namespace pumice::internal {
 /// It is followed by a zero byte.
 std::string_view version();
 
-/// Replaces the default, which prints to standard error. An empty function restores it.
-/// The sink is called on the thread that loads or calls the model.
-void set_warning_sink(std::function<void(const std::string&)> sink);
-
 /// From now on, a slow build of shaders counts them on standard error, if that is a terminal.
 void show_progress();
 
-/// Loads and calls ask `wanted` between their steps, on any of their threads, and throw Error if it
-/// says to stop. A model is then as it was before the call.
+/// Loads and calls ask `wanted` between their steps, on any of their threads, and throw
+/// CancelledError if it says to stop. A model is then as it was before the call.
 void set_interrupt_check(bool (*wanted)());
+
+/// With NVIDIA's driver, has a fork of this process exit without running the exit handlers that
+/// precede the opening of a device. That is for a program to choose, so the library never does.
+void guard_forks();
 
 /// Whether the operator table has this overload, as in "aten.add_.Tensor".
 bool supports(std::string_view op);
@@ -56,6 +56,9 @@ void open_device(const Options& options);
 /// The tensor where this model binds it in place. `Tensor::to` knows nothing of `Options::limits`.
 Tensor resident_for(const Model& model, const Tensor& tensor);
 
+/// Puts named inputs in their places after the positional ones. Throws InputError.
+std::vector<Tensor> order_inputs(const Model& model, const std::vector<Tensor>& positional,
+                                 const std::map<std::string, Tensor>& named);
 /// The places of the inputs that the model writes to.
 const std::vector<int>& written_inputs(const Model& model);
 /// A host tensor with memory of its own, which a model may write to.
@@ -111,6 +114,9 @@ struct KernelProfile {
 std::vector<KernelProfile> profile(const Model& model, const std::vector<Tensor>& inputs,
                                    int runs = 10);
 
+/// A list of objects with these fields.
+std::string to_json(const std::vector<KernelTime>& kernels);
+
 /// The time that a call's kernels take at some sizes.
 struct TunedSizes {
   std::vector<std::pair<std::string, int64_t>> symbols;
@@ -149,6 +155,7 @@ std::vector<ShaderFiles> write_model_shaders(const std::filesystem::path& model,
                                              const Options& options,
                                              const std::filesystem::path& folder);
 /// Writes every template, expanded over its declared variants. Needs no device.
-std::vector<ShaderFiles> write_template_shaders(const std::filesystem::path& folder);
+std::vector<ShaderFiles> write_template_shaders(const Options& options,
+                                                const std::filesystem::path& folder);
 
 }  // namespace pumice::internal

@@ -2,9 +2,12 @@
 
 #include <string>
 
+#include "pumice/options.hpp"
+
 namespace pumice::runtime {
 
-/// Tells the user, through the sink that `internal::set_warning_sink` sets.
-void warn(const std::string& message);
+inline void warn(const Options& options, const std::string& message) {
+  if (options.on_warning) options.on_warning(message);
+}
 
 }  // namespace pumice::runtime

@@ -158,6 +158,25 @@ std::string Resources::texture_access(int binding, DType dtype, bool written) {
   return store("at", bytes == 8 ? "uvec4(bits, 0, 0)" : "uvec4(bits)");
 }
 
+std::string Resources::pixel_access(int binding, Pixels pixels, bool written) {
+  const std::string place =
+      fmt::format(fmt::runtime(written ? "uint width = uint(imageSize(image{}).x); "
+                                       : "uint width = uint(textureSize(image{}, 0).x); "),
+                  binding) +
+      "ivec2 place = ivec2(uint(at) % width, uint(at) / width); ";
+  if (!written) {
+    declarations_ += fmt::format("layout(binding = {0}) uniform texture2D image{0};\n", binding);
+    return place + fmt::format("return floatBitsToUint(texelFetch(image{}, place, 0)); ", binding);
+  }
+  const char* format = pixels == Pixels::rgba8     ? ", rgba8"
+                       : pixels == Pixels::rgba16f ? ", rgba16f"
+                       : pixels == Pixels::rgba32f ? ", rgba32f"
+                                                   : "";
+  declarations_ += fmt::format(
+      "layout(binding = {0}{1}) uniform restrict writeonly image2D image{0};\n", binding, format);
+  return place + fmt::format("imageStore(image{}, place, uintBitsToFloat(bits)); ", binding);
+}
+
 std::string Resources::accessor(TensorId id, Unit unit, bool written, Range positions) {
   const Range pieces = pieces_reached(id, unit, positions);
   const int first = bind(id, written, static_cast<int>(pieces.min));
@@ -166,9 +185,10 @@ std::string Resources::accessor(TensorId id, Unit unit, bool written, Range posi
   std::string name = fmt::format("{}{}_{}", written ? "put" : "get", first, unit_name);
   if (pieces.max > pieces.min) name += fmt::format("_to{}", pieces.max);
   if (!declared_.insert(name).second) return name;
-  const std::string code = layout.storage == Storage::texture
-                               ? texture_access(first, layout.dtype, written)
-                               : buffer_access(id, unit, written, pieces);
+  const std::string code =
+      layout.pixels != Pixels::none        ? pixel_access(first, layout.pixels, written)
+      : layout.storage == Storage::texture ? texture_access(first, layout.dtype, written)
+                                           : buffer_access(id, unit, written, pieces);
   const char* type = unit_type(unit, layout.dtype);
   declarations_ += written ? fmt::format("void {}(int at, {} bits) {{ {}}}\n", name, type, code)
                            : fmt::format("{} {}(int at) {{ {}}}\n", type, name, code);

@@ -73,6 +73,7 @@ class Resources {
   std::string declare_array(int binding, const std::string& element, const char* qualifiers);
   std::string buffer_access(TensorId id, Unit unit, bool written, Range pieces);
   std::string texture_access(int binding, DType dtype, bool written);
+  std::string pixel_access(int binding, Pixels pixels, bool written);
 
   Environment environment_;
   std::vector<Binding> bindings_;

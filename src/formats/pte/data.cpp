@@ -40,7 +40,6 @@ NamedData index_segments(const Flat<Root>& root, const Bytes& area) {
 /// The .ptd of the same name as the program if there is one, else all those in its folder.
 std::vector<fs::path> find_data_files(const fs::path& program) {
   std::error_code error;
-  if (program.empty()) return {};
   const fs::path namesake = fs::path(program).replace_extension(".ptd");
   if (fs::is_regular_file(namesake, error)) return {namesake};
   std::vector<fs::path> paths;
@@ -106,6 +105,10 @@ void Data::read_data_files() {
 
 Bytes Data::named(std::string_view key) {
   if (const auto found = named_.find(key); found != named_.end()) return found->second;
+  if (path_.empty()) {
+    fail<FormatError>("its weight '{}' is in a separate .ptd file, so it must be loaded by path",
+                      printable(key));
+  }
   if (!data_files_) read_data_files();
   const std::string namesake = platform::to_string(path_.filename().replace_extension(".ptd"));
   std::optional<Bytes> bytes;

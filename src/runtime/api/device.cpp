@@ -8,6 +8,7 @@
 
 #include "gpu/context.hpp"
 #include "ir/fail.hpp"
+#include "runtime/device/open_device.hpp"
 
 namespace pumice {
 namespace {
@@ -26,6 +27,8 @@ std::vector<Device> Device::list() {
 }
 
 Device Device::select(std::string_view which) {
+  if (const auto adopted = runtime::OpenDevice::adopted(which))
+    return adopted->capabilities().device;
   const std::vector<Device> all = list();
   std::vector<std::string> choices;
   for (const Device& device : all) {

@@ -8,6 +8,7 @@
 #include "ir/fail.hpp"
 #include "ops/lower/lower.hpp"
 #include "platform/file.hpp"
+#include "platform/fork.hpp"
 #include "platform/interrupt.hpp"
 #include "runtime/api/model_access.hpp"
 #include "runtime/device/convert.hpp"
@@ -29,6 +30,8 @@ formats::Array array_of(const std::string& name, const Tensor& tensor) {
 std::string_view version() { return PUMICE_VERSION; }
 
 void set_interrupt_check(bool (*wanted)()) { platform::set_interrupt_check(wanted); }
+
+void guard_forks() { gpu::set_fork_guard(&platform::skip_exit_handlers_in_forks); }
 
 bool supports(std::string_view op) { return ops::supports(op); }
 
@@ -69,6 +72,11 @@ Tensor resident_for(const Model& model, const Tensor& tensor) {
   return TensorAccess::upload(tensor, ModelAccess::method(model).open_device());
 }
 
+std::vector<Tensor> order_inputs(const Model& model, const std::vector<Tensor>& positional,
+                                 const std::map<std::string, Tensor>& named) {
+  return runtime::order_inputs(ModelAccess::method(model).signature(), positional, named);
+}
+
 const std::vector<int>& written_inputs(const Model& model) {
   return ModelAccess::method(model).signature().written_inputs;
 }
@@ -96,8 +104,9 @@ void copy_state(const Model& from, const Model& to) {
   // Clones of the two may copy the other way at the same time, so the turns have a fixed order.
   const auto [first, second] = std::minmax(
       {&ModelAccess::method(from).model(), &ModelAccess::method(to).model()}, std::less());
-  const auto firsts_turn = first->take_turn();
-  const auto seconds_turn = second->take_turn();
+  const auto drained = first->device->calls.drain();
+  const auto firsts_turn = first->lock();
+  const auto seconds_turn = second->lock();
   const platform::Uninterrupted whole(true);
   ModelAccess::state(to).copy_from(ModelAccess::state(from));
 }

@@ -3,13 +3,24 @@
 #include <algorithm>
 #include <set>
 
-#include "formats/model.hpp"
 #include "ir/fail.hpp"
 #include "ops/lower/lower.hpp"
 #include "platform/interrupt.hpp"
 
 namespace pumice::runtime {
 namespace {
+
+Graph lower_method(const aten::Method& method, const Options& options) {
+  try {
+    return lower_graph(method.graph, options);
+  } catch (const UnsupportedError& error) {
+    fail<UnsupportedError>("method '{}': {}", method.name, error.what());
+  } catch (const FormatError& error) {
+    fail<FormatError>("method '{}': {}", method.name, error.what());
+  }
+}
+
+}  // namespace
 
 Graph lower_graph(const aten::Graph& source, const Options& options) {
   platform::stop_if_interrupted();
@@ -25,24 +36,12 @@ Graph lower_graph(const aten::Graph& source, const Options& options) {
   return lowered;
 }
 
-Graph lower_method(const aten::Method& method, const Options& options) {
-  try {
-    return lower_graph(method.graph, options);
-  } catch (const UnsupportedError& error) {
-    fail<UnsupportedError>("method '{}': {}", method.name, error.what());
-  } catch (const FormatError& error) {
-    fail<FormatError>("method '{}': {}", method.name, error.what());
-  }
+Graph lower_file(const formats::ModelFile& file, const Options& options) {
+  return lower_graph(file.method(options.method), options);
 }
 
-}  // namespace
-
-Graph lower_file(const std::filesystem::path& path, const Options& options) {
-  return lower_graph(formats::read_model(path, options.method), options);
-}
-
-LoweredMethods lower_methods(const std::filesystem::path& path, const Options& options) {
-  std::vector<aten::Method> methods = formats::read_methods(path);
+LoweredMethods lower_methods(const formats::ModelFile& file, const Options& options) {
+  std::vector<aten::Method> methods = file.methods();
   LoweredMethods lowered;
   std::set<std::string> written;
   for (aten::Method& method : methods) {

@@ -1,56 +1,39 @@
 #include "pumice/model.hpp"
 
-#include "ir/fail.hpp"
+#include "platform/fork.hpp"
 #include "platform/interrupt.hpp"
-#include "runtime/api/lowering.hpp"
+#include "runtime/api/loading.hpp"
 #include "runtime/api/model_access.hpp"
-#include "runtime/call/arguments.hpp"
-#include "runtime/device/targets.hpp"
 #include "runtime/model/buffers.hpp"
-#include "runtime/pipelines/fallback.hpp"
-#include "runtime/warnings.hpp"
 
 namespace pumice {
-namespace {
 
-// The file has been read by now, so that its faults are told even where there is no device.
-std::map<std::string, Model> load_lowered(const runtime::LoweredMethods& graphs,
-                                          const Options& options) {
-  const auto device =
-      runtime::OpenDevice::get(Device::select(options.device).index, options.limits);
-  const auto load = [&](const Target& target) {
-    const auto shared = std::make_shared<runtime::LoadedModel>(device);
-    std::map<std::string, Model> models;
-    for (const auto& [name, graph] : graphs) {
-      auto method = std::make_shared<runtime::Method>(shared, graph, options, target);
-      models.emplace(name, ModelAccess::make(std::move(method), {shared, &shared->state}));
-    }
-    return models;
-  };
-  auto models = runtime::with_fallback(
-      runtime::planning_target(device->capabilities().target, options), load);
-  for (const auto& [name, graph] : graphs) {
-    for (const std::string& warning : graph.warnings) runtime::warn(warning);
-  }
-  return models;
+// A call in flight holds on to its device, which the application is perhaps about to destroy.
+Model::Impl::~Impl() {
+  runtime::OpenDevice& device = *method->open_device();
+  if (!device.capabilities().adopted || platform::forked_since_first_asked()) return;
+  const platform::Uninterrupted whole(true);
+  device.calls.settle_all();
 }
-
-}  // namespace
 
 Model::Model(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
 Model Model::load(const std::filesystem::path& path, const Options& options) {
-  runtime::LoweredMethods only;
-  only[""] = runtime::lower_file(path, options);
-  return load_lowered(only, options).at("");
+  return runtime::load_model(formats::ModelFile(path), options);
+}
+
+Model Model::load(std::span<const std::byte> contents, const Options& options) {
+  return runtime::load_model(formats::ModelFile(contents), options);
 }
 
 std::map<std::string, Model> Model::load_methods(const std::filesystem::path& path,
                                                  const Options& options) {
-  if (!options.method.empty()) {
-    fail<InputError>("option 'method' picks one method, but load_methods loads them all");
-  }
-  return load_lowered(runtime::lower_methods(path, options), options);
+  return runtime::load_methods(formats::ModelFile(path), options);
+}
+
+std::map<std::string, Model> Model::load_methods(std::span<const std::byte> contents,
+                                                 const Options& options) {
+  return runtime::load_methods(formats::ModelFile(contents), options);
 }
 
 const std::vector<TensorInfo>& Model::inputs() const { return impl_->method->inputs(); }
@@ -63,7 +46,11 @@ std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs) const {
 
 std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs,
                                const std::map<std::string, Tensor>& named) const {
-  return run(runtime::order_inputs(impl_->method->signature(), inputs, named));
+  return run(internal::order_inputs(*this, inputs, named));
+}
+
+Call Model::submit(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) const {
+  return CallAccess::submit(*this, inputs, outputs, {});
 }
 
 void Model::reset() const { impl_->method->reset(*impl_->state); }
@@ -79,9 +66,12 @@ std::map<std::string, Tensor> Model::state() const {
 }
 
 void Model::set_state(const std::map<std::string, Tensor>& state) const {
+  // Before the lock, as this may settle calls.
+  std::map<std::string, Tensor> on_host;
+  for (const auto& [name, tensor] : state) on_host.emplace(name, tensor.to_host());
   const auto turn = impl_->method->model().take_turn();
   const platform::Uninterrupted whole(true);
-  runtime::write_buffers(*impl_->state, state);
+  runtime::write_buffers(*impl_->state, on_host);
 }
 
 Model Model::clone() const {
@@ -91,5 +81,18 @@ Model Model::clone() const {
 
 Stats Model::stats() const { return impl_->method->stats(); }
 std::string Model::describe() const { return impl_->method->describe(); }
+
+std::vector<KernelTime> Model::profile(const std::vector<Tensor>& inputs, int runs) const {
+  std::vector<KernelTime> kernels;
+  for (const internal::KernelProfile& kernel : internal::profile(*this, inputs, runs)) {
+    KernelTime& time = kernels.emplace_back(KernelTime{.name = kernel.name,
+                                                       .flops = kernel.flops,
+                                                       .bytes = kernel.bytes,
+                                                       .microseconds = kernel.microseconds});
+    for (const internal::SourceNode& node : kernel.sources) time.operators.push_back(node.op);
+    if (!kernel.sources.empty()) time.module = kernel.sources.front().module;
+  }
+  return kernels;
+}
 
 }  // namespace pumice

@@ -7,18 +7,28 @@ namespace pumice {
 /// A method, and the state that it runs over. Clones share the first but not the second.
 class Model::Impl {
  public:
-  std::shared_ptr<runtime::Method> method;
-  std::shared_ptr<runtime::State> state;
+  Impl(std::shared_ptr<runtime::Method> method, std::shared_ptr<runtime::State> state)
+      : method(std::move(method)), state(std::move(state)) {}
+  ~Impl();
+
+  const std::shared_ptr<runtime::Method> method;
+  const std::shared_ptr<runtime::State> state;
 };
 
 /// The runtime's view of the inside of a Model.
 struct ModelAccess {
+  static const Model::Impl& parts(const Model& model) { return *model.impl_; }
   static runtime::Method& method(const Model& model) { return *model.impl_->method; }
   static runtime::State& state(const Model& model) { return *model.impl_->state; }
   static Model make(std::shared_ptr<runtime::Method> method,
                     std::shared_ptr<runtime::State> state) {
-    return Model(std::make_shared<Model::Impl>(Model::Impl{std::move(method), std::move(state)}));
+    return Model(std::make_shared<Model::Impl>(std::move(method), std::move(state)));
   }
+};
+
+struct CallAccess {
+  static Call submit(const Model& model, const std::vector<Tensor>& inputs,
+                     const std::vector<Tensor>& outputs, runtime::Launch launch);
 };
 
 }  // namespace pumice

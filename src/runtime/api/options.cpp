@@ -76,6 +76,10 @@ void Options::set(std::string_view name, std::string_view value) {
     method = value;
   } else if (name == "shaders") {
     shaders = std::u8string(value.begin(), value.end());
+  } else if (name == "cache") {
+    // Python and the command line have these words for a default.
+    if (value == "on" || value == "auto") value = "";
+    cache = std::u8string(value.begin(), value.end());
   } else if (name == "tune") {
     parse(tune, name, value, switches);
   } else if (name == "tune_seconds") {
@@ -89,7 +93,7 @@ void Options::set(std::string_view name, std::string_view value) {
   } else {
     fail<InputError>(
         "unknown option '{}': the options are device, precision, storage, packing, tier, limits, "
-        "fuse, tune, tune_seconds, method, shaders, guards and seed",
+        "fuse, tune, tune_seconds, method, shaders, cache, guards and seed",
         name);
   }
 }

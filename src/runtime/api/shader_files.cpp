@@ -35,7 +35,8 @@ std::vector<Target> targets_for(const Options& options) {
     const auto device = runtime::OpenDevice::get(index, options.limits);
     const gpu::Capabilities& capabilities = device->capabilities();
     return {runtime::with_stored_choices(
-        capabilities, {}, runtime::planning_target(capabilities.target, {.tier = options.tier}))};
+        capabilities, {.cache = options.cache},
+        runtime::planning_target(capabilities.target, {.tier = options.tier}))};
   } catch (const DeviceError& error) {
     fail<DeviceError>("{} (`--limits minimum` needs no device)", error.what());
   }
@@ -43,14 +44,14 @@ std::vector<Target> targets_for(const Options& options) {
 
 /// The segments of the method that `load` picks and, unless the options name one, those of all the
 /// methods as `load_methods` has them. One of the two must work.
-std::vector<Graph> segments_in(const fs::path& model, Options options) {
+std::vector<Graph> segments_in(const formats::ModelFile& model, Options options) {
   options.guards = Guards::warn;
   std::vector<Graph> segments;
   const auto add = [&](Graph lowered) {
     std::ranges::move(passes::split_into_segments(std::move(lowered)).segments,
                       std::back_inserter(segments));
   };
-  const bool takes_all = options.method.empty() && formats::has_several_methods(model);
+  const bool takes_all = options.method.empty() && model.has_several_methods();
   try {
     add(runtime::lower_file(model, options));
   } catch (const InputError&) {
@@ -94,7 +95,7 @@ std::vector<ShaderFiles> write(const Shaders& shaders, const Options& options,
   for (const auto& [name, shader] : shaders) {
     files.push_back({name, shader.tier, folder / (name + ".comp"), folder / (name + ".spv")});
   }
-  shader::Cache cache(platform::cache_folder());
+  shader::Cache cache(platform::cache_folder(options.cache));
   runtime::ShaderSupply supply(options, cache);
   std::mutex mutex;
   runtime::in_parallel("compiling shaders", files.size(), [&](size_t i) {
@@ -114,7 +115,7 @@ std::vector<ShaderFiles> write(const Shaders& shaders, const Options& options,
 
 std::vector<ShaderFiles> write_model_shaders(const fs::path& model, const Options& options,
                                              const fs::path& folder) {
-  const std::vector<Graph> segments = segments_in(model, options);
+  const std::vector<Graph> segments = segments_in(formats::ModelFile(model), options);
   const std::vector<Target> targets = targets_for(options);
   std::vector<Shaders> by_target(targets.size());
   runtime::in_parallel("planning for devices", targets.size(), [&](size_t i) {
@@ -134,10 +135,10 @@ std::vector<ShaderFiles> write_model_shaders(const fs::path& model, const Option
   return files;
 }
 
-std::vector<ShaderFiles> write_template_shaders(const fs::path& folder) {
+std::vector<ShaderFiles> write_template_shaders(const Options& options, const fs::path& folder) {
   Shaders shaders;
   for (const auto& [name, shader] : kernels::all_variants()) shaders.emplace(name, shader);
-  return write(shaders, {}, folder, nullptr);
+  return write(shaders, {.cache = options.cache}, folder, nullptr);
 }
 
 }  // namespace pumice::internal

@@ -97,28 +97,96 @@ void match_value(const Tensor& input, const Expr& expr, const Port& port, Solver
   }
 }
 
+void match_image(const char* role, const Tensor& tensor, const Port& port,
+                 const OpenDevice& device) {
+  const gpu::Image* image = TensorAccess::image_of(tensor);
+  if ((image != nullptr) != (port.pixels != Pixels::none)) {
+    fail<InputError>("{} '{}': the tensor is {} image, but the model was loaded to take {} there",
+                     role, port.name, image != nullptr ? "an" : "no",
+                     image != nullptr ? "none" : "one");
+  }
+  if (image == nullptr) return;
+  if (!TensorAccess::is_on(tensor, device)) {
+    fail<InputError>("{} '{}': the image is on another device", role, port.name);
+  }
+  if (image->format() != port.image_format) {
+    fail<InputError>("{} '{}': VkFormat {}, but the model was loaded for {}", role, port.name,
+                     image->format(), port.image_format);
+  }
+}
+
+void check_destination(const Tensor& tensor, const Port& port, const OpenDevice& device) {
+  match_image("output", tensor, port, device);
+  if (tensor.dtype() != port.dtype) {
+    fail<InputError>("output '{}': dtype {}, but the model gives {}", port.name,
+                     name_of(tensor.dtype()), name_of(port.dtype));
+  }
+  if (TensorAccess::is_borrowed(tensor)) {
+    fail<InputError>("output '{}': its memory is borrowed; wrap it instead", port.name);
+  }
+  if (tensor.resident() && !TensorAccess::is_on(tensor, device)) {
+    fail<InputError>("output '{}': the tensor is on another device than the model", port.name);
+  }
+}
+
+void check_destinations(const Graph& graph, const OpenDevice& device, const Arguments& arguments) {
+  const std::vector<Tensor>& all = arguments.destinations;
+  if (all.empty()) {
+    for (const auto& [port, node] : graph.outputs) {
+      if (port.pixels == Pixels::none) continue;
+      fail<InputError>("output '{}': it is an image, which the call must be given", port.name);
+    }
+  } else if (all.size() != graph.outputs.size()) {
+    fail<InputError>("got {} tensor{} for outputs, but the model has {}", all.size(),
+                     all.size() == 1 ? "" : "s", graph.outputs.size());
+  }
+  for (size_t i = 0; i < all.size(); ++i) {
+    const Port& port = graph.outputs[i].port;
+    check_destination(all[i], port, device);
+    const auto overlaps = [&](const Tensor& other) { return TensorAccess::overlap(all[i], other); };
+    if (std::ranges::any_of(std::span(all).first(i), overlaps)) {
+      fail<InputError>("output '{}': it shares memory with another output", port.name);
+    }
+    // A host input has been copied by the time that any output is written.
+    if (all[i].resident() && std::ranges::any_of(arguments.inputs, overlaps)) {
+      fail<InputError>("output '{}': it shares memory with an input", port.name);
+    }
+  }
+}
+
 }  // namespace
 
-Arguments read_arguments(const Graph& graph, const OpenDevice& device,
-                         const std::vector<Tensor>& inputs) {
+bool reads_resident_inputs(const Graph& graph, const OpenDevice& device,
+                           const std::vector<Tensor>& inputs) {
+  for (size_t i = 0; i < std::min(inputs.size(), graph.inputs.size()); ++i) {
+    const Port& port = graph.inputs[i].port;
+    const bool is_bound = TensorAccess::is_on(inputs[i], device) && inputs[i].dtype() == port.dtype;
+    if (inputs[i].resident() && (!is_bound || port.value)) return true;
+  }
+  return false;
+}
+
+Arguments read_arguments(const Graph& graph, OpenDevice& device, const std::vector<Tensor>& inputs,
+                         const std::vector<Tensor>& destinations) {
   if (inputs.size() != graph.inputs.size()) {
     fail<InputError>("got {} input{}, but the model takes {} ({})", inputs.size(),
                      inputs.size() == 1 ? "" : "s", graph.inputs.size(), input_names(graph));
   }
-  Arguments arguments{.inputs = inputs};
+  Arguments arguments{.inputs = inputs, .destinations = destinations};
   Solver solver(graph);
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Port& port = graph.inputs[i].port;
     Tensor& input = arguments.inputs[i];
     arguments.resident |= input.resident();
+    match_image("input", input, port, device);
     match_shape(input, port, solver);
+    if (!input.resident()) device.calls.settle_writers_of(input);
     if (input.dtype() != port.dtype) input = convert(input, port.dtype, port.name);
-    if (input.resident() && TensorAccess::buffer_on(input, device) == nullptr) {
-      input = input.to_host();
-    }
+    if (input.resident() && !TensorAccess::is_on(input, device)) input = input.to_host();
     if (port.value) match_value(input, *port.value, port, solver);
   }
   arguments.symbols = std::move(solver.values);
+  check_destinations(graph, device, arguments);
   return arguments;
 }
 

@@ -15,13 +15,19 @@ struct Arguments {
   /// In the ports' dtypes, on the host or on the model's device.
   std::vector<Tensor> inputs;
   std::vector<int64_t> symbols;
+  /// The caller's tensors for the outputs, or none.
+  std::vector<Tensor> destinations;
   /// Some input came resident, so the outputs will be.
   bool resident = false;
 };
 
-/// Checks and converts inputs, and solves for the symbols. Throws InputError.
-Arguments read_arguments(const Graph& graph, const OpenDevice& device,
-                         const std::vector<Tensor>& inputs);
+/// Checks and converts inputs, and solves for the symbols. The destinations' shapes are left to be
+/// checked when they are known. Throws InputError.
+Arguments read_arguments(const Graph& graph, OpenDevice& device, const std::vector<Tensor>& inputs,
+                         const std::vector<Tensor>& destinations);
+/// Whether that has to bring the elements of a resident input to the host.
+bool reads_resident_inputs(const Graph& graph, const OpenDevice& device,
+                           const std::vector<Tensor>& inputs);
 
 /// Throws InputError unless the call can write to each of `Graph::written_inputs`.
 void check_writable(const Graph& graph, const std::vector<Tensor>& inputs);

@@ -178,3 +178,17 @@ std::string describe_as_json(const Graph& signature, const std::deque<Segment>& 
 }
 
 }  // namespace pumice::runtime
+
+std::string pumice::internal::to_json(const std::vector<KernelTime>& kernels) {
+  using runtime::Json;
+  Json list = Json::array();
+  for (const KernelTime& kernel : kernels) {
+    list.push_back({{"name", kernel.name},
+                    {"operators", kernel.operators},
+                    {"module", kernel.module},
+                    {"flops", kernel.flops},
+                    {"bytes", kernel.bytes},
+                    {"microseconds", kernel.microseconds}});
+  }
+  return list.dump(-1, ' ', false, Json::error_handler_t::replace);
+}

@@ -26,6 +26,7 @@ class Method {
   const Graph& signature() const { return signature_; }
   const Device& device() const { return open_device()->capabilities().device; }
   const std::shared_ptr<OpenDevice>& open_device() const { return model_->device; }
+  const Options& options() const { return options_; }
   LoadedModel& model() const { return *model_; }
   const std::vector<TensorInfo>& inputs() const { return inputs_; }
   const std::vector<TensorInfo>& outputs() const { return outputs_; }
@@ -33,6 +34,20 @@ class Method {
   /// `state` is the model's own, or a copy of it.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs, State& state);
   std::vector<Tensor> run(const std::vector<Tensor>& inputs) { return run(inputs, model_->state); }
+
+  // The parts of a call, for those that do not wait. All but the first three need the model's lock.
+  /// Whether a call has to read from the device, or write to its inputs, before it is done.
+  bool needs_host(const std::vector<Tensor>& inputs) const;
+  Arguments arguments_for(const std::vector<Tensor>& inputs,
+                          const std::vector<Tensor>& destinations) const;
+  Segment& last_segment() { return segments_.back(); }
+  /// Takes the host's steps, and plans the last segment, for which the result is.
+  Invocation take_steps(Arguments arguments, State& state);
+  /// Counts the dispatches of the last segment, once it has started.
+  void count_last_segment();
+  /// A whole call. `inputs` are what the arguments were made of.
+  std::vector<Tensor> run(Arguments arguments, const std::vector<Tensor>& inputs, State& state);
+
   /// It changes neither the state nor the inputs. A kernel in a loop counts for all its rounds.
   std::vector<internal::KernelProfile> profile(const std::vector<Tensor>& inputs, int runs,
                                                const State& state);
@@ -57,7 +72,7 @@ class Method {
   std::vector<TensorInfo> outputs_;
   passes::Script script_;
   std::deque<Segment> segments_;
-  Guards guards_;
+  const Options options_;
   /// The last sizes that met the requirements.
   std::optional<std::vector<int64_t>> checked_;
   std::unordered_set<std::string> warned_;

@@ -1,7 +1,10 @@
 #include "runtime/call/ports.hpp"
 
+#include <fmt/ranges.h>
+
 #include <cstring>
 
+#include "ir/fail.hpp"
 #include "runtime/device/tensor.hpp"
 #include "runtime/memory/sizes.hpp"
 #include "runtime/plan/queries.hpp"
@@ -41,7 +44,7 @@ void Ports::route_through_host(Buffers& buffers, int64_t bytes, int64_t room, in
   const auto at_least = [&](gpu::Buffer& buffer, int64_t size, gpu::Memory memory) {
     if (buffer.size() < size) {
       buffer = {};
-      buffer = gpu::Buffer(device_->context, size, memory);
+      buffer = gpu::Buffer(device_->context, size, memory, &buffer != &buffers.direct);
     }
     return &buffer;
   };
@@ -58,8 +61,9 @@ void Ports::route_through_host(Buffers& buffers, int64_t bytes, int64_t room, in
 void Ports::open_input(Buffers& buffers, const Tensor& input, const Plan& plan) {
   buffers.route = {};
   if (!plan.is_read(buffers.endpoint.node)) return;
-  buffers.route.bound = TensorAccess::buffer_on(input, *device_);
-  if (buffers.route.bound != nullptr) return;
+  buffers.route = {.bound = TensorAccess::buffer_on(input, *device_),
+                   .image = TensorAccess::image_of(input)};
+  if (input.resident()) return;
 
   const auto bytes = int64_t(input.bytes());
   route_through_host(buffers, bytes, plan.room(buffers.endpoint.node), direct_input_bytes,
@@ -70,13 +74,27 @@ void Ports::open_input(Buffers& buffers, const Tensor& input, const Plan& plan) 
   buffer.flush();
 }
 
-Tensor Ports::open_output(Buffers& buffers, std::span<const int64_t> symbols, bool resident,
-                          const Plan& plan) {
+Tensor Ports::open_output(size_t place, const Invocation& invocation, const Plan& plan) {
+  Buffers& buffers = outputs_[place];
   const auto& [port, node] = buffers.endpoint;
+  const std::vector<int64_t>& symbols = invocation.symbols;
   std::vector<int64_t> shape = evaluate(port.shape, symbols);
   const int64_t room = plan.room(node);
-  if (!resident) {
-    Tensor output = TensorAccess::allocate(port.dtype, std::move(shape));
+  const Tensor* given =
+      place < invocation.destinations.size() ? &invocation.destinations[place] : nullptr;
+  if (given != nullptr && given->shape() != shape) {
+    fail<InputError>("output '{}': got a tensor of [{}], but the model gives [{}]", port.name,
+                     fmt::join(given->shape(), ", "), fmt::join(shape, ", "));
+  }
+  if (given != nullptr && given->resident()) {
+    buffers.route = {.bound = TensorAccess::buffer_on(*given, *device_),
+                     .image = TensorAccess::image_of(*given),
+                     .is_given = true};
+    return *given;
+  }
+  if (!invocation.resident[place]) {
+    Tensor output =
+        given != nullptr ? *given : TensorAccess::allocate(port.dtype, std::move(shape));
     // Kernels should not read across the bus.
     route_through_host(buffers, int64_t(output.bytes()), room,
                        plan.is_read(node) ? 0 : direct_output_bytes, gpu::Memory::host);
@@ -99,7 +117,7 @@ std::vector<Tensor> Ports::open(const Invocation& invocation, const Plan& plan) 
   std::vector<Tensor> outputs;
   outputs.reserve(outputs_.size());
   for (size_t i = 0; i < outputs_.size(); ++i) {
-    outputs.push_back(open_output(outputs_[i], invocation.symbols, invocation.resident[i], plan));
+    outputs.push_back(open_output(i, invocation, plan));
   }
   return outputs;
 }
@@ -109,7 +127,8 @@ void Ports::append_key(std::vector<uint64_t>& key) const {
   for (const auto* side : {&inputs_, &outputs_, &stacks_}) {
     for (const Buffers& buffers : *side) {
       const Route& route = buffers.route;
-      key.insert(key.end(), {id(route.bound), id(route.staging), uint64_t(route.copy_bytes)});
+      key.insert(key.end(), {route.image != nullptr ? route.image->id() : id(route.bound),
+                             id(route.staging), uint64_t(route.copy_bytes), route.is_given});
     }
   }
 }
@@ -119,33 +138,80 @@ void Ports::locate(Locations& locations) const {
     for (const Buffers& buffers : *side) {
       const gpu::Buffer* bound = buffers.route.bound;
       if (bound != nullptr) locations[buffers.endpoint.node] = {bound, 0, bound->size()};
+      locations[buffers.endpoint.node].image = buffers.route.image;
     }
   }
 }
 
-void Ports::record_entry(gpu::Commands& commands) const {
-  // The caller has poisoned the arena, which needs the barrier too.
-  bool copied = poison_;
-  for (const Buffers& buffers : outputs_) {
-    if (poison_) commands.poison(*buffers.route.bound);
-  }
+std::vector<const gpu::Image*> Ports::input_images() const {
+  std::vector<const gpu::Image*> images;
   for (const Buffers& buffers : inputs_) {
-    const Route& route = buffers.route;
-    if (route.staging == nullptr) continue;
-    commands.copy(*route.staging, 0, *route.bound, 0, route.copy_bytes);
-    copied = true;
+    const gpu::Image* image = buffers.route.image;
+    const auto is_same = [&](const gpu::Image* other) { return image->overlaps(*other); };
+    if (image != nullptr && std::ranges::none_of(images, is_same)) images.push_back(image);
   }
-  if (copied) commands.barrier();
+  return images;
 }
 
-void Ports::record_exit(gpu::Commands& commands) const {
-  bool first = true;
+void Ports::record_entry(gpu::Commands& commands, bool uploads) const {
+  for (const gpu::Image* image : input_images()) commands.acquire(*image, true);
   for (const Buffers& buffers : outputs_) {
     const Route& route = buffers.route;
-    if (route.staging == nullptr) continue;
-    if (first) commands.barrier();
-    commands.copy(*route.bound, 0, *route.staging, 0, route.copy_bytes);
-    first = false;
+    if (route.image != nullptr) commands.acquire(*route.image, false);
+    // An earlier call may yet need what the caller's tensor holds.
+    if (poison_ && !route.is_given) commands.poison(*route.bound);
+  }
+  if (uploads) record_uploads(commands);
+  // The caller has poisoned the arena, which needs the barrier too.
+  if (poison_ || (uploads && upload_bytes() > 0)) commands.barrier();
+}
+
+void Ports::record_exit(gpu::Commands& commands, bool downloads) const {
+  for (const gpu::Image* image : input_images()) commands.release(*image);
+  for (const Buffers& buffers : outputs_) {
+    if (buffers.route.image != nullptr) commands.release(*buffers.route.image);
+  }
+  if (!downloads || download_bytes() == 0) return;
+  commands.barrier();
+  record_downloads(commands);
+}
+
+int64_t Ports::upload_bytes() const {
+  int64_t bytes = 0;
+  for (const Buffers& buffers : inputs_) bytes += buffers.route.copy_bytes;
+  return bytes;
+}
+
+int64_t Ports::download_bytes() const {
+  int64_t bytes = 0;
+  for (const Buffers& buffers : outputs_) bytes += buffers.route.copy_bytes;
+  return bytes;
+}
+
+void Ports::record_uploads(gpu::Commands& commands) const {
+  for (const Buffers& buffers : inputs_) {
+    const Route& route = buffers.route;
+    if (route.staging != nullptr)
+      commands.copy(*route.staging, 0, *route.bound, 0, route.copy_bytes);
+  }
+}
+
+void Ports::record_downloads(gpu::Commands& commands) const {
+  for (const Buffers& buffers : outputs_) {
+    const Route& route = buffers.route;
+    if (route.staging != nullptr)
+      commands.copy(*route.bound, 0, *route.staging, 0, route.copy_bytes);
+  }
+}
+
+void Ports::recall(std::vector<Tensor>& inputs) const {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].resident()) continue;
+    Tensor copy(inputs[i].dtype(), inputs[i].shape());
+    if (const Route& route = inputs_[i].route; route.bound != nullptr) {
+      std::memcpy(copy.mutable_data(), host_side(route).mapped(), copy.bytes());
+    }
+    inputs[i] = std::move(copy);
   }
 }
 

@@ -1,21 +1,9 @@
 #pragma once
 
-#include "pumice/tensor.hpp"
-#include "runtime/model/state.hpp"
+#include "runtime/call/invocation.hpp"
 #include "runtime/plan/plan.hpp"
 
 namespace pumice::runtime {
-
-/// What one run of a segment is given.
-struct Invocation {
-  std::span<const Tensor> inputs;
-  const std::vector<int64_t>& symbols;
-  /// By output: it stays on the device.
-  const std::vector<bool>& resident;
-  /// What the states of the segment's graph are: the model's, or else a loop's resident stacks.
-  State* state = nullptr;
-  std::span<const Tensor> stacks;
-};
 
 /// How one input or output travels in a call.
 struct Route {
@@ -24,6 +12,10 @@ struct Route {
   /// Host memory that the call copies `copy_bytes` from or to, if the host does not touch `bound`.
   const gpu::Buffer* staging = nullptr;
   int64_t copy_bytes = 0;
+  /// What kernels bind in the place of a buffer.
+  const gpu::Image* image = nullptr;
+  /// Of an output: the memory is the caller's.
+  bool is_given = false;
 };
 
 /// The buffers through which a segment's inputs arrive and its outputs leave.
@@ -38,10 +30,17 @@ class Ports {
   /// keys.
   void append_key(std::vector<uint64_t>& key) const;
   void locate(Locations& locations) const;
-  /// The copies from staging buffers before the kernels, and to them after the kernels.
-  void record_entry(gpu::Commands& commands) const;
-  void record_exit(gpu::Commands& commands) const;
+  /// What comes before the kernels and after them, with or without the copies below.
+  void record_entry(gpu::Commands& commands, bool uploads) const;
+  void record_exit(gpu::Commands& commands, bool downloads) const;
+  /// The copies from staging buffers and to them.
+  int64_t upload_bytes() const;
+  int64_t download_bytes() const;
+  void record_uploads(gpu::Commands& commands) const;
+  void record_downloads(gpu::Commands& commands) const;
 
+  /// Replaces the host inputs by what `open` copied of them, as the caller may have changed them.
+  void recall(std::vector<Tensor>& inputs) const;
   /// After the run: fills in the host outputs.
   void close(std::vector<Tensor>& outputs) const;
 
@@ -60,8 +59,9 @@ class Ports {
   void route_through_host(Buffers& buffers, int64_t bytes, int64_t room, int64_t direct_limit,
                           gpu::Memory direct_memory);
   void open_input(Buffers& buffers, const Tensor& input, const Plan& plan);
-  Tensor open_output(Buffers& buffers, std::span<const int64_t> symbols, bool resident,
-                     const Plan& plan);
+  Tensor open_output(size_t place, const Invocation& invocation, const Plan& plan);
+  /// Each of the inputs' images once.
+  std::vector<const gpu::Image*> input_images() const;
 
   std::shared_ptr<OpenDevice> device_;
   bool poison_;

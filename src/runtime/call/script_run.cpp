@@ -30,6 +30,7 @@ ScriptRun::ScriptRun(const passes::Script& script, const std::shared_ptr<OpenDev
       state_(state),
       run_segment_(std::move(run_segment)),
       symbols_(std::move(arguments.symbols)),
+      destinations_(std::move(arguments.destinations)),
       slots_(script.slots.size()) {
   for (size_t i = 0; i < slots_.size(); ++i) {
     const passes::Script::Slot& slot = script.slots[i];
@@ -111,9 +112,12 @@ void ScriptRun::run(int segment) {
   for (size_t i = 0; i < outputs.size(); ++i) slots_[outputs[i]] = results[i];
 }
 
-std::vector<Tensor> ScriptRun::finish(const std::vector<bool>& resident) {
-  const int last = static_cast<int>(script_.wirings.size()) - 1;
-  return run_segment_(last, {in_slots(script_.wirings.back().inputs), symbols_, resident, &state_});
+Invocation ScriptRun::last(std::vector<bool> resident) && {
+  return {.inputs = in_slots(script_.wirings.back().inputs),
+          .symbols = std::move(symbols_),
+          .resident = std::move(resident),
+          .state = &state_,
+          .destinations = std::move(destinations_)};
 }
 
 }  // namespace pumice::runtime

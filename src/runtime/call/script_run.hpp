@@ -5,7 +5,7 @@
 
 #include "passes/script.hpp"
 #include "runtime/call/arguments.hpp"
-#include "runtime/call/ports.hpp"
+#include "runtime/call/invocation.hpp"
 
 namespace pumice::runtime {
 
@@ -19,9 +19,8 @@ class ScriptRun {
 
   /// All that comes before the last segment. It changes no state, and an interrupt may end it.
   void take_steps() { take(script_.steps); }
-  const std::vector<int64_t>& symbols() const { return symbols_; }
-  /// Runs the last segment. `resident` goes by its outputs.
-  std::vector<Tensor> finish(const std::vector<bool>& resident);
+  /// What the last segment is then to be given. `resident` goes by its outputs.
+  Invocation last(std::vector<bool> resident) &&;
 
  private:
   void take(const std::vector<HostStep>& steps);
@@ -35,6 +34,7 @@ class ScriptRun {
   State& state_;
   RunSegment run_segment_;
   std::vector<int64_t> symbols_;
+  std::vector<Tensor> destinations_;
   std::vector<std::optional<Tensor>> slots_;
 };
 

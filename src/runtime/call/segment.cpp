@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "passes/images.hpp"
 #include "passes/prepare.hpp"
 #include "platform/interrupt.hpp"
 #include "platform/system.hpp"
@@ -32,7 +33,7 @@ Segment::Segment(LoadedModel& model, Graph lowered, const Options& options, cons
       poison_(platform::environment_flag("PUMICE_POISON")),
       inherited_requirements_(lowered.requirements.size()),
       graph_(passes::prepare(std::move(lowered), options, target)),
-      ports_(model.device, graph_, poison_),
+      faults_(graph_.faults),
       arena_(model.device->context) {
   platform::stop_if_interrupted();
   check_element_counts(graph_, typical_symbols(graph_));
@@ -40,12 +41,7 @@ Segment::Segment(LoadedModel& model, Graph lowered, const Options& options, cons
     graph_ = std::move(wider);
     return load();
   });
-  if (options_.tune) {
-    tune({*model_.device, graph_, constants_, options_}, target_, model_.tuning);
-    std::list<Plan> tuned;
-    plan_ = &add_plan(tuned, graph_, typical_symbols(graph_));
-    plans_.swap(tuned);
-  }
+  if (options_.tune) tune_kernels();
   model_.weights.keep(graph_, constants_);
   model_.weight_bytes += new_weight_bytes_;
   model_.state.allocate();
@@ -58,12 +54,22 @@ Segment::Segment(LoadedModel& model, Graph lowered, const Options& options, cons
   }
 }
 
+void Segment::tune_kernels() {
+  // There is no image of the application's yet, so buffers stand in.
+  const Graph graph = passes::without_images(graph_);
+  tune({*model_.device, graph, constants_, options_}, target_, model_.tuning);
+  plan_ = make_plan(graph_, typical_symbols(graph_));
+  plans_ = {plan_};
+}
+
 std::vector<Overflow> Segment::load() {
   OpenDevice& device = *model_.device;
   constants_.clear();
   plans_.clear();
+  plan_.reset();
   ConstantBuilder builder(device, graph_, model_.weights.find(graph_), options_, target_);
-  plan_ = &plans_.emplace_back(device, graph_, options_, target_, typical_symbols(graph_));
+  plan_ = std::make_shared<Plan>(device, graph_, options_, target_, typical_symbols(graph_));
+  plans_ = {plan_};
   note_shaders(builder.program());
   note_shaders(plan_->program());
 
@@ -83,22 +89,28 @@ void Segment::note_shaders(const Program& program) {
   }
 }
 
-Plan& Segment::add_plan(std::list<Plan>& plans, const Graph& graph,
-                        const std::vector<int64_t>& symbols) {
+std::shared_ptr<Plan> Segment::make_plan(const Graph& graph, const std::vector<int64_t>& symbols) {
   check_element_counts(graph, symbols);
-  Plan& plan = with_fallback(target_, [&](const Target& target) -> Plan& {
-    return plans.emplace_back(*model_.device, graph, options_, target, symbols);
+  auto plan = with_fallback(options_, target_, [&](const Target& target) {
+    return std::make_shared<Plan>(*model_.device, graph, options_, target, symbols);
   });
-  note_shaders(plan.program());
+  note_shaders(plan->program());
   return plan;
 }
 
-Plan& Segment::plan_for(const std::vector<int64_t>& symbols) {
-  if (plan_->serves(symbols)) return *plan_;
-  for (Plan& plan : plans_) {
-    if (&plan != plan_ && plan.serves(symbols)) return plan;
+std::shared_ptr<Plan> Segment::plan_for(const std::vector<int64_t>& symbols) {
+  if (plan_->serves(symbols)) return plan_;
+  for (const auto& plan : plans_) {
+    if (plan != plan_ && plan->serves(symbols)) return plan;
   }
-  return add_plan(plans_, graph_, symbols);
+  return plans_.emplace_back(make_plan(graph_, symbols));
+}
+
+void Segment::drop_recordings(const Plan* plan) {
+  for (Frame& frame : frames_) {
+    std::erase_if(frame.recordings,
+                  [&](const auto& one) { return plan == nullptr || one->plan.get() == plan; });
+  }
 }
 
 void Segment::set_symbols(const std::vector<int64_t>& symbols) {
@@ -106,44 +118,41 @@ void Segment::set_symbols(const std::vector<int64_t>& symbols) {
   check_requirements(std::span(graph_.requirements).subspan(inherited_requirements_), symbols,
                      options_.guards);
   symbols_.reset();
-  plan_ = &plan_for(symbols);
-  if (plan_->reserve(symbols)) {
-    std::erase_if(recordings_, [&](const Recording& one) { return one.plan == plan_; });
-  }
+  plan_ = plan_for(symbols);
+  if (plan_->reserve(symbols)) drop_recordings(plan_.get());
   if (!arena_.holds(plan_->needs())) {
-    recordings_.clear();
+    drop_recordings();
     try {
       arena_.grow(plan_->needs());
     } catch (const DeviceError&) {
       // Smaller sizes may still fit.
-      for (Plan& plan : plans_) plan.reset();
+      for (const auto& plan : plans_) plan->reset();
       throw;
     }
   }
-  plan_->launcher().set_symbols(symbols);
   symbols_ = symbols;
 }
 
 void Segment::replace_graph(Graph graph, const std::vector<int64_t>& symbols) {
-  std::list<Plan> plans;
-  plan_ = &add_plan(plans, graph, symbols);
-  recordings_.clear();
+  plan_ = make_plan(graph, symbols);
+  plans_ = {plan_};
+  drop_recordings();
   symbols_.reset();
-  plans_.swap(plans);
+  ++widenings_;
   graph_ = std::move(graph);
   set_symbols(symbols);
 }
 
 void Segment::recover() {
   // A recording may be unfinished, and the room reserved for this call too much to allocate.
-  recordings_.clear();
+  drop_recordings();
   symbols_.reset();
   plan_->reset();
 }
 
 void Segment::add_to(Stats& stats) const {
   stats.recordings += recording_count_;
-  for (const Plan& plan : plans_) stats.uniform_bytes += plan.launcher().uniform_bytes();
+  for (const auto& plan : plans_) stats.uniform_bytes += plan->launcher().uniform_bytes();
   // Before its first call, a dynamic model reports what typical sizes would take.
   stats.arena_bytes += std::max(arena_.bytes(), plan_->needs().bytes());
 }

@@ -50,7 +50,13 @@ struct Tensor::Impl {
 
   std::shared_ptr<runtime::OpenDevice> device;
   std::shared_ptr<const gpu::Buffer> buffer;
+  std::optional<gpu::Image> image;
+  mutable Writers writers;
 };
+
+void Writers::require_success(uint64_t number) const {
+  if (number == last_failed) fail<InputError>("a tensor is the output of a call that failed");
+}
 
 Tensor TensorAccess::allocate(DType dtype, std::vector<int64_t> shape) {
   auto impl = std::make_shared<Tensor::Impl>(dtype, std::move(shape));
@@ -67,6 +73,19 @@ Tensor TensorAccess::resident(DType dtype, std::vector<int64_t> shape,
   return Tensor(std::move(impl));
 }
 
+Tensor TensorAccess::image(std::shared_ptr<runtime::OpenDevice> device, gpu::Image image,
+                           int64_t width, int64_t height) {
+  auto impl =
+      std::make_shared<Tensor::Impl>(DType::float32, std::vector<int64_t>{1, height, width, 4});
+  impl->device = std::move(device);
+  impl->image = std::move(image);
+  return Tensor(std::move(impl));
+}
+
+int64_t TensorAccess::bytes_of(DType dtype, std::vector<int64_t> shape) {
+  return int64_t(Tensor::Impl(dtype, std::move(shape)).bytes());
+}
+
 Tensor TensorAccess::upload(const Tensor& tensor,
                             const std::shared_ptr<runtime::OpenDevice>& device) {
   if (tensor.impl_->device == device) return tensor;
@@ -81,7 +100,27 @@ Tensor TensorAccess::upload(const Tensor& tensor,
 
 const gpu::Buffer* TensorAccess::buffer_on(const Tensor& tensor,
                                            const runtime::OpenDevice& device) {
-  return tensor.impl_->device.get() == &device ? tensor.impl_->buffer.get() : nullptr;
+  return is_on(tensor, device) ? tensor.impl_->buffer.get() : nullptr;
+}
+
+bool TensorAccess::is_on(const Tensor& tensor, const runtime::OpenDevice& device) {
+  return tensor.impl_->device.get() == &device;
+}
+
+const gpu::Image* TensorAccess::image_of(const Tensor& tensor) {
+  return tensor.impl_->image ? &*tensor.impl_->image : nullptr;
+}
+
+bool TensorAccess::is_foreign(const Tensor& tensor) {
+  return tensor.impl_->image || (tensor.impl_->buffer && tensor.impl_->buffer->is_foreign());
+}
+
+Writers* TensorAccess::writers(const Tensor& tensor) {
+  return tensor.resident() && !is_foreign(tensor) ? &tensor.impl_->writers : nullptr;
+}
+
+void TensorAccess::require_written(const Tensor& tensor) {
+  if (const Writers* own = writers(tensor)) own->require_success(own->last);
 }
 
 bool TensorAccess::is_borrowed(const Tensor& tensor) {
@@ -90,7 +129,10 @@ bool TensorAccess::is_borrowed(const Tensor& tensor) {
 
 bool TensorAccess::overlap(const Tensor& a, const Tensor& b) {
   if (a.bytes() == 0 || b.bytes() == 0) return false;
-  if (a.resident() || b.resident()) return a.impl_->buffer == b.impl_->buffer;
+  if (a.impl_->device != b.impl_->device) return false;
+  if (a.impl_->image && b.impl_->image) return a.impl_->image->overlaps(*b.impl_->image);
+  if (a.impl_->buffer && b.impl_->buffer) return a.impl_->buffer->overlaps(*b.impl_->buffer);
+  if (a.resident()) return false;
   const auto start = [](const Tensor& x) { return reinterpret_cast<uintptr_t>(x.data()); };
   return start(a) < start(b) + b.bytes() && start(b) < start(a) + a.bytes();
 }
@@ -119,6 +161,16 @@ Tensor Tensor::borrow(DType dtype, std::vector<int64_t> shape, const void* data,
   auto impl = std::make_shared<Impl>(dtype, std::move(shape));
   if (data == nullptr && impl->elements > 0) fail<InputError>("a tensor's data is null");
   impl->data = data;
+  impl->owner = std::move(owner);
+  return Tensor(std::move(impl));
+}
+
+Tensor Tensor::wrap(DType dtype, std::vector<int64_t> shape, void* data,
+                    std::shared_ptr<const void> owner) {
+  auto impl = std::make_shared<Impl>(dtype, std::move(shape));
+  if (impl->elements == 0) return {dtype, impl->shape};
+  if (data == nullptr) fail<InputError>("a tensor's data is null");
+  impl->data = impl->writable = data;
   impl->owner = std::move(owner);
   return Tensor(std::move(impl));
 }
@@ -153,6 +205,9 @@ Tensor Tensor::to(const Device& device) const {
 
 Tensor Tensor::to_host() const {
   if (!resident()) return *this;
+  if (impl_->image) fail<InputError>("the tensor is an image, which only a model can read");
+  impl_->device->calls.settle_writers_of(*this);
+  TensorAccess::require_written(*this);
   Tensor host = TensorAccess::allocate(dtype(), shape());
   runtime::download(impl_->device->context, *impl_->buffer,
                     {static_cast<std::byte*>(host.mutable_data()), bytes()});

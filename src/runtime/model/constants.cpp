@@ -5,12 +5,15 @@
 #include "runtime/memory/staging.hpp"
 #include "runtime/plan/pacer.hpp"
 #include "runtime/plan/queries.hpp"
+#include "runtime/progress.hpp"
 
 namespace pumice::runtime {
 namespace {
 
 // A batch ends once it has allocated this much, which bounds what is held only for packing.
 constexpr int64_t batch_bytes = 32 << 20;
+
+constexpr std::string_view loading_weights = "loading weights";
 
 std::vector<TensorId> tensors_of(const Kernel& kernel) {
   std::vector<TensorId> tensors;
@@ -32,7 +35,8 @@ class ConstantBuilder::Batch {
         tensors_(builder.program().tensors.size()),
         locations_(tensors_.size()),
         uses_left_(tensors_.size()),
-        poison_(poison) {
+        poison_(poison),
+        weight_bytes_(weight_bytes) {
     for (const int kernel : kernels) {
       for (const TensorId tensor : tensors_of(builder.program().kernels[kernel])) {
         ++uses_left_[tensor];
@@ -59,7 +63,9 @@ class ConstantBuilder::Batch {
     }
     const std::vector<Node>& nodes = builder_.graph_.nodes;
     if (tensor < std::ssize(nodes) && nodes[tensor].kind == Kind::weight) {
+      report_progress(loading_weights, uploaded_, weight_bytes_);
       uploader_.upload(nodes[tensor].bytes, buffer);
+      uploaded_ += bound_size(std::ssize(nodes[tensor].bytes.span));
     }
   }
 
@@ -71,6 +77,7 @@ class ConstantBuilder::Batch {
 
   std::vector<Constant> finish() {
     run();
+    report_progress(loading_weights, weight_bytes_, weight_bytes_);
     tensors_.resize(builder_.graph_.nodes.size());
     return std::move(tensors_);
   }
@@ -111,6 +118,8 @@ class ConstantBuilder::Batch {
   Locations locations_;
   std::vector<int> uses_left_;
   bool poison_;
+  int64_t weight_bytes_;
+  int64_t uploaded_ = 0;
   std::vector<int> kernels_;
   int64_t allocated_ = 0;
 };

@@ -1,18 +1,20 @@
 #include "runtime/model/loaded_model.hpp"
 
-#include <chrono>
-
 #include "platform/interrupt.hpp"
 
 namespace pumice::runtime {
 
-std::unique_lock<std::timed_mutex> LoadedModel::take_turn() {
-  constexpr std::chrono::milliseconds poll_interval(50);
+std::unique_lock<std::timed_mutex> LoadedModel::lock() {
   // A fork may have inherited the lock, and may share mapped memory with its parent.
   gpu::refuse_after_fork();
-  std::unique_lock turn(mutex_, std::try_to_lock);
-  while (!turn && !turn.try_lock_for(poll_interval)) platform::stop_if_interrupted();
-  return turn;
+  return platform::lock_unless_interrupted(mutex_);
+}
+
+std::unique_lock<std::timed_mutex> LoadedModel::take_turn() {
+  // A call of this model joins the queue only under this lock.
+  if (auto turn = lock(); device->calls.empty()) return turn;
+  const auto drained = device->calls.drain();
+  return lock();
 }
 
 }  // namespace pumice::runtime

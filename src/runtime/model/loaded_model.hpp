@@ -15,6 +15,8 @@ class LoadedModel {
       : device(std::move(device)), state(this->device->context) {}
 
   /// Calls take turns, as they share state and plans. An interrupt can end the wait.
+  std::unique_lock<std::timed_mutex> lock();
+  /// The same, once the calls that are in flight on the device have been settled.
   std::unique_lock<std::timed_mutex> take_turn();
 
   const std::shared_ptr<OpenDevice> device;

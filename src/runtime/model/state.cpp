@@ -138,26 +138,29 @@ bool State::needs_backup(const StateTensor& tensor) const {
   return !tensor.idempotent || entries_.at(tensor.name).bytes <= small_bytes;
 }
 
-void State::record_backup(const Graph& graph, gpu::Commands& commands) {
+void State::record_backup(const Graph& graph, Backups& backups, gpu::Commands& commands) const {
   bool copies = false;
   for (const StateTensor& tensor : graph.states) {
     if (!needs_backup(tensor)) continue;
-    Entry& entry = entries_.at(tensor.name);
-    if (!entry.backup) entry.backup = gpu::Buffer(context_, entry.bytes, gpu::Memory::device);
-    commands.copy(entry.buffer, 0, entry.backup, 0, entry.bytes);
+    const Entry& entry = entries_.at(tensor.name);
+    gpu::Buffer& backup = backups[tensor.name];
+    if (!backup) backup = gpu::Buffer(context_, entry.bytes, gpu::Memory::device);
+    commands.copy(entry.buffer, 0, backup, 0, entry.bytes);
     copies = true;
   }
   if (copies) commands.barrier();
 }
 
-bool State::restore(const Graph& graph) {
+bool State::restore(const Graph& graph, const Backups& backups) {
   if (graph.states.empty()) return true;
   bool whole = true;
   gpu::Commands commands(context_);
+  // Calls that were in flight behind the failed one may still be reading the state.
+  commands.barrier();
   for (const StateTensor& tensor : graph.states) {
     const Entry& entry = entries_.at(tensor.name);
     if (needs_backup(tensor)) {
-      commands.copy(entry.backup, 0, entry.buffer, 0, entry.bytes);
+      commands.copy(backups.at(tensor.name), 0, entry.buffer, 0, entry.bytes);
     } else {
       whole = false;
     }

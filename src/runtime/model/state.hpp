@@ -9,6 +9,9 @@ namespace pumice::runtime {
 /// The tensors that a model keeps on the device from call to call and changes in place, by name.
 class State {
  public:
+  /// By name.
+  using Backups = std::map<std::string, gpu::Buffer>;
+
   explicit State(std::shared_ptr<gpu::Context> context) : context_(std::move(context)) {}
 
   /// Takes over the initial contents of `Graph::states`. A name that is here already is shared.
@@ -34,9 +37,9 @@ class State {
 
   /// For a call that may overflow fp16 and run again: backs up the tensors that it must first
   /// restore.
-  void record_backup(const Graph& graph, gpu::Commands& commands);
+  void record_backup(const Graph& graph, Backups& backups, gpu::Commands& commands) const;
   /// Puts those copies back. Returns whether that undoes all that the call wrote.
-  bool restore(const Graph& graph);
+  bool restore(const Graph& graph, const Backups& backups);
 
   /// A call has stopped between two of its writes, and no other may run before `reset`.
   bool is_torn = false;
@@ -48,7 +51,6 @@ class State {
     Bytes initial;
     std::optional<BufferView> view;
     gpu::Buffer buffer;
-    gpu::Buffer backup;
   };
 
   void initialize(const std::vector<Entry*>& entries);

@@ -33,6 +33,7 @@ void in_parallel(std::string_view doing, size_t count, const std::function<void(
   }
   drain();
   for (auto& other : others) other.get();
+  progress.finish();
 }
 
 }  // namespace pumice::runtime

@@ -116,7 +116,7 @@ struct Wanted {
 
 void build_all(const std::shared_ptr<gpu::Context>& context, std::span<Wanted* const> missing,
                const Options& options) {
-  shader::Cache cache(platform::cache_folder());
+  shader::Cache cache(platform::cache_folder(options.cache));
   ShaderSupply supply(options, cache);
   in_parallel("compiling shaders", missing.size(), [&](size_t i) {
     platform::stop_if_interrupted();

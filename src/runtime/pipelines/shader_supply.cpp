@@ -29,7 +29,8 @@ shader::Spirv ShaderSupply::get(const Shader& shader) {
 
 void ShaderSupply::report() const {
   if (lacking_ == 0) return;
-  warn("compiling at load, as " + shortfall(fmt::format("{} of the shaders", lacking_.load())));
+  warn(options_,
+       "compiling at load, as " + shortfall(fmt::format("{} of the shaders", lacking_.load())));
 }
 
 std::string ShaderSupply::command() const {

@@ -32,16 +32,25 @@ gpu::Grid spread_grid(int64_t groups, int64_t limit) {
 
 Launcher::Launcher(OpenDevice& device, Program program, const Options& options,
                    const Target& planned)
-    : target_(device.capabilities().target),
+    : context_(device.context),
+      target_(device.capabilities().target),
       piece_bytes_(planned.piece_bytes()),
       program_(std::move(program)),
       pipelines_(device.pipelines.get(program_.kernels, options)),
-      slices_(program_.kernels.size()),
-      reports_(device.context, program_) {
-  if (const int64_t bytes = lay_out_parameters(); bytes > 0) {
-    parameters_ = gpu::Buffer(device.context, bytes, gpu::Memory::upload);
-    draft_.resize(bytes / 4);
+      slices_(program_.kernels.size()) {
+  draft_.resize(lay_out_parameters() / 4);
+  select_frame(0);
+}
+
+void Launcher::select_frame(size_t index) {
+  while (frames_.size() <= index) {
+    Frame frame{Reports(context_, program_)};
+    if (!draft_.empty()) {
+      frame.parameters = gpu::Buffer(context_, 4 * std::ssize(draft_), gpu::Memory::upload);
+    }
+    frames_.push_back(std::move(frame));
   }
+  current_ = &frames_[index];
 }
 
 int64_t Launcher::lay_out_parameters() {
@@ -82,8 +91,10 @@ int64_t Launcher::lay_out_parameters() {
 }
 
 void Launcher::set_symbols(std::span<const int64_t> symbols) {
-  dispatches_ = fixed_dispatches_;
-  if (!parameters_) return;
+  Frame& frame = *current_;
+  if (frame.symbols && std::ranges::equal(*frame.symbols, symbols)) return;
+  frame.symbols.reset();
+  frame.dispatches = fixed_dispatches_;
   for (size_t i = 0; i < formulas_.size(); ++i) values_[i] = formulas_[i].evaluate(symbols);
   for (const auto [offset, formula] : uniform_writes_) {
     draft_[offset / 4] = uint32_t(values_[formula]);
@@ -92,17 +103,34 @@ void Launcher::set_symbols(std::span<const int64_t> symbols) {
     const gpu::Grid grid = spread_grid(values_[formula], target_.max_groups);
     gpu::check_grid(grid, target_);
     std::ranges::copy(grid, &draft_[offset / 4]);
-    dispatches_ += values_[formula] > 0 ? 1 : 0;
+    frame.dispatches += values_[formula] > 0 ? 1 : 0;
   }
-  std::memcpy(parameters_.mapped(), draft_.data(), parameters_.size());
-  parameters_.flush();
+  if (frame.parameters) {
+    std::memcpy(frame.parameters.mapped(), draft_.data(), frame.parameters.size());
+    frame.parameters.flush();
+  }
+  frame.symbols.emplace(symbols.begin(), symbols.end());
+}
+
+void Launcher::write_gated_grids(std::span<const int> kernels) {
+  gpu::Buffer& grids = current_->gated_grids;
+  if (!grids) {
+    const int64_t bytes = bound_size(std::ssize(kernels) * int64_t{sizeof(gpu::Grid)});
+    grids = gpu::Buffer(context_, bytes, gpu::Memory::upload);
+  }
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    const int64_t groups = program_.kernels[kernels[i]].groups.evaluate(current_->symbols.value());
+    const gpu::Grid grid = spread_grid(groups, target_.max_groups);
+    std::memcpy(grids.mapped() + i * sizeof(grid), grid.data(), sizeof(grid));
+  }
+  grids.flush();
 }
 
 gpu::Descriptor Launcher::descriptor(const Binding& binding, int kernel,
                                      const Locations& locations) const {
-  if (binding.kind == Binding::Kind::reports) return reports_.descriptor(kernel);
+  if (binding.kind == Binding::Kind::reports) return reports().descriptor(kernel);
   if (binding.kind == Binding::Kind::uniforms) {
-    return {&parameters_, slices_[kernel].uniforms,
+    return {&current_->parameters, slices_[kernel].uniforms,
             uniform_block_bytes(program_.kernels[kernel].shader)};
   }
   gpu::Descriptor place = locations[binding.tensor];
@@ -121,7 +149,7 @@ gpu::Descriptor Launcher::descriptor(const Binding& binding, int kernel,
 }
 
 void Launcher::record(gpu::Commands& commands, int kernel, const Locations& locations,
-                      Stripes stripes) const {
+                      Stripes stripes, std::optional<int> gated_place) const {
   const Shader& shader = program_.kernels[kernel].shader;
   const std::optional<int64_t> fixed = program_.kernels[kernel].groups.constant();
   if (fixed && *fixed <= 0) return;
@@ -140,10 +168,12 @@ void Launcher::record(gpu::Commands& commands, int kernel, const Locations& loca
       }
       commands.dispatch_row(uint32_t(stripes.groups), uint32_t(stripe));
     }
+  } else if (gated_place) {
+    commands.dispatch(current_->gated_grids, *gated_place * int64_t{sizeof(gpu::Grid)});
   } else if (fixed) {
     commands.dispatch(spread_grid(*fixed, target_.max_groups));
   } else {
-    commands.dispatch(parameters_, slices_[kernel].grid);
+    commands.dispatch(current_->parameters, slices_[kernel].grid);
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <vector>
 
 #include "gpu/commands.hpp"
@@ -17,27 +18,36 @@ using Locations = std::vector<gpu::Descriptor>;
 gpu::Grid spread_grid(int64_t groups, int64_t limit);
 
 /// A program's kernels, ready to dispatch: their pipelines, and the buffers through which they get
-/// what depends on the symbols and report what they find wrong.
+/// what depends on the symbols and report what they find wrong. It has a set of those buffers for
+/// each frame, and all that follows is about the current one.
 class Launcher {
  public:
   /// `planned` is the target that the program was selected for, which may be less than the device.
   Launcher(OpenDevice& device, Program program, const Options& options, const Target& planned);
+  Launcher(Launcher&&) = default;
 
   const Program& program() const { return program_; }
   const gpu::Pipeline& pipeline(int kernel) const { return *pipelines_[kernel]; }
   int64_t uniform_bytes() const { return uniform_bytes_; }
   /// The kernels that have work to do for the symbols last set.
-  int64_t dispatches() const { return dispatches_; }
+  int64_t dispatches() const { return current_->dispatches; }
 
+  void select_frame(size_t index);
   /// Rewrites the uniforms and the indirect dispatch sizes. Recorded commands read those from a
   /// buffer, so they stay valid.
   void set_symbols(std::span<const int64_t> symbols);
 
-  void record(gpu::Commands& commands, int kernel, const Locations& locations,
-              Stripes stripes) const;
+  /// Writes the grids of these kernels, one after another, where a gate can empty them.
+  void write_gated_grids(std::span<const int> kernels);
+  const gpu::Buffer& gated_grids() const { return current_->gated_grids; }
 
-  Reports& reports() { return reports_; }
-  const Reports& reports() const { return reports_; }
+  /// `gated_place` is the kernel's among those, if it is to take its grid from there.
+  void record(gpu::Commands& commands, int kernel, const Locations& locations, Stripes stripes,
+              std::optional<int> gated_place = {}) const;
+
+  /// It stays where it is when another frame is selected.
+  Reports& reports() { return current_->reports; }
+  const Reports& reports() const { return current_->reports; }
 
  private:
   /// Byte offsets, or -1 where a kernel has none.
@@ -51,9 +61,20 @@ class Launcher {
     size_t formula = 0;
   };
 
+  struct Frame {
+    Reports reports;
+    /// The uniforms, then the grids.
+    gpu::Buffer parameters;
+    gpu::Buffer gated_grids;
+    /// What the parameters are for.
+    std::optional<std::vector<int64_t>> symbols;
+    int64_t dispatches = 0;
+  };
+
   int64_t lay_out_parameters();
   gpu::Descriptor descriptor(const Binding& binding, int kernel, const Locations& locations) const;
 
+  std::shared_ptr<gpu::Context> context_;
   const Target& target_;
   int64_t piece_bytes_;
   Program program_;
@@ -65,15 +86,13 @@ class Launcher {
   std::vector<int64_t> values_;
   std::vector<Write> uniform_writes_;
   std::vector<Write> grid_writes_;
-  /// The uniforms, then the grids. They are assembled in `draft_`, as this memory may be slow
-  /// unless it is written in sequence.
-  gpu::Buffer parameters_;
+  /// The parameters are assembled here, as their memory may be slow unless written in sequence.
   std::vector<uint32_t> draft_;
-  Reports reports_;
+  std::deque<Frame> frames_;
+  Frame* current_ = nullptr;
 
   int64_t uniform_bytes_ = 0;
   int64_t fixed_dispatches_ = 0;
-  int64_t dispatches_ = 0;
 };
 
 }  // namespace pumice::runtime

@@ -1,5 +1,7 @@
 #include "runtime/plan/plan.hpp"
 
+#include <algorithm>
+
 #include "kernels/select/select.hpp"
 #include "passes/memory.hpp"
 #include "runtime/plan/queries.hpp"
@@ -19,10 +21,14 @@ Plan::Plan(OpenDevice& device, const Graph& graph, const Options& options, const
     is_activation_[id] = node.kind != Kind::input && !fixed_at_load(node);
   }
   for (const NodeId result : graph.results()) is_activation_[result] = false;
-  for (const Kernel& kernel : program().kernels) {
-    for (const Binding& binding : kernel.shader.bindings) {
-      if (binding.tensor >= 0 && !binding.written) is_read_[binding.tensor] = true;
+  for (int kernel = 0; kernel < std::ssize(program().kernels); ++kernel) {
+    bool lasts = false;
+    for (const Binding& binding : program().kernels[kernel].shader.bindings) {
+      if (binding.tensor < 0) continue;
+      if (!binding.written) is_read_[binding.tensor] = true;
+      lasts |= binding.written && !is_activation_[binding.tensor];
     }
+    if (lasts) lasting_kernels_.push_back(kernel);
   }
 
   sizes_.reserve(symbols);
@@ -92,14 +98,28 @@ Locations Plan::locate(const Arena& arena) const {
   return locations;
 }
 
-void Plan::record(gpu::Commands& commands, const Locations& locations, bool timed) const {
+// Stripes have their grids in the commands.
+bool Plan::can_be_gated() const {
+  const auto is_striped = [&](int kernel) { return pacer_.stripes(kernel).count > 1; };
+  const auto grid_bytes = int64_t(lasting_kernels_.size() * sizeof(gpu::Grid));
+  return grid_bytes <= capabilities_.target.binding_bytes &&
+         std::ranges::none_of(lasting_kernels_, is_striped);
+}
+
+void Plan::record(gpu::Commands& commands, const Locations& locations, bool timed,
+                  bool gated) const {
+  const auto gated_place = [&](int kernel) -> std::optional<int> {
+    const auto found = std::ranges::lower_bound(lasting_kernels_, kernel);
+    if (!gated || found == lasting_kernels_.end() || *found != kernel) return std::nullopt;
+    return int(found - lasting_kernels_.begin());
+  };
   bool first = true;
   for (const std::vector<int>& level : levels()) {
     for (const int kernel : level) {
       pacer_.before(kernel, commands);
       if (timed || (!first && kernel == level.front())) commands.compute_barrier();
       if (timed) commands.timestamp();
-      launcher_.record(commands, kernel, locations, pacer_.stripes(kernel));
+      launcher_.record(commands, kernel, locations, pacer_.stripes(kernel), gated_place(kernel));
       if (timed) commands.timestamp();
       first = false;
     }

@@ -30,7 +30,13 @@ class Plan {
   /// Where the activations lie. The caller adds constants, inputs and outputs.
   Locations locate(const Arena& arena) const;
   /// If `timed`, each kernel runs alone between two timestamps, in the order of the levels.
-  void record(gpu::Commands& commands, const Locations& locations, bool timed) const;
+  /// If `gated`, the lasting kernels take their grids from where the launcher wrote them.
+  void record(gpu::Commands& commands, const Locations& locations, bool timed,
+              bool gated = false) const;
+
+  /// Those that write what outlasts a call, which is its outputs and its state, in ascending order.
+  const std::vector<int>& lasting_kernels() const { return lasting_kernels_; }
+  bool can_be_gated() const;
 
   Launcher& launcher() { return launcher_; }
   const Launcher& launcher() const { return launcher_; }
@@ -57,6 +63,7 @@ class Plan {
   /// By tensor: it is neither constant nor a port, so it lies in the arena.
   std::vector<bool> is_activation_;
   std::vector<bool> is_read_;
+  std::vector<int> lasting_kernels_;
   passes::Schedule schedule_;
   Pacer pacer_;
 

@@ -1,5 +1,6 @@
 #include "runtime/plan/reports.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
@@ -35,9 +36,23 @@ Reports::Reports(const std::shared_ptr<gpu::Context>& context, const Program& pr
 }
 
 void Reports::prepare() {
-  if (std::exchange(is_clear_, false) || !buffer_) return;
+  if (!std::exchange(is_clear_, false) && buffer_) lower();
+}
+
+void Reports::lower() {
   std::memset(buffer_.mapped(), 0, buffer_.size());
   buffer_.flush();
+}
+
+bool Reports::is_raised(const Flag& flag) const {
+  uint32_t raised = 0;
+  std::memcpy(&raised, buffer_.mapped() + flag.offset, sizeof(raised));
+  return raised != 0;
+}
+
+bool Reports::any_raised() const {
+  if (buffer_) buffer_.invalidate();
+  return std::ranges::any_of(flags_, [&](const Flag& flag) { return is_raised(flag); });
 }
 
 std::vector<Overflow> Reports::read(std::span<const std::string> faults) {
@@ -45,10 +60,9 @@ std::vector<Overflow> Reports::read(std::span<const std::string> faults) {
   if (!buffer_) return overflows;
   buffer_.invalidate();
   const std::string* fault = nullptr;
-  for (const auto& [offset, report, node] : flags_) {
-    uint32_t raised = 0;
-    std::memcpy(&raised, buffer_.mapped() + offset, sizeof(raised));
-    if (raised == 0) continue;
+  for (const Flag& flag : flags_) {
+    if (!is_raised(flag)) continue;
+    const auto& [offset, report, node] = flag;
     if (report.kind != Report::Kind::bad_index) {
       overflows.push_back({node, report.kind == Report::Kind::operand_overflow});
     } else if (fault == nullptr) {

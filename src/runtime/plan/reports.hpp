@@ -13,9 +13,14 @@ class Reports {
 
   gpu::Descriptor descriptor(int kernel) const { return {.texels = &views_[kernel]}; }
   bool can_overflow() const { return can_overflow_; }
+  /// All the flags, with zeros between them. Empty if there are none.
+  const gpu::Buffer& buffer() const { return buffer_; }
 
   /// Before a run: lowers the flags that an earlier one may have raised.
   void prepare();
+  void lower();
+  /// After a run.
+  bool any_raised() const;
   /// After a run: the overflows, in order of execution. Where there are none, a bad index is an
   /// InputError that quotes its entry in `faults`. An overflow may be what made an index bad.
   std::vector<Overflow> read(std::span<const std::string> faults);
@@ -26,6 +31,8 @@ class Reports {
     Report report;
     NodeId node = 0;
   };
+
+  bool is_raised(const Flag& flag) const;
 
   std::vector<Flag> flags_;
   gpu::Buffer buffer_;

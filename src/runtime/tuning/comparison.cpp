@@ -56,10 +56,10 @@ Program comparison_program(TensorPlan tensor, std::span<const int64_t> symbols,
 
 }  // namespace
 
-Comparison::Comparison(OpenDevice& device, const Target& target, const TensorPlan& tensor,
-                       std::span<const int64_t> symbols)
+Comparison::Comparison(OpenDevice& device, const Options& options, const Target& target,
+                       const TensorPlan& tensor, std::span<const int64_t> symbols)
     : device_(device),
-      launcher_(device, comparison_program(tensor, symbols, target), {}, target),
+      launcher_(device, comparison_program(tensor, symbols, target), options, target),
       buffers_(launcher_.program().tensors.size()) {
   launcher_.set_symbols({});
   for (size_t id = difference_node; id < buffers_.size(); ++id) {

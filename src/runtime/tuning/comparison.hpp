@@ -7,8 +7,8 @@ namespace pumice::runtime {
 /// Compares two copies of a tensor on the device, whatever its layout, leaving out its padding.
 class Comparison {
  public:
-  Comparison(OpenDevice& device, const Target& target, const TensorPlan& tensor,
-             std::span<const int64_t> symbols);
+  Comparison(OpenDevice& device, const Options& options, const Target& target,
+             const TensorPlan& tensor, std::span<const int64_t> symbols);
 
   /// The largest difference, over the largest finite magnitude in `expected`. It is NaN or infinite
   /// unless both have their NaNs and infinities in the same places.

@@ -61,7 +61,8 @@ Race::Race(const Subject& subject, const Target& target, const Rehearsal& rehear
       target_(target),
       rehearsal_(rehearsal),
       node_(node),
-      comparison_(subject.device, target, rehearsal.program().tensors[node], rehearsal.symbols()) {}
+      comparison_(subject.device, subject.options, target, rehearsal.program().tensors[node],
+                  rehearsal.symbols()) {}
 
 bool Race::check(Entrant& entrant) {
   const Program& program = entrant.launcher.program();

@@ -11,16 +11,17 @@ namespace pumice::runtime {
 namespace {
 
 // A folder of its own, which is never trimmed: a tuning takes far longer to make than a shader.
-std::optional<std::filesystem::path> tuning_folder() {
-  const auto cache = platform::cache_folder();
+std::optional<std::filesystem::path> tuning_folder(const Options& options) {
+  const auto cache = platform::cache_folder(options.cache);
   return cache ? std::optional(*cache / "tuning") : std::nullopt;
 }
 
 }  // namespace
 
 // A lower tier or lower limits leave a problem other candidates, so they are part of the key.
-TuningStore::TuningStore(const gpu::Capabilities& device, const Target& target)
-    : files_(tuning_folder()),
+TuningStore::TuningStore(const gpu::Capabilities& device, const Options& options,
+                         const Target& target)
+    : files_(tuning_folder(options)),
       key_(fmt::format("tunings {} {} {} {} {} {} {} {} {}", internal::version(), device.identity,
                        device.device.name, target.features.bits, target.subgroup_size,
                        target.max_invocations, target.binding_bytes, target.software,
@@ -53,7 +54,7 @@ bool TuningStore::write(const Tunings& tunings) {
 
 Target with_stored_choices(const gpu::Capabilities& device, const Options& options, Target target) {
   if (!options.shaders.empty()) return target;
-  for (const auto& [problem, tuning] : TuningStore(device, target).read()) {
+  for (const auto& [problem, tuning] : TuningStore(device, options, target).read()) {
     target.choices[problem] = tuning.winner;
   }
   return target;

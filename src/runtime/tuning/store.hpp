@@ -22,7 +22,7 @@ using Tunings = std::map<std::string, Tuning>;
 /// shaders. A file that is damaged, or was written for others, reads as empty.
 class TuningStore {
  public:
-  TuningStore(const gpu::Capabilities& device, const Target& target);
+  TuningStore(const gpu::Capabilities& device, const Options& options, const Target& target);
 
   Tunings read() const;
   /// Adds these to what the file holds by now. False if it could not be written.

@@ -39,7 +39,7 @@ class Tuner {
         at_start_(target),
         defaults_(target),
         report_(report),
-        store_(subject.device.capabilities(), target),
+        store_(subject.device.capabilities(), subject.options, target),
         tunings_(store_.read()),
         storage_(kernels::storage_problem(subject.graph)) {
     // The kernels' problems differ by where their operands lie.
@@ -70,6 +70,7 @@ class Tuner {
       report_.untried += int64_t(count_untried(samples[i]));
       note_winners(samples[i]);
     }
+    progress_->finish();
     report_.seconds = seconds_spent();
   }
 
@@ -87,7 +88,7 @@ class Tuner {
       action();
     } catch (const DeviceError& error) {
       if (subject_.device.context->failed()) throw;
-      warn(fmt::format("some kernels were not tuned: {}", error.what()));
+      warn(subject_.options, fmt::format("some kernels were not tuned: {}", error.what()));
     }
   }
 
@@ -204,7 +205,8 @@ class Tuner {
     double to_beat = std::numeric_limits<double>::infinity();
     for (size_t i = 0; i < results.size(); ++i) {
       if (results[i].is_wrong) {
-        warn(fmt::format("tuning left out {} for {}, as its result differs from the default's",
+        warn(subject_.options,
+             fmt::format("tuning left out {} for {}, as its result differs from the default's",
                          names[i], choice.problem));
       }
       if (!results[i].microseconds || *results[i].microseconds >= to_beat) continue;
@@ -279,7 +281,7 @@ void tune(const Subject& subject, Target& target, internal::TuningReport& report
   const bool was_stored = report.is_stored;
   Tuner(subject, target, report).run();
   if (was_stored && !report.is_stored) {
-    warn("the cache cannot be written, so later loads will not have this tuning");
+    warn(subject.options, "the cache cannot be written, so later loads will not have this tuning");
   }
 }
 

@@ -44,8 +44,8 @@ bool WholeRun::agrees_with(const WholeRun& other) const {
     const gpu::Descriptor& own = workspace_.locations()[output.node];
     // No kernel writes an output without elements.
     if (own.buffer == nullptr) return true;
-    const Comparison comparison(subject_.device, target_, plan_.program().tensors[output.node],
-                                symbols_);
+    const Comparison comparison(subject_.device, subject_.options, target_,
+                                plan_.program().tensors[output.node], symbols_);
     return comparison.error(own, other.workspace_.locations()[output.node]) <= tolerance;
   });
 }

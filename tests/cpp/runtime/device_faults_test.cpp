@@ -237,13 +237,12 @@ TEST(DeviceFaults, AShaderThatFailsToBuildFallsToALowerTier) {
 
   for (const char* function : {"vkCreateShaderModule", "vkCreateComputePipelines"}) {
     std::string warning;
-    internal::set_warning_sink([&](const std::string& text) { warning = text; });
+    const Options options{.on_warning = [&](const std::string& text) { warning = text; }};
     faulty_vulkan::arm(function, Fault::compiler_failure);
     Method method = runtime::with_fallback(
-        device->capabilities().target,
+        options, device->capabilities().target,
         [&](const Target& target) { return Method(device, graph, {}, target); });
     faulty_vulkan::disarm();
-    internal::set_warning_sink({});
     EXPECT_THAT(warning, HasSubstr("using tier baseline instead"));
     const Tensor even = method.run({Tensor(DType::float32, {2, 256})}).at(0);
     EXPECT_THAT(std::span(static_cast<const float*>(even.data()), 512),

@@ -46,7 +46,6 @@ class Tuner : public testing::Test {
   ~Tuner() override {
     setenv("PUMICE_CACHE_DIR", cache_before_.c_str(), 1);
     fs::remove_all(cache_);
-    internal::set_warning_sink({});
     internal::set_interrupt_check(nullptr);
   }
 
@@ -136,8 +135,8 @@ TEST_F(Tuner, LeavesOutACandidateWithAWrongResult) {
   broken_groups = groups_after_load({.tune = true});
   forget();
   std::string warning;
-  internal::set_warning_sink([&](const std::string& text) { warning = text; });
-  EXPECT_GT(groups_after_load({.tune = true}), broken_groups);
+  const auto note = [&](const std::string& text) { warning = text; };
+  EXPECT_GT(groups_after_load({.tune = true, .on_warning = note}), broken_groups);
   EXPECT_THAT(warning, HasSubstr("differs from the default's"));
 }
 

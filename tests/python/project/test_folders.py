@@ -28,6 +28,10 @@ from scripts.folders import faults
         ),
         ("include/pumice/a.hpp", "#include <fmt/format.h>", "public header may not use fmt"),
         ("src/runtime/a.cpp", "#include <vulkan/vulkan.h>", "only src/gpu"),
+        ("include/pumice/vulkan.h", "#include <vulkan/vulkan_core.h>", None),
+        ("include/pumice/a.hpp", '#include "pumice/vulkan.h"', "may not use"),
+        ("src/ops/a.cpp", '#include "pumice/vulkan.h"', "may not use"),
+        ("examples/a.cpp", "#include <pumice/vulkan.h>", None),
         ("src/gpu/a.cpp", "#if defined(_WIN32)", "only src/platform"),
         ("src/new/a.cpp", "", "not in the table"),
         ("src/ops/new/a.cpp", "", "not in the table"),
@@ -49,7 +53,8 @@ def test_a_line(tmp_path, file, line, fault):
         "runtime/call/method.hpp",
     ]
     headers += ["ops/lower/table.hpp", "ops/nn/window.hpp"]
-    for name, text in [*((f"src/{header}", "") for header in headers), (file, line)]:
+    names = [*(f"src/{header}" for header in headers), "include/pumice/vulkan.h"]
+    for name, text in [*((name, "") for name in names), (file, line)]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert [fault in found for found in faults(tmp_path)] == ([True] if fault else [])
