@@ -98,4 +98,15 @@ std::vector<Tensor> gather_inputs(const Model& model, const std::vector<std::str
   return inputs;
 }
 
+std::map<std::string, Tensor> named_inputs(const std::vector<std::string>& arguments) {
+  std::map<std::string, Tensor> inputs;
+  for (const std::string& argument : arguments) {
+    for (const auto& [name, tensor] : read_argument(argument)) {
+      if (name.empty()) fail<InputError>("give the input's name, as in NAME={}", argument);
+      if (!inputs.emplace(name, tensor).second) fail<InputError>("input '{}' is given twice", name);
+    }
+  }
+  return inputs;
+}
+
 }  // namespace pumice::cli

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -13,5 +14,8 @@ enum class Missing { refuse, invent };
 /// Reads the arguments of --input, and returns the tensors in the model's order.
 std::vector<Tensor> gather_inputs(const Model& model, const std::vector<std::string>& arguments,
                                   Missing missing);
+
+/// The same where each must have a name.
+std::map<std::string, Tensor> named_inputs(const std::vector<std::string>& arguments);
 
 }  // namespace pumice::cli

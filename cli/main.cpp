@@ -35,6 +35,7 @@ CLI::Option* add_model(CLI::App& parser, Request& request) {
             fmt::format("--{}", name),
             [&request, name](const std::string& value) {
               request.options.set(option_of(name), value);
+              request.precision_is_given |= option_of(name) == "precision";
             },
             help)
         ->type_name(values)
@@ -71,6 +72,49 @@ void add_runs(CLI::App& parser, Request& request, const char* help) {
   parser.add_option("--runs", request.runs, help)->check(CLI::Range(1, 1'000'000));
 }
 
+void add_generation(CLI::App& parser, Request& request) {
+  const auto add = [&](const char* name, const char* value, const char* help) {
+    parser
+        .add_option_function<std::string>(
+            fmt::format("--{}", name),
+            [&request, name](const std::string& text) {
+              request.generation.set(option_of(name), text);
+            },
+            help)
+        ->type_name(value);
+  };
+  add("max-new-tokens", "COUNT", "The longest answer; by default until the cache is full");
+  add("temperature", "NUMBER",
+      "0, the default, takes the likeliest token; above that they are drawn");
+  add("top-k", "COUNT", "Draw from so many of the likeliest tokens");
+  add("top-p", "SHARE", "Draw from the fewest that make up this share of the probability");
+  add("min-p", "SHARE", "Draw from those with this share of the likeliest one's probability");
+  add("repetition-penalty", "NUMBER", "Above 1, makes tokens less likely to come again");
+  parser.add_option("--stop", request.generation.stop_strings, "End an answer before this text")
+      ->type_name("TEXT")
+      ->allow_extra_args(false);
+  add_model(parser, request)->required()->description("A .pt2 file of pumice.llm.export");
+}
+
+void add_language_commands(CLI::App& app, Request& request) {
+  CLI::App& writer =
+      add_command(app, request, generate, "generate", "Continue a text with a language model",
+                  "smollm2.pt2 --prompt 'Once upon a time' --max-new-tokens 20");
+  writer.add_option("--prompt", request.prompt, "The text to continue, or for an encoder to read")
+      ->type_name("TEXT");
+  writer
+      .add_option("-i,--input", request.inputs, "An array for the model's encoder, or an .npz file")
+      ->type_name("NAME=FILE")
+      ->allow_extra_args(false);
+  add_generation(writer, request);
+
+  CLI::App& talker = add_command(app, request, chat, "chat",
+                                 "Talk with a language model: a line in, an answer out",
+                                 "smollm2.pt2 --temperature 0.7 --top-p 0.9");
+  talker.add_option("--system", request.system, "The system prompt")->type_name("TEXT");
+  add_generation(talker, request);
+}
+
 void add_commands(CLI::App& app, Request& request) {
   add_command(app, request, devices, "devices", "List the Vulkan devices", "--json");
 
@@ -87,6 +131,8 @@ void add_commands(CLI::App& app, Request& request) {
       .add_option("-o,--output", request.output,
                   "Write the outputs here; an .npy file takes only one")
       ->type_name("FILE.npz|FILE.npy");
+
+  add_language_commands(app, request);
 
   CLI::App& timer = add_command(app, request, bench, "bench",
                                 "Measure load time and latency, on random inputs unless given",

@@ -57,6 +57,7 @@ void print_tuning(const TuningReport& report) {
 void tune(const Request& request) {
   Options options = request.options;
   options.tune = true;
+  if (!request.precision_is_given) options.precision = internal::generator_precision(request.model);
   const Model model = Model::load(request.model, options);
   const TuningReport& report = internal::tuning_report(model);
   if (!report.is_stored) fail<FormatError>("the tuning could not be stored");

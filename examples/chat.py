@@ -6,11 +6,7 @@ python examples/chat.py --weights int8 --temperature 0
 
 import argparse
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
-
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 import pumice
 import pumice.llm
@@ -29,74 +25,33 @@ def parse_arguments() -> argparse.Namespace:
 def open_generator(arguments: argparse.Namespace) -> pumice.llm.Generator:
     path = arguments.file or Path(f"{Path(arguments.model).name}-{arguments.weights}.pt2")
     if not path.exists():
+        from transformers import AutoModelForCausalLM, AutoTokenizer
+
         print(f"Exporting {arguments.model} to {path}", file=sys.stderr)
         model = AutoModelForCausalLM.from_pretrained(arguments.model)
-        pumice.llm.export(model, path, weights=arguments.weights)
+        tokenizer = AutoTokenizer.from_pretrained(arguments.model)
+        pumice.llm.export(model, path, weights=arguments.weights, tokenizer=tokenizer)
     return pumice.llm.Generator(path)
 
 
-def stop_ids_of(name: str, tokenizer: Any) -> list[int]:
-    """Many models end their turn with another token than the tokenizer's end of text."""
-    try:
-        settings = GenerationConfig.from_pretrained(name)
-    except OSError:
-        settings = GenerationConfig.from_model_config(AutoConfig.from_pretrained(name))
-    ids = settings.eos_token_id
-    ids = [*(ids if isinstance(ids, list) else [ids]), tokenizer.eos_token_id]
-    return [token for token in ids if token is not None]
-
-
-def prompt_of(tokenizer: Any, messages: list[dict[str, str]], room: int) -> list[int]:
-    """Leaves out the oldest turns until the rest fit."""
-    ids: list[int] = []
-    for first in range(0, len(messages), 2):
-        if tokenizer.chat_template:
-            ids = tokenizer.apply_chat_template(
-                messages[first:], add_generation_prompt=True
-            ).input_ids
-        else:
-            ids = tokenizer.encode("\n".join(message["content"] for message in messages[first:]))
-        if len(ids) <= room:
-            break
-    return ids
-
-
-def stream(tokenizer: Any, tokens: Iterator[int]) -> str:
-    """Prints text as it comes. A character may take several tokens, so it waits for the last."""
-    ids: list[int] = []
-    text = shown = ""
-    for token in tokens:
-        ids.append(token)
-        text = tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-        if not text.endswith("\N{REPLACEMENT CHARACTER}"):
-            print(text[len(shown) :], end="", flush=True)
-            shown = text
-    print(text[len(shown) :])
-    return text
-
-
 def chat(arguments: argparse.Namespace) -> None:
-    tokenizer = AutoTokenizer.from_pretrained(arguments.model)
     generator = open_generator(arguments)
-    stop_ids = stop_ids_of(arguments.model, tokenizer)
     messages: list[dict[str, str]] = []
     while True:
         question = input("> ").strip()
         if not question:
             continue
-        asked = [*messages, {"role": "user", "content": question}]
-        try:
-            tokens = generator.generate(
-                prompt_of(tokenizer, asked, generator.max_tokens - arguments.max_new_tokens),
-                max_new_tokens=arguments.max_new_tokens,
-                temperature=arguments.temperature,
-                top_p=0.9,
-                stop_ids=stop_ids,
-            )
-        except pumice.InputError as error:
-            print(error, file=sys.stderr)
-            continue
-        messages = [*asked, {"role": "assistant", "content": stream(tokenizer, tokens)}]
+        messages.append({"role": "user", "content": question})
+        # The earlier turns are still in the cache, so only the new one is read.
+        pieces = generator.chat(
+            messages, arguments.max_new_tokens, arguments.temperature, top_p=0.9
+        )
+        answer = ""
+        for piece in pieces:
+            print(piece, end="", flush=True)
+            answer += piece
+        print()
+        messages.append({"role": "assistant", "content": answer})
 
 
 if __name__ == "__main__":

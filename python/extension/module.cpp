@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "call.hpp"
+#include "generator.hpp"
 #include "gil.hpp"
 #include "ir/fail.hpp"
 #include "loading.hpp"
@@ -257,6 +258,7 @@ NB_MODULE(_core, m) {
   python::bind_tensor(m);
   python::bind_call(m);
   python::bind_model(m);
+  python::bind_generator(m);
   python::bind_snapshot(m);
   python::bind_tokenizer(m);
   m.def("load_methods", &python::load_methods);

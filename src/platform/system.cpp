@@ -41,6 +41,14 @@ std::optional<std::filesystem::path> user_caches() {
 #endif
 }
 
+bool is_terminal(std::FILE* stream) {
+#if defined(_WIN32)
+  return _isatty(_fileno(stream)) != 0;
+#else
+  return isatty(fileno(stream)) != 0;
+#endif
+}
+
 }  // namespace
 
 std::optional<std::string> environment(const char* name) {
@@ -59,13 +67,8 @@ std::optional<std::filesystem::path> cache_folder(const std::filesystem::path& o
   return std::nullopt;
 }
 
-bool stderr_is_terminal() {
-#if defined(_WIN32)
-  return _isatty(_fileno(stderr)) != 0;
-#else
-  return isatty(STDERR_FILENO) != 0;
-#endif
-}
+bool stdin_is_terminal() { return is_terminal(stdin); }
+bool stderr_is_terminal() { return is_terminal(stderr); }
 
 void* vulkan_entry_point() {
 #if defined(_WIN32)

@@ -17,6 +17,7 @@ bool environment_flag(const char* name);
 /// caches. It may not exist yet.
 std::optional<std::filesystem::path> cache_folder(const std::filesystem::path& option);
 
+bool stdin_is_terminal();
 bool stderr_is_terminal();
 
 /// The loader's vkGetInstanceProcAddr, or null if there is no loader. It is never unloaded.

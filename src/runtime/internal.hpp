@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "pumice/generator.hpp"
 #include "pumice/pumice.hpp"
 
 // What the command line and the Python package need beyond the public API. It is neither
@@ -20,6 +21,7 @@ std::string_view version();
 
 /// From now on, a slow build of shaders counts them on standard error, if that is a terminal.
 void show_progress();
+bool input_is_terminal();
 
 /// Loads and calls ask `wanted` between their steps, on any of their threads, and throw
 /// CancelledError if it says to stop. A model is then as it was before the call.
@@ -71,6 +73,21 @@ std::vector<Tensor> read_state(const Model& model, const std::vector<std::string
 std::vector<std::string> state_names(const Model& model);
 /// `to` must be another model on the same device, and have each of the buffers of `from`.
 void copy_state(const Model& from, const Model& to);
+
+/// How often the model and its copies were called, reset or given a state.
+uint64_t use_count(const Model& model);
+
+/// With `picks_precision`, the file's `generator_precision` replaces that of the options.
+Generator load_generator(const std::filesystem::path& path, const Options& options,
+                         bool picks_precision);
+Generator load_generator(std::span<const std::byte> contents, const Options& options,
+                         bool picks_precision);
+/// What a Generator runs the file with by default. It is `model` for any other kind of file.
+Precision generator_precision(const std::filesystem::path& path);
+/// The prompt that `Generator::chat` makes.
+std::vector<int64_t> chat_ids(const Generator& generator, const std::vector<Message>& messages);
+/// How many tokens have gone through its model so far.
+int64_t tokens_read(const Generator& generator);
 
 /// As in "224", "s0=1..512" or "s0=1..".
 std::string to_string(const Extent& size);

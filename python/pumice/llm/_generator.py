@@ -1,43 +1,64 @@
-"""The loop that turns a prompt into tokens."""
+"""Python's side of the library's Generator: it takes Python's kinds of argument."""
 
-import os
-import threading
-from collections.abc import Iterable, Iterator
-from typing import Any
+from __future__ import annotations
 
-import numpy as np
-from numpy.typing import NDArray
+import collections.abc
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from pumice._core import DeviceError, Error, FormatError, InputError, Model
+from pumice import _core
 from pumice.llm import _checks
-from pumice.llm._description import read_description
-from pumice.llm._sampling import Sampler
 
-# A longer prompt is prefilled in chunks, which bounds the memory for activations.
-_PREFILL_CHUNK = 512
+if TYPE_CHECKING:
+    from pumice import ModelFile
+
+_Item = TypeVar("_Item")
+
+
+class Generation(collections.abc.Generator[_Item, None, None]):
+    """Yields an answer as it is computed."""
+
+    def __init__(self, source: _core.Generation, read: Callable[[], _Item | None]) -> None:
+        self._source, self._read = source, read
+
+    @property
+    def stop_reason(self) -> str | None:
+        """Why it ended: "stop_id", "stop_string", "length" or "cancelled". None until then."""
+        return self._source.stop_reason
+
+    def cancel(self) -> None:
+        """Ends it. Any thread may call this."""
+        self._source.cancel()
+
+    def send(self, value: None) -> _Item:
+        item = self._read()
+        if item is None:
+            raise StopIteration
+        return item
+
+    def throw(self, typ: Any, val: Any = None, tb: Any = None) -> _Item:
+        self.cancel()
+        self._read = lambda: None
+        return super().throw(typ, val, tb)  # type: ignore[safe-super]
 
 
 class Generator:
-    """Generates tokens from a file of `pumice.llm.export`. The options are `pumice.load`'s."""
+    """Generates from a file of `pumice.llm.export`. The options are `pumice.load`'s.
 
-    def __init__(self, path: str | os.PathLike[str], **options: Any) -> None:
-        description = read_description(path)
-        self._model = Model(path, **options)
-        if description is None:
-            raise FormatError(f"'{os.fspath(path)}' is a model, but not from pumice.llm.export")
-        self._description = description
-        self._lock = threading.Lock()
-        # Whose tokens the cache holds.
-        self._owner: object = None
-        self._failed = False
+    Unless `precision` is given, a quantised file of format 2 or later runs with "fast".
+    """
+
+    def __init__(self, path: ModelFile, **options: Any) -> None:
+        self._core = _core.Generator(path, **options)
+        self._model = self._core.model
 
     @property
     def max_tokens(self) -> int:
         """The capacity of the cache."""
-        return self._description.max_tokens
+        return self._core.max_tokens
 
     @property
-    def model(self) -> Model:
+    def model(self) -> _core.Model:
         """The loaded model, for its `stats` and `describe()`."""
         return self._model
 
@@ -50,67 +71,59 @@ class Generator:
         top_p: float | None = None,
         seed: int | None = None,
         stop_ids: int | Iterable[int] | None = None,
-    ) -> Iterator[int]:
+        *,
+        min_p: float | None = None,
+        repetition_penalty: float | None = None,
+        stop_strings: str | Iterable[str] | None = None,
+        inputs: Mapping[str, Any] | None = None,
+    ) -> Generation[int]:
         """Yields the tokens that follow `token_ids`, each as soon as it is known.
 
-        It ends after `max_new_tokens`, when the cache is full, or at one of `stop_ids`, which is
-        not yielded. Temperature 0 takes the likeliest token. Above that, tokens are drawn from
-        the `top_k` likeliest, and of those from the fewest that make up `top_p` of the probability.
+        It ends after `max_new_tokens`, when the cache is full, at one of `stop_ids`, which is not
+        yielded, or with the token that completes one of `stop_strings`. Without `stop_ids`, the
+        model's own apply. Temperature 0 takes the likeliest token. Above that, tokens are drawn
+        from the `top_k` likeliest, of those from the fewest that make up `top_p` of the
+        probability, and of those from the ones with at least `min_p` of the likeliest's.
+
+        `inputs` are for the model's encoder, or its images, by transformers' names.
         """
-        prompt = _checks.prompt(token_ids, self.max_tokens, self._description.vocab_size)
-        # The last token needs no place in the cache.
-        count = self.max_tokens - prompt.size + 1
-        if max_new_tokens is not None:
-            count = min(count, _checks.integer("max_new_tokens", max_new_tokens, 0))
-        sampler = Sampler(
-            _checks.real("temperature", temperature),
-            0 if top_k is None else _checks.integer("top_k", top_k, 0),
-            1.0 if top_p is None else _checks.real("top_p", top_p, 1),
-            np.random.default_rng(None if seed is None else _checks.integer("seed", seed, 0)),
+        prompt = _checks.id_list("token_ids", token_ids)
+        settings = _checks.settings(
+            max_new_tokens, temperature, top_k, top_p, min_p, repetition_penalty, seed
         )
-        stops = set() if stop_ids is None else set(_checks.id_list("stop_ids", stop_ids))
-        return self._continue(prompt, count, sampler, stops)
+        stops = _checks.stops(stop_ids, stop_strings)
+        source = self._core.generate(prompt, settings, *stops, _checks.named_inputs(inputs))
+        return Generation(source, source.next_token)
 
-    def _continue(
-        self, prompt: NDArray[np.int64], count: int, sampler: Sampler, stops: set[int]
-    ) -> Iterator[int]:
-        caller = object()
-        sequence = np.pad(prompt, ((0, 0), (0, count)))
-        # The cache holds the sequence up to here.
-        position = 0
-        for end in range(prompt.size, prompt.size + count):
-            with self._lock:
-                if end == prompt.size:
-                    self._take_over(caller)
-                elif self._owner is not caller:
-                    raise InputError("a later generate() has taken over this Generator's cache")
-                try:
-                    token = self._next(sequence[:, :end], position, sampler)
-                except DeviceError:
-                    self._failed = True
-                    raise
-            if token in stops:
-                return
-            yield token
-            sequence[0, end] = token
-            position = 0 if self._description.long_rope.invalidates(end) else end
+    def chat(
+        self,
+        messages: Iterable[Mapping[str, Any]],
+        max_new_tokens: int | None = None,
+        temperature: float = 0.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        stop_ids: int | Iterable[int] | None = None,
+        *,
+        min_p: float | None = None,
+        repetition_penalty: float | None = None,
+        stop_strings: str | Iterable[str] | None = None,
+    ) -> Generation[str]:
+        """Yields the assistant's answer as pieces of text, which ends before a stop string.
 
-    def _take_over(self, caller: object) -> None:
-        self._owner = caller
-        # Nothing past the position is read, so only a device's failure calls for clearing.
-        if self._failed:
-            self._model.reset()
-            self._failed = False
+        Each message has a "role" and a "content". The other arguments are those of `generate`.
+        """
+        turns = _checks.turns(messages)
+        settings = _checks.settings(
+            max_new_tokens, temperature, top_k, top_p, min_p, repetition_penalty, seed
+        )
+        source = self._core.chat(turns, settings, *_checks.stops(stop_ids, stop_strings))
+        return Generation(source, source.next_text)
 
-    def _next(self, sequence: NDArray[np.int64], position: int, sampler: Sampler) -> int:
-        # Without logits to return, only the likeliest token leaves the GPU.
-        draws = sampler.temperature > 0
-        least = self._description.long_rope.least_first_call(sequence.size)
-        longest = self._description.longest_call or _PREFILL_CHUNK
-        while position < sequence.size:
-            chunk = sequence[:, position : max(position + longest, least)]
-            likeliest, logits = self._model(chunk, position, int(draws))
-            position += chunk.size
-        if likeliest < 0:
-            raise Error('the logits are not finite; try an export with weights="fp32"')
-        return sampler.draw(logits[0]) if draws else int(likeliest)
+    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        """The ids that the model's tokenizer gives."""
+        return self._core.encode(_checks.utf8("text", text), bool(add_special_tokens))
+
+    def decode(self, token_ids: int | Iterable[int], skip_special_tokens: bool = False) -> str:
+        """The text that the model's tokenizer gives."""
+        return self._core.decode(_checks.id_list("token_ids", token_ids), bool(skip_special_tokens))

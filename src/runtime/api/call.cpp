@@ -17,6 +17,7 @@ class Call::Impl {
 Call CallAccess::submit(const Model& model, const std::vector<Tensor>& inputs,
                         const std::vector<Tensor>& outputs, runtime::Launch launch) {
   const auto& parts = ModelAccess::parts(model);
+  ++parts.uses;
   return Call(std::make_shared<Call::Impl>(
       runtime::QueuedCall::submit(parts.method, parts.state, inputs, outputs, std::move(launch))));
 }

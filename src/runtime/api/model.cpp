@@ -41,6 +41,7 @@ const std::vector<TensorInfo>& Model::outputs() const { return impl_->method->ou
 const Device& Model::device() const { return impl_->method->device(); }
 
 std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs) const {
+  ++impl_->uses;
   return impl_->method->run(inputs, *impl_->state);
 }
 
@@ -53,7 +54,10 @@ Call Model::submit(const std::vector<Tensor>& inputs, const std::vector<Tensor>&
   return CallAccess::submit(*this, inputs, outputs, {});
 }
 
-void Model::reset() const { impl_->method->reset(*impl_->state); }
+void Model::reset() const {
+  ++impl_->uses;
+  impl_->method->reset(*impl_->state);
+}
 
 std::map<std::string, Tensor> Model::state() const {
   std::vector<std::string> names;
@@ -66,6 +70,7 @@ std::map<std::string, Tensor> Model::state() const {
 }
 
 void Model::set_state(const std::map<std::string, Tensor>& state) const {
+  ++impl_->uses;
   // Before the lock, as this may settle calls.
   std::map<std::string, Tensor> on_host;
   for (const auto& [name, tensor] : state) on_host.emplace(name, tensor.to_host());

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "runtime/call/method.hpp"
 
 namespace pumice {
@@ -13,6 +15,8 @@ class Model::Impl {
 
   const std::shared_ptr<runtime::Method> method;
   const std::shared_ptr<runtime::State> state;
+  /// Counts what may have changed the state.
+  mutable std::atomic<uint64_t> uses = 0;
 };
 
 /// The runtime's view of the inside of a Model.

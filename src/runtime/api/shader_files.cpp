@@ -2,6 +2,7 @@
 #include <map>
 #include <mutex>
 
+#include "formats/language_model.hpp"
 #include "formats/model.hpp"
 #include "ir/fail.hpp"
 #include "kernels/select/classes.hpp"
@@ -14,6 +15,7 @@
 #include "runtime/api/lowering.hpp"
 #include "runtime/device/open_device.hpp"
 #include "runtime/device/targets.hpp"
+#include "runtime/generation/sampler_graph.hpp"
 #include "runtime/internal.hpp"
 #include "runtime/pipelines/parallel.hpp"
 #include "runtime/pipelines/shader_supply.hpp"
@@ -67,18 +69,44 @@ std::vector<Graph> segments_in(const formats::ModelFile& model, Options options)
   return segments;
 }
 
-Shaders shaders_of(const std::vector<Graph>& segments, const Options& options,
-                   const Target& target) {
+/// Graphs, and the options that they will be loaded with.
+struct Load {
+  std::vector<Graph> segments;
+  Options options;
+};
+
+/// A Generator also loads samplers, and may pick another precision than `Model::load` does.
+std::vector<Load> loads_of(const formats::ModelFile& model, const Options& options) {
+  std::vector<Load> loads = {{segments_in(model, options), options}};
+  const std::optional<formats::LanguageModel> description = formats::read_language_model(model);
+  if (!description) return loads;
+  if (options.precision == Precision::model && description->usual_precision() != Precision::model) {
+    loads.push_back({loads.front().segments, options});
+    loads.back().options.precision = description->usual_precision();
+  }
+  Load& samplers = loads.emplace_back(Load{{}, llm::sampler_options(options)});
+  for (const llm::SamplerKind kind : llm::sampler_kinds) {
+    const aten::Graph sampler = llm::sampler_graph(kind, description->vocab_size);
+    std::ranges::move(
+        passes::split_into_segments(runtime::lower_graph(sampler, samplers.options)).segments,
+        std::back_inserter(samplers.segments));
+  }
+  return loads;
+}
+
+Shaders shaders_of(const std::vector<Load>& loads, const Target& target) {
   Shaders shaders;
   const auto collect = [&](const Program& program) {
     for (const Kernel& kernel : program.kernels) {
       shaders.try_emplace(Shipped::name_of(kernel.shader), kernel.shader);
     }
   };
-  for (const Graph& segment : segments) {
-    const Graph graph = passes::prepare(segment, options, target);
-    collect(kernels::select_constants(graph, target));
-    kernels::for_each_class(graph, options, target, collect);
+  for (const auto& [segments, options] : loads) {
+    for (const Graph& segment : segments) {
+      const Graph graph = passes::prepare(segment, options, target);
+      collect(kernels::select_constants(graph, target));
+      kernels::for_each_class(graph, options, target, collect);
+    }
   }
   return shaders;
 }
@@ -115,12 +143,12 @@ std::vector<ShaderFiles> write(const Shaders& shaders, const Options& options,
 
 std::vector<ShaderFiles> write_model_shaders(const fs::path& model, const Options& options,
                                              const fs::path& folder) {
-  const std::vector<Graph> segments = segments_in(formats::ModelFile(model), options);
+  const std::vector<Load> loads = loads_of(formats::ModelFile(model), options);
   const std::vector<Target> targets = targets_for(options);
   std::vector<Shaders> by_target(targets.size());
   runtime::in_parallel("planning for devices", targets.size(), [&](size_t i) {
     try {
-      by_target[i] = shaders_of(segments, options, targets[i]);
+      by_target[i] = shaders_of(loads, targets[i]);
     } catch (const UnsupportedError&) {
       // Only the first target must do. Devices like the others will refuse the model at load.
       if (i == 0) throw;

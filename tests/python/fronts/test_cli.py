@@ -16,7 +16,7 @@ from torch.export import Dim
 import pumice
 from harness import export_file
 
-COMMANDS = ["devices", "check", "run", "bench", "profile", "tune", "shaders"]
+COMMANDS = ["devices", "check", "run", "generate", "chat", "bench", "profile", "tune", "shaders"]
 
 
 class Net(torch.nn.Module):

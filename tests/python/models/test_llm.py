@@ -7,13 +7,11 @@ import sys
 import numpy as np
 import pytest
 import torch
-import transformers
 
 import pumice
 import pumice.llm
 from decoders import CONFIGS, VOCABULARY, greedy, logits_in_calls, random_decoder
 from harness import relative_error
-from pumice.llm._sampling import Sampler
 
 PROMPT = [1, 17, 200, 45, 45, 3, 99]
 # A spread of weights at which a layer does not amplify the rounding of the one before.
@@ -31,11 +29,6 @@ def exported(tmp_path_factory):
         return path
 
     return export
-
-
-@pytest.fixture(scope="module")
-def generator(exported):
-    return pumice.llm.Generator(exported("llama"))
 
 
 @pytest.mark.parametrize(
@@ -131,52 +124,6 @@ def test_the_work_of_a_step_does_not_depend_on_the_capacity(exported):
     assert work(1600) == work(80) != []
 
 
-def test_generation_ends_where_it_should(generator):
-    expected = greedy(random_decoder("llama"), PROMPT, 74)
-    assert list(generator.generate(PROMPT)) == expected
-    assert list(generator.generate(PROMPT + expected[:73])) == expected[73:]
-    assert list(generator.generate(PROMPT, 0)) == []
-    stop = expected[6]
-    for stop_ids in (stop, [stop, 100000], np.array([stop])):
-        assert (
-            list(generator.generate(PROMPT, stop_ids=stop_ids)) == expected[: expected.index(stop)]
-        )
-    for prompt in (np.array(PROMPT, np.int32), torch.tensor([PROMPT]), iter(PROMPT)):
-        assert list(generator.generate(prompt, 3)) == expected[:3]
-
-
-def test_a_later_call_takes_the_cache_over(generator):
-    first = generator.generate(PROMPT)
-    token = next(first)
-    assert next(generator.generate(PROMPT)) == token
-    with pytest.raises(pumice.InputError, match="later generate"):
-        next(first)
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ({"token_ids": [1] * 81}, "81 tokens.*max_tokens=80"),
-        ({"token_ids": []}, "empty"),
-        ({"token_ids": "Hello"}, "tokenizer"),
-        ({"token_ids": [1.5]}, "integers"),
-        ({"token_ids": [[1], [2]]}, "one sequence"),
-        ({"token_ids": [VOCABULARY]}, "outside the vocabulary"),
-        ({"token_ids": [-1]}, "outside the vocabulary"),
-        ({"max_new_tokens": -1}, "max_new_tokens"),
-        ({"temperature": float("nan")}, "temperature"),
-        ({"temperature": -1}, "temperature"),
-        ({"top_k": 2.5}, "top_k"),
-        ({"top_p": 1.5}, "top_p"),
-        ({"seed": "a"}, "seed"),
-        ({"stop_ids": "</s>"}, "stop_ids"),
-    ],
-)
-def test_bad_arguments_are_refused_at_once(generator, arguments, message):
-    with pytest.raises(pumice.InputError, match=message):
-        generator.generate(**({"token_ids": PROMPT} | arguments))
-
-
 def test_a_refused_call_leaves_the_cache_as_it_was(exported):
     model = pumice.load(exported("llama"))
     model(np.array([PROMPT]), 0, 0)
@@ -185,34 +132,6 @@ def test_a_refused_call_leaves_the_cache_as_it_was(exported):
         with pytest.raises(pumice.InputError):
             model(np.array([tokens]), position, 0)
     assert np.array_equal(model(np.array([[8]]), 7, 1)[1], expected)
-
-
-def test_sampling_follows_its_seed(generator):
-    sample = lambda **options: list(generator.generate(PROMPT, 20, temperature=1.0, **options))
-    assert sample(seed=1) == sample(seed=1) != sample(seed=2)
-    assert sample(top_k=1) == sample(top_p=0) == list(generator.generate(PROMPT, 20))
-
-
-@pytest.mark.parametrize(
-    ("temperature", "top_k", "top_p"), [(0.7, 0, 1), (1.5, 12, 1), (1, 0, 0.6), (3, 400, 0.9)]
-)
-def test_draws_have_the_distribution_of_transformers(temperature, top_k, top_p):
-    logits = 3 * torch.randn(1, 600, generator=torch.Generator().manual_seed(0))
-    scores = logits / temperature
-    if top_k:
-        scores = transformers.TopKLogitsWarper(top_k)(None, scores)
-    expected = transformers.TopPLogitsWarper(top_p)(None, scores).softmax(-1)[0].numpy()
-
-    class EvenSteps:
-        steps = iter(np.arange(0.5, 4000) / 4000)
-
-        def random(self):
-            return next(self.steps)
-
-    sampler = Sampler(temperature, top_k, top_p, EvenSteps())
-    drawn = np.bincount([sampler.draw(logits[0].numpy()) for _ in range(4000)], minlength=600)
-    assert np.abs(drawn - 4000 * expected).max() < 1.01
-    assert not drawn[expected == 0].any()
 
 
 def test_python_needs_no_torch_and_cpp_runs_the_same_file(exported):

@@ -117,7 +117,8 @@ def test_the_examples_of_help(module, own_cache):
     overview = subprocess.check_output(["pumice", "--help"], text=True).split("SUBCOMMANDS:")[1]
     commands = re.findall(r"^  (\w+) ", overview, re.MULTILINE)
     assert len(commands) >= 6
-    for command in commands:
+    # test_chat.py has a language model for the other two.
+    for command in (name for name in commands if name not in ("generate", "chat")):
         text = subprocess.check_output(["pumice", command, "--help"], text=True)
         subprocess.run(re.search(r"Example:\n(.*)", text)[1].split(), check=True)
 

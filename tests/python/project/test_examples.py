@@ -1,10 +1,8 @@
 import json
 import os
 import re
-import runpy
 import subprocess
 import sys
-import types
 from pathlib import Path
 
 import pytest
@@ -23,16 +21,6 @@ def run(*command, **environment):
 
 def difference(output):
     return float(re.search(r"difference +(\S+)", output)[1])
-
-
-@pytest.mark.parametrize(("stated", "ids"), [(7, {2, 7}), ([1, 7], {1, 2, 7}), (None, {2})])
-def test_chat_stops_where_the_model_ends_its_turn(tmp_path, stated, ids):
-    stop_ids_of = runpy.run_path(ROOT / "examples/chat.py")["stop_ids_of"]
-    tokenizer = types.SimpleNamespace(eos_token_id=2)
-    (tmp_path / "config.json").write_text(json.dumps({"model_type": "llama", "eos_token_id": 9}))
-    assert set(stop_ids_of(tmp_path, tokenizer)) == {2, 9}
-    (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": stated}))
-    assert set(stop_ids_of(tmp_path, tokenizer)) == ids
 
 
 def test_demo_without_a_network_uses_random_weights(tmp_path):
