@@ -19,7 +19,7 @@ import numpy as np
 import torch
 
 import pumice
-from bench import artifacts, language, operators, peers, report, whole_models
+from bench import artifacts, language, operators, peers, report, stream, whole_models
 from bench.cases import (
     CASES,
     QUICK,
@@ -31,6 +31,7 @@ from bench.cases import (
     ModelCase,
     NewLengthCase,
     OperatorCase,
+    StreamCase,
 )
 from bench.measure import Row
 from bench.settings import Settings
@@ -121,6 +122,8 @@ def measure(case: Case, settings: Settings) -> Row:
                 operators.host_step(row, case, settings)
             case OperatorCase():
                 operators.latency(row, case, settings)
+            case StreamCase():
+                stream.rate(row, case, settings)
             case LanguageCase():
                 language.speed(row, case, settings)
             case LoadCase():

@@ -86,6 +86,17 @@ class HostStepCase:
 
 
 @dataclass(frozen=True)
+class StreamCase:
+    """Frames of this dtype through a small upscaler, with several calls in flight."""
+
+    group: str
+    name: str
+    dtype: torch.dtype
+    size: tuple[int, int] = (1080, 1920)
+    options: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class LanguageCase:
     """Tokens per second of a Llama of this shape."""
 
@@ -96,7 +107,7 @@ class LanguageCase:
     options: Mapping[str, str] = field(default_factory=dict)
 
 
-Case = ModelCase | KernelCase | OperatorCase | HostStepCase | LanguageCase
+Case = ModelCase | KernelCase | OperatorCase | HostStepCase | StreamCase | LanguageCase
 
 CNNS = ["mobilenet_v2", "resnet18", "resnet50"]
 SIX = [*CNNS, "vit_b_16", "minilm", "bert_base"]
@@ -211,6 +222,8 @@ CASES: list[Case] = [
         for name, (function, arguments) in table.items()
     ),
     *(HostStepCase("steps", name, function) for name, function in cliffs.HOST_STEPS.items()),
+    StreamCase("stream", "1080p-bytes", torch.uint8, options=FP16),
+    StreamCase("stream", "1080p-floats", torch.float32, options=FP16),
     *_movement("buffer", {}),
     *_movement("texture", {"storage": "texture"}),
     KernelCase("transpose", "transpose-2d", torch.t, [(8192, 8192)]),

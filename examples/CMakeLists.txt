@@ -13,3 +13,5 @@ target_link_libraries(denoise PRIVATE pumice)
 add_executable(complete complete.c)
 target_link_libraries(complete PRIVATE pumice)
 set_target_properties(complete PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+
+add_subdirectory(upscale)

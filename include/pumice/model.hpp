@@ -99,7 +99,7 @@ class PUMICE_API Model {
   ///
   /// `outputs` is empty, or has a tensor of the right dtype and shape for each output to go into.
   /// One on the host is filled by the time the call is done. A resident one may at once be given to
-  /// later calls, which fail if this one does.
+  /// later calls, which fail if this one does and `result` has not said so yet.
   ///
   /// It waits if 4 calls of this model or 16 on the device are in flight, and for the steps that a
   /// model takes on the host.

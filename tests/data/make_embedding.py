@@ -47,6 +47,9 @@ class Methods(torch.nn.Module):
         """Moves the picture one pixel to the right."""
         return self.shift(x)
 
+    def lighten(self, grey):
+        return torch.cond(grey.mean() < 0.9, lambda x: 1 - x, torch.clone, (grey,))
+
     def invert(self, pixels):
         return 255 - pixels
 
@@ -62,6 +65,7 @@ pumice.export_methods(
         "branch": (row,),
         "bump": (row.clone(),),
         "picture": (torch.ones(1, 3, 5, 7),),
+        "lighten": (torch.ones(1, 5, 7),),
         "invert": (torch.ones(5, 7, 4, dtype=torch.uint8),),
     },
     path,

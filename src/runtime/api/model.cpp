@@ -1,20 +1,11 @@
 #include "pumice/model.hpp"
 
-#include "platform/fork.hpp"
 #include "platform/interrupt.hpp"
 #include "runtime/api/loading.hpp"
 #include "runtime/api/model_access.hpp"
 #include "runtime/model/buffers.hpp"
 
 namespace pumice {
-
-// A call in flight holds on to its device, which the application is perhaps about to destroy.
-Model::Impl::~Impl() {
-  runtime::OpenDevice& device = *method->open_device();
-  if (!device.capabilities().adopted || platform::forked_since_first_asked()) return;
-  const platform::Uninterrupted whole(true);
-  device.calls.settle_all();
-}
 
 Model::Model(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
 

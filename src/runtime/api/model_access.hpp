@@ -11,7 +11,7 @@ class Model::Impl {
  public:
   Impl(std::shared_ptr<runtime::Method> method, std::shared_ptr<runtime::State> state)
       : method(std::move(method)), state(std::move(state)) {}
-  ~Impl();
+  ~Impl() { method->open_device()->settle_if_adopted(); }
 
   const std::shared_ptr<runtime::Method> method;
   const std::shared_ptr<runtime::State> state;

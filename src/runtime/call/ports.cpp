@@ -6,6 +6,7 @@
 
 #include "ir/fail.hpp"
 #include "runtime/device/tensor.hpp"
+#include "runtime/memory/host_copy.hpp"
 #include "runtime/memory/sizes.hpp"
 #include "runtime/plan/queries.hpp"
 
@@ -69,7 +70,7 @@ void Ports::open_input(Buffers& buffers, const Tensor& input, const Plan& plan) 
   route_through_host(buffers, bytes, plan.room(buffers.endpoint.node), direct_input_bytes,
                      gpu::Memory::upload);
   const gpu::Buffer& buffer = host_side(buffers.route);
-  if (bytes > 0) std::memcpy(buffer.mapped(), input.data(), bytes);
+  copy_on_host(buffer.mapped(), input.data(), bytes);
   if (poison_) std::memset(buffer.mapped() + bytes, 0xff, buffer.size() - bytes);
   buffer.flush();
 }
@@ -220,7 +221,7 @@ void Ports::close(std::vector<Tensor>& outputs) const {
     if (outputs[i].resident()) continue;
     const gpu::Buffer& buffer = host_side(outputs_[i].route);
     buffer.invalidate();
-    std::memcpy(outputs[i].mutable_data(), buffer.mapped(), outputs[i].bytes());
+    copy_on_host(outputs[i].mutable_data(), buffer.mapped(), outputs[i].bytes());
   }
 }
 

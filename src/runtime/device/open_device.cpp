@@ -4,6 +4,8 @@
 #include <map>
 
 #include "ir/fail.hpp"
+#include "platform/fork.hpp"
+#include "platform/interrupt.hpp"
 
 namespace pumice::runtime {
 namespace {
@@ -76,6 +78,12 @@ std::shared_ptr<OpenDevice> OpenDevice::adopted(std::string_view index) {
   const std::scoped_lock lock(registry().mutex);
   const auto found = registry().adopted.find(index);
   return found != registry().adopted.end() ? found->second.lock() : nullptr;
+}
+
+void OpenDevice::settle_if_adopted() {
+  if (!capabilities().adopted || platform::forked_since_first_asked()) return;
+  const platform::Uninterrupted whole(true);
+  calls.settle_all();
 }
 
 void OpenDevice::wait_at_exit() {

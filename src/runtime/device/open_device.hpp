@@ -26,6 +26,9 @@ struct OpenDevice {
   /// Has the process wait for calls still in flight before the drivers tear themselves down.
   static void wait_at_exit();
 
+  /// Calls in flight hold on to their device, which the application may be about to destroy.
+  void settle_if_adopted();
+
   const gpu::Capabilities& capabilities() const { return context->capabilities(); }
 
   std::shared_ptr<gpu::Context> context;

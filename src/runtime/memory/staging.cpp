@@ -1,8 +1,7 @@
 #include "runtime/memory/staging.hpp"
 
-#include <cstring>
-
 #include "platform/file.hpp"
+#include "runtime/memory/host_copy.hpp"
 #include "runtime/memory/sizes.hpp"
 
 namespace pumice::runtime {
@@ -22,7 +21,7 @@ void Uploader::upload(const Bytes& from, const gpu::Buffer& to) {
     if (used_ == staging_.size()) finish();
     const int64_t bytes = std::min(std::ssize(from.span) - done, staging_.size() - used_);
     const auto part = from.span.subspan(done, bytes);
-    std::memcpy(staging_.mapped() + used_, part.data(), part.size());
+    copy_on_host(staging_.mapped() + used_, part.data(), part.size());
     platform::release_pages({part, from.owner});
     commands().copy(staging_, used_, to, done, bytes);
     used_ += bound_size(bytes);
@@ -49,7 +48,7 @@ void download(const std::shared_ptr<gpu::Context>& context, const gpu::Buffer& f
     commands.copy(from, done, staging, 0, bytes);
     commands.run();
     staging.invalidate();
-    std::memcpy(&to[done], staging.mapped(), bytes);
+    copy_on_host(&to[done], staging.mapped(), bytes);
   }
 }
 

@@ -300,6 +300,81 @@ TEST_F(Adopted, BytesWithTheirChannelsLastTakeOneKernel) {
   EXPECT_EQ(model.stats().dispatches, 1);
 }
 
+TEST_F(Adopted, OneChannelIsReadFromRedAndWrittenAsGreyUnderAnyOptions) {
+  constexpr VkFormat rgba = VK_FORMAT_R8G8B8A8_UNORM;
+  const Options tuned{.tune = true, .tune_seconds = 0.3, .cache = "off"};
+  for (Options options : {Options{.storage = Storage::texture, .fuse = false}, tuned}) {
+    options.input_images[0] = options.output_images[0] = {rgba};
+    const auto pixels =
+        written_by(method("lighten", on(device, options)), filled_image(rgba), rgba);
+    for (size_t i = 0; i < image_bytes; ++i) {
+      EXPECT_EQ(pixels[i], i % 4 == 3 ? 255 : 255 - byte_at(i / 4 * 4)) << i;
+    }
+  }
+}
+
+TEST_F(Adopted, TheSameThroughC) {
+  pumice_vulkan_features* features = nullptr;
+  VkDeviceCreateInfo created{VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO};
+  VkPhysicalDeviceFeatures2* chain = nullptr;
+  ASSERT_EQ(pumice_vulkan_features_create(&app->gpu, &features), PUMICE_OK);
+  pumice_vulkan_features_get(features, &created.ppEnabledExtensionNames,
+                             &created.enabledExtensionCount, &chain);
+  created.pNext = chain;
+  pumice_vulkan_device_info info{app->gpu, app->device, nullptr, app->queue};
+  pumice_vulkan_device* adopted = nullptr;
+  EXPECT_EQ(pumice_vulkan_device_adopt(&info, &adopted), PUMICE_INPUT_ERROR);
+  info.create_info = &created;
+  ASSERT_EQ(pumice_vulkan_device_adopt(&info, &adopted), PUMICE_OK);
+  pumice_vulkan_features_free(features);
+  pumice_device_info described;
+  pumice_vulkan_device_describe(adopted, &described);
+  EXPECT_EQ(described.tier, name_of(device.device().tier));
+
+  constexpr VkFormat format = VK_FORMAT_R16G16B16A16_SFLOAT;
+  const std::array<float, 4> mean{1, 2, 3, 0};
+  pumice_options* options = nullptr;
+  pumice_model* writer = nullptr;
+  pumice_model* reader = nullptr;
+  for (pumice_model** model : {&writer, &reader}) {
+    pumice_options_create(&options);
+    pumice_options_set(options, "device", std::to_string(described.index).c_str());
+    pumice_options_set(options, "method", "picture");
+    if (model == &writer) pumice_vulkan_output_image(options, 0, format, 0, mean.data(), nullptr);
+    if (model == &reader) pumice_vulkan_input_image(options, 0, format, 0, nullptr, nullptr);
+    ASSERT_EQ(pumice_model_load(file, options, model), PUMICE_OK) << pumice_last_error();
+    pumice_options_free(options);
+  }
+
+  const std::array<int64_t, 4> shape{1, 3, 5, 7};
+  std::array<pumice_tensor*, 3> tensors{};
+  auto& [zeros, image, result] = tensors;
+  pumice_tensor_create(PUMICE_FLOAT32, 4, shape.data(), nullptr, &zeros);
+  pumice_vulkan_wrap_image(
+      adopted, app->image(format, extent, VK_IMAGE_USAGE_STORAGE_BIT | VK_IMAGE_USAGE_SAMPLED_BIT),
+      format, extent, VK_IMAGE_LAYOUT_SHADER_READ_ONLY_OPTIMAL, &image);
+  pumice_vulkan_wrap_buffer(adopted, PUMICE_FLOAT32, 4, shape.data(), rows.handle, 0, 1024,
+                            &result);
+  const pumice_vulkan_semaphore written{timeline(), 1};
+  pumice_call* call = nullptr;
+  pumice_vulkan_submit(writer, &zeros, 1, &image, 1, nullptr, 0, &written, 1, &call);
+  await(written.semaphore, 1);
+  pumice_vulkan_recording* recording = nullptr;
+  app->run(app->record([&](VkCommandBuffer commands) {
+    pumice_vulkan_record(reader, commands, &tensors[1], 1, &tensors[2], 1, &recording);
+  }));
+  EXPECT_EQ(pumice_call_result(call, nullptr, 0), PUMICE_OK) << pumice_last_error();
+  EXPECT_EQ(pumice_vulkan_recording_check(recording), PUMICE_OK) << pumice_last_error();
+  for (int c = 0; c < 3; ++c) EXPECT_EQ(static_cast<float*>(rows.mapped)[35 * c + 1], mean[c]);
+
+  pumice_vulkan_device_free(adopted);
+  pumice_model_free(writer);
+  pumice_model_free(reader);
+  pumice_call_free(call);
+  pumice_vulkan_recording_free(recording);
+  std::ranges::for_each(tensors, pumice_tensor_free);
+}
+
 TEST_F(Adopted, WhatCannotBeAnImageIsRefused) {
   const ImagePort port{VK_FORMAT_R8G8B8A8_UNORM};
   const auto refuses = [](const char* why) { return ThrowsMessage<Error>(HasSubstr(why)); };

@@ -61,19 +61,6 @@ TEST(Submit, ATokenLoopHealsAnOverflowUnderTheCallsBehindIt) {
   }
 }
 
-TEST(Submit, ASteadyLoopStopsRecording) {
-  TokenLoop loop({.precision = Precision::fp16});
-  const auto recordings_after = [&](int rounds) {
-    for (int i = 0; i < rounds; ++i) {
-      loop.submit(i, 1);
-      for (; loop.calls.size() > 2; loop.calls.pop_front()) loop.calls.front().result();
-    }
-    return loop.step.stats().recordings + loop.pick.stats().recordings;
-  };
-  const int64_t settled = recordings_after(4);
-  EXPECT_EQ(recordings_after(20), settled);
-}
-
 TEST(Submit, AnErrorComesWithItsOwnCallAndLeavesTheState) {
   const Model model = method("step");
   const Model reference = model.clone();

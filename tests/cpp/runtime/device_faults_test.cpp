@@ -4,8 +4,10 @@
 
 #include <climits>
 #include <cstring>
+#include <deque>
 #include <numeric>
 
+#include "embedding_file.hpp"
 #include "faulty_vulkan.hpp"
 #include "runtime/call/method.hpp"
 #include "runtime/device/tensor.hpp"
@@ -374,6 +376,45 @@ TEST(Calls, ASteadyLoopOnlySubmits) {
       calls.erase(function);
     }
     EXPECT_THAT(calls, testing::ElementsAre(testing::Pair("vkQueueSubmit", 10)));
+  }
+}
+
+TEST(Calls, ASteadyLoopOfCallsInFlightOnlySubmits) {
+  const Model step = embedding::method("step", {.precision = Precision::fp16});
+  const Model pick = embedding::method("pick");
+  const Tensor token = embedding::id(1).to(step.device());
+  const Tensor logits = embedding::full({1, 16}, 0).to(step.device());
+  std::deque<Call> in_flight;
+  std::map<std::string, int> calls;
+  for (const int rounds : {4, 10}) {
+    for (int i = 0; i < rounds; ++i) {
+      step.submit({token, embedding::id(i % 2), embedding::full({1}, 1)}, {logits});
+      in_flight.push_back(pick.submit({logits}, {token}));
+      for (; in_flight.size() > 1; in_flight.pop_front()) in_flight.front().result();
+    }
+    calls = faulty_vulkan::take_calls();
+  }
+  in_flight.back().result();
+  for (const char* function : {"vkResetFences", "vkGetFenceStatus", "vkWaitForFences",
+                               "vkFlushMappedMemoryRanges", "vkInvalidateMappedMemoryRanges"}) {
+    calls.erase(function);
+  }
+  EXPECT_THAT(calls, testing::ElementsAre(testing::Pair("vkQueueSubmit", 20)));
+}
+
+TEST(Calls, OneThatTheQueueRefusesSpoilsNoOther) {
+  const Model model = embedding::method("step");
+  const Model reference = model.clone();
+  const std::vector inputs{embedding::id(1), embedding::id(0), embedding::full({1}, 1)};
+  const Call before = model.submit(inputs);
+  faulty_vulkan::arm("vkQueueSubmit", Fault::out_of_memory);
+  const Call refused = model.submit(inputs);
+  EXPECT_TRUE(faulty_vulkan::disarm());
+  const Call after = model.submit(inputs);
+  EXPECT_THROW(refused.result(), DeviceError);
+  for (const Call& call : {before, after}) {
+    EXPECT_EQ(embedding::floats(call.result().at(0)),
+              embedding::floats(reference.run(inputs).at(0)));
   }
 }
 

@@ -115,10 +115,14 @@ uint32_t family_taken_of(const std::vector<VkQueueFamilyProperties>& families) {
     taken = std::exchange(queue.queueFamilyIndex, 0);
     VkDeviceCreateInfo changed = *info;
     changed.pQueueCreateInfos = &queue;
+    changed.queueCreateInfoCount = 1;
     return real(physical, &changed, rest...);
   });
   OVERRIDE(vkGetDeviceQueue, [&](auto real, auto device, uint32_t family, auto... rest) {
-    EXPECT_EQ(family, taken);
+    // A card's transfer queues are opened too.
+    if ((families.at(family).queueFlags & VK_QUEUE_COMPUTE_BIT) != 0) {
+      EXPECT_EQ(family, taken);
+    }
     real(device, 0, rest...);
   });
   capabilities_now();
@@ -131,6 +135,41 @@ TEST(OtherDevices, AComputeOnlyQueueIsPreferredIfItHasTimestamps) {
   EXPECT_EQ(family_taken_of({universal, transfer, {VK_QUEUE_COMPUTE_BIT, 1, 64}}), 2);
   EXPECT_EQ(family_taken_of({universal, {VK_QUEUE_COMPUTE_BIT, 1, 0}}), 0);
   EXPECT_EQ(family_taken_of({transfer, universal}), 1);
+}
+
+TEST(OtherDevices, ACardsTransferQueuesAreOpenedBesideTheOneThatComputes) {
+  device_index();
+  OVERRIDE(vkGetPhysicalDeviceProperties, [](auto real, auto device, auto* properties) {
+    real(device, properties);
+    properties->deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+  });
+  const std::array<VkQueueFamilyProperties, 3> families{
+      {{VK_QUEUE_COMPUTE_BIT | VK_QUEUE_TRANSFER_BIT, 1, 64},
+       {VK_QUEUE_TRANSFER_BIT | VK_QUEUE_VIDEO_DECODE_BIT_KHR, 1, 64},
+       {VK_QUEUE_TRANSFER_BIT | VK_QUEUE_SPARSE_BINDING_BIT, 3, 64}}};
+  OVERRIDE(vkGetPhysicalDeviceQueueFamilyProperties, [&](auto, auto, auto* count, auto* out) {
+    *count = uint32_t(families.size());
+    if (out != nullptr) std::ranges::copy(families, out);
+  });
+  using Pairs = std::vector<std::pair<uint32_t, uint32_t>>;
+  Pairs created;
+  OVERRIDE(vkCreateDevice, [&](auto real, auto physical, auto* info, auto... rest) {
+    for (const auto& queues : std::span(info->pQueueCreateInfos, info->queueCreateInfoCount)) {
+      created.emplace_back(queues.queueFamilyIndex, queues.queueCount);
+    }
+    VkDeviceCreateInfo changed = *info;
+    changed.queueCreateInfoCount = 1;
+    return real(physical, &changed, rest...);
+  });
+  Pairs taken;
+  OVERRIDE(vkGetDeviceQueue,
+           [&](auto real, auto device, uint32_t family, uint32_t index, auto* queue) {
+             taken.emplace_back(family, index);
+             real(device, 0, 0, queue);
+           });
+  capabilities_now();
+  EXPECT_EQ(created, (Pairs{{0, 1}, {2, 2}}));
+  EXPECT_EQ(taken, (Pairs{{0, 0}, {2, 0}, {2, 1}}));
 }
 
 constexpr int64_t own_heap = 16 << 20;

@@ -16,8 +16,9 @@ from torch.export import Dim
 
 import pumice
 from harness import export_file
+from manual import ROOT
 
-OK, FORMAT, UNSUPPORTED, INPUT, DEVICE = range(5)
+OK, FORMAT, UNSUPPORTED, INPUT, DEVICE, OTHER, CANCELLED = range(7)
 FLOAT32, INT64 = 0, 4
 
 
@@ -183,6 +184,77 @@ def test_methods_their_state_and_clones(c, tmp_path):
     c.pumice_tensor_free(borrowed)
     for handle in (add, read, twin):
         c.pumice_model_free(handle)
+
+
+def test_calls_in_flight_write_into_the_callers_memory(c, model):
+    x, rows, total = np.float32([[1, 2, 3], [4, 5, 6]]), np.zeros((2, 3), "f"), np.zeros(3, "f")
+    outputs = (c_void_p * 2)(*(tensor(c.pumice_tensor_wrap, y) for y in [rows, total]))
+    handles, calls, two, done = list(outputs), [], c_size_t(2), c_int()
+    assert c.pumice_model_reset(model) == OK
+    for ids, count in [([0, 1], 0), ([0, 7], 2), ([1, 0], 2)]:
+        inputs = (c_void_p * 2)(*(tensor(c.pumice_tensor_create, y) for y in [x, np.array(ids)]))
+        handles += inputs
+        calls.append(c_void_p())
+        arguments = model, inputs, two, outputs, c_size_t(count), byref(calls[-1])
+        assert c.pumice_model_submit(*arguments) == OK
+    assert [c.pumice_call_result(call, None, c_size_t(0)) for call in calls] == [OK, INPUT, OK]
+    assert rows.tolist() == x[::-1].tolist() and total.tolist() == [20, 28, 36]
+    assert c.pumice_call_done(calls[0], byref(done)) == OK and done.value == 1
+    assert c.pumice_call_result(calls[0], outputs, two) == OK
+    assert [take(c, c_void_p(y)).tolist() for y in outputs] == [x.tolist(), [10, 14, 18]]
+
+    text = c_char_p()
+    assert c.pumice_model_profile(model, inputs, two, 1, byref(text)) == OK
+    assert any("aten.index.Tensor" in kernel["operators"] for kernel in json.loads(text.value))
+    for call in calls:
+        c.pumice_call_free(call)
+    for handle in handles:
+        c.pumice_tensor_free(c_void_p(handle))
+
+
+def test_loading_from_memory_with_callbacks_and_otherwise_in_silence(c, capfd):
+    contents = export_file(torch.sin, torch.ones(2).double()).read_bytes()
+    options, handle, told = c_void_p(), c_void_p(), []
+    on_warning = ctypes.CFUNCTYPE(None, c_char_p, c_void_p)(lambda *args: told.append(args))
+    cancel = ctypes.CFUNCTYPE(c_int, c_char_p, c_int64, c_int64, c_void_p)(lambda *_: 0)
+
+    def load():
+        size = c_size_t(len(contents))
+        status = c.pumice_model_load_memory(contents, size, options, byref(handle))
+        c.pumice_model_free(handle)
+        return status
+
+    assert c.pumice_options_create(byref(options)) == OK
+    assert load() == OK and capfd.readouterr() == ("", "")
+    assert c.pumice_options_on_warning(options, on_warning, c_void_p(7)) == OK
+    assert load() == OK and [(b"float64" in text, user) for text, user in told] == [(True, 7)]
+    assert c.pumice_options_on_progress(options, cancel, None) == OK
+    assert load() == CANCELLED
+    c.pumice_options_free(options)
+
+    contents = (ROOT / "tests/data/counter.pt2").read_bytes()
+    assert c.pumice_methods_load_memory(contents, c_size_t(99), None, byref(handle)) == FORMAT
+    size = c_size_t(len(contents))
+    assert c.pumice_methods_load_memory(contents, size, None, byref(handle)) == OK
+    c.pumice_methods_free(handle)
+
+
+def test_the_devices_are_those_of_the_command(c):
+    class Device(ctypes.Structure):
+        _fields_ = (
+            ("index", c_int),
+            *((name, c_char_p) for name in ["name", "kind", "driver", "vulkan_version"]),
+            ("memory_bytes", c_int64),
+            ("tier", c_char_p),
+        )
+
+    listed = json.loads(subprocess.check_output(["pumice", "devices", "--json"]))
+    count, info = c_size_t(), Device()
+    assert c.pumice_device_count(byref(count)) == OK and count.value == len(listed)
+    assert c.pumice_device_describe(c_size_t(0), byref(info)) == OK
+    for name in ["name", "kind", "driver", "tier"]:
+        assert getattr(info, name).decode() == listed[0][name]
+    assert c.pumice_device_describe(count, byref(info)) == INPUT
 
 
 def test_a_failure_has_a_status_and_a_text_and_returns_no_handle(c, model):

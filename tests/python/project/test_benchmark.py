@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from bench import cliffs, heavy, language, llama_cpp, operators, whole_models
+from bench import cliffs, heavy, language, llama_cpp, operators, stream, whole_models
 from bench.__main__ import choose_device
 from bench.cases import CASES, FP16, LanguageCase, ModelCase
 from bench.measure import Row
@@ -74,6 +74,14 @@ def test_an_operator(name, arguments, tmp_path):
     row = Row(case.group, case.name)
     operators.latency(row, replace(case, arguments=arguments), settings_with(tmp_path))
     assert row.values["resident"] > 0
+
+
+@pytest.mark.parametrize("name", ["1080p-bytes", "1080p-floats"])
+def test_a_stream(name, tmp_path):
+    (case,) = (case for case in CASES if case.name == name)
+    row = Row(case.group, case.name)
+    stream.rate(row, replace(case, size=(9, 16)), settings_with(tmp_path))
+    assert row.values["share"] > 0
 
 
 def test_a_language_model_beside_llama_cpp(tmp_path, monkeypatch):

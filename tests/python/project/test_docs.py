@@ -70,6 +70,12 @@ def test_state(tmp_path, monkeypatch):
     assert_close(names["scores"], names["module"].decode, names["query"], 1e-4)
 
 
+def test_embedding(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_examples("docs/embedding.md")
+    assert_close(names["results"][-1], names["module"], names["frames"][-1], 1e-4)
+
+
 def test_control_flow():
     names = run_examples("docs/control-flow.md")
     assert torch.equal(names["best"], names["detect"](names["boxes"], names["scores"]))

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -56,6 +57,25 @@ def test_classification_in_cpp(tmp_path):
     assert [int(index) for index, _ in shown] == classes.tolist(), done.stderr
     assert [float(score) for _, score in shown] == pytest.approx((100 * scores).tolist(), abs=0.06)
     assert run("classify", path, path).returncode == 2
+
+
+def test_upscaling_on_an_applications_device(tmp_path):
+    from PIL import Image
+    from torchvision.transforms.functional import to_tensor
+
+    from examples.upscale import train
+
+    if not shutil.which("upscale"):
+        pytest.skip("this build has no such example")
+    module, paths = train.train(30), [tmp_path / name for name in ["m.pt2", "l.png", "s.png"]]
+    train.export(module, paths[0])
+    layer = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation"}
+    checks = {"VK_LAYER_VALIDATE_SYNC": "1", "VK_LAYER_SYNCVAL_SHADER_ACCESSES_HEURISTIC": "1"}
+    done = run("upscale", *paths, **layer, **checks)
+    assert done.stdout.startswith("upscaled in") and "Validation" not in done.stdout + done.stderr
+    large, small = (to_tensor(Image.open(path)) for path in paths[1:])
+    assert small[:3].std() > 0.1 and (large[3] == 1).all()
+    assert (large[:3] - module(small[None, :3])[0].clamp(0, 1)).abs().max() < 1 / 255
 
 
 def test_sentence_embeddings():

@@ -91,6 +91,17 @@ def test_only_the_public_api_is_exported(home):
     assert set(re.findall(r"PUMICE_API .*?\b(pumice_\w+)\(", headers)) <= set(exported)
 
 
+def test_the_library_leaves_the_exit_of_forks_alone(home):
+    needed = " ".join(symbols(home / ".local/lib/libpumice.so", "--undefined-only"))
+    assert "dlopen" in needed and not re.search(r"\b(on_exit|_exit)@", needed)
+
+
+def test_the_vulkan_header_is_c99(home):
+    header, flags = home / ".local/include/pumice/vulkan.h", ["-std=c99", "-Wall", "-Werror"]
+    folders = [f"-I{home}/.local/include", f"-I{sys.prefix}/include"]
+    run(os.environ["CC"], *flags, *folders, "-fsyntax-only", "-include", header, "-xc", os.devnull)
+
+
 def test_it_needs_no_more_than_glibc_2_28_and_the_library_of_gcc_11(home):
     binaries = [*home.glob(".local/bin/*"), *home.glob(".local/**/*.so*")]
     needed = " ".join(name for file in binaries for name in symbols(file, "--undefined-only"))
