@@ -4,6 +4,7 @@
 #include <array>
 #include <string_view>
 
+#include "formats/language_model.hpp"
 #include "formats/model.hpp"
 #include "fuzz.hpp"
 
@@ -110,6 +111,8 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  fuzz::accept_refusal([&] { fuzz::check(formats::parse_model(fuzz::bytes_of(data, size))); });
+  const Bytes file = fuzz::bytes_of(data, size);
+  fuzz::accept_refusal([&] { fuzz::check(formats::parse_model(file)); });
+  fuzz::accept_refusal([&] { formats::read_language_model(formats::ModelFile(file.span)); });
   return 0;
 }

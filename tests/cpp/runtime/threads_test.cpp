@@ -7,6 +7,7 @@
 #include <functional>
 #include <thread>
 
+#include "pumice/generator.hpp"
 #include "pumice/pumice.hpp"
 
 namespace pumice {
@@ -61,6 +62,25 @@ TEST(Threads, ShareOneModelAtChangingSizes) {
       EXPECT_GT(model.stats().dispatches, 0);
       EXPECT_FALSE(model.describe().empty());
     }
+  });
+}
+
+TEST(Threads, ShareAGeneratorAndCancelEachOther) {
+  const Generator generator = Generator::load(PUMICE_TEST_DATA "/llm_1_fp32.pt2");
+  Generation alone = generator.generate({1, 2});
+  std::vector<int64_t> expected;
+  while (const auto token = alone.next_token()) expected.push_back(*token);
+  std::vector<Generation> all;
+  for (int i = 0; i < thread_count; ++i) all.push_back(generator.generate({1, 2}));
+  on_many_threads([&](int thread) {
+    try {
+      for (size_t i = 0; const auto token = all[thread].next_token(); ++i) {
+        EXPECT_EQ(*token, expected.at(i));
+      }
+    } catch (const InputError& error) {
+      EXPECT_TRUE(std::string_view(error.what()).starts_with("a later generate()"));
+    }
+    all[(thread + 1) % thread_count].cancel();
   });
 }
 

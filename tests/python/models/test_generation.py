@@ -29,6 +29,20 @@ def generator(path):
     return pumice.llm.Generator(path)
 
 
+@pytest.fixture(scope="module")
+def overflowing(tmp_path_factory):
+    """The third token that it generates has an embedding beyond fp16."""
+    model = random_decoder("llama", tie_word_embeddings=False)
+    model.model.embed_tokens.register_forward_hook(lambda _, ids, rows: rows * 8)
+    token = of_transformers(3, model)[2]
+    assert token not in PROMPT
+    row = model.model.embed_tokens.weight.data[token]
+    row *= 30000 / row.abs().max()
+    path = tmp_path_factory.mktemp("overflow") / "model.pt2"
+    pumice.llm.export(model, path, max_tokens=80, weights="fp32")
+    return model, path
+
+
 def described(path, **fields):
     """A Generator for the same model, with more in its description."""
     changed = path.with_name("changed.pt2")
@@ -41,9 +55,9 @@ def described(path, **fields):
     return pumice.llm.Generator(changed)
 
 
-def of_transformers(count, **settings):
+def of_transformers(count, model=None, **settings):
     ids = torch.tensor([PROMPT])
-    result = random_decoder("llama").generate(
+    result = (model or random_decoder("llama")).generate(
         ids, attention_mask=torch.ones_like(ids), max_new_tokens=count, pad_token_id=0, **settings
     )
     return result[0, len(PROMPT) :].tolist()
@@ -163,6 +177,15 @@ def test_the_cache_is_not_trusted_after_its_model_was_used(generator):
         assert tokens_read(generator, PROMPT, 2) == 7 + 1
 
 
+@pytest.mark.parametrize("settings", [{}, {"repetition_penalty": 1.5}])
+def test_an_overflow_heals_while_the_next_step_is_queued(overflowing, settings):
+    model, path = overflowing
+    expected = of_transformers(10, model, **settings)
+    generator = pumice.llm.Generator(path, precision="fp16")
+    with pytest.warns(UserWarning, match="too large for fp16"):
+        assert list(generator.generate(PROMPT, 10, **settings)) == expected
+
+
 def test_a_steady_loop_records_nothing(generator):
     for settings in ({}, {"temperature": 1, "top_k": 20}):
         answer = generator.generate(PROMPT, 40, **settings)
@@ -198,7 +221,7 @@ def test_sampling_follows_its_seed(generator):
 
 def test_successive_draws_are_independent(generator):
     draws = [list(generator.generate([1], temperature=1e6, seed=seed)) for seed in range(6)]
-    assert scipy.stats.chisquare(np.bincount(np.ravel(draws) % 10) * 1.0).pvalue > 1e-3
+    assert scipy.stats.chisquare(np.bincount(np.ravel(draws) % 10)).pvalue > 1e-3
     assert np.mean(np.diff(draws) == 0) < 0.02
 
 

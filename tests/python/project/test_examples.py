@@ -6,13 +6,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import scipy.io.wavfile
+import scipy.signal
 import torch
 
 from harness import export_file, relative_error
 from pretrained import photo, picture, skip_unless_downloaded
 
 ROOT = Path(__file__).parents[3]
+# Spoken by the Flite synthesiser, in its voice "slt" from the CMU ARCTIC recordings.
+SPEECH = ROOT / "tests/data/speech.wav"
 
 
 def run(*command, **environment):
@@ -76,6 +81,28 @@ def test_upscaling_on_an_applications_device(tmp_path):
     large, small = (to_tensor(Image.open(path)) for path in paths[1:])
     assert small[:3].std() > 0.1 and (large[3] == 1).all()
     assert (large[:3] - module(small[None, :3])[0].clamp(0, 1)).abs().max() < 1 / 255
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale", "offset"), [("f4", 1, 0), ("i4", 2**31, 0), ("u1", 128, 128)]
+)
+def test_wav_files_of_any_kind_read_alike(tmp_path, dtype, scale, offset):
+    from examples.transcribe import read_mono
+
+    expected = scipy.io.wavfile.read(SPEECH)[1] / 2**15
+    finer = scipy.signal.resample_poly(expected, 44100, 16000)
+    stereo = np.stack([0.8 * finer, 1.2 * finer], 1) * scale + offset
+    stored = stereo if dtype == "f4" else stereo.round()
+    scipy.io.wavfile.write(tmp_path / "speech.wav", 44100, stored.astype(dtype))
+    samples = read_mono(tmp_path / "speech.wav", 16000)[: len(expected)]
+    assert np.linalg.norm(samples - expected) < 0.02 * np.linalg.norm(expected)
+
+
+@pytest.mark.slow
+def test_transcription(tmp_path):
+    skip_unless_downloaded("openai/whisper-tiny")
+    done = run(sys.executable, "examples/transcribe.py", SPEECH, "--file", tmp_path / "model.pt2")
+    assert done.stdout == "The weather is very nice today.\n", done.stderr
 
 
 def test_sentence_embeddings():
