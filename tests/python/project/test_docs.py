@@ -13,7 +13,8 @@ import pytest
 import torch
 
 import pumice
-from manual import ROOT, blocks
+from manual import ROOT, blocks, example
+from pretrained import skip_unless_downloaded
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -27,7 +28,8 @@ def run_examples(page, **names):
                 warnings.filterwarnings("error", message=".*[Pp]umice")
                 exec(compile(text, page, "exec"), names)
             count += 1
-        for line in re.findall(r"^(?:\./dev exec )?(pumice .*)", text, re.MULTILINE):
+        # A chat needs a download, so it has a test of its own.
+        for line in re.findall(r"^(?:\./dev exec )?(pumice (?!chat).*)", text, re.MULTILINE):
             done = subprocess.run(shlex.split(line, comments=True), capture_output=True, text=True)
             assert (done.returncode, done.stderr) == (0, ""), line
             count += 1
@@ -54,6 +56,16 @@ def test_readme(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = run_examples("README.md")
     assert_close(names["y"], names["module"], names["x"], 1e-2)
+
+
+@pytest.mark.slow
+def test_the_readmes_way_to_a_conversation(tmp_path):
+    skip_unless_downloaded("HuggingFaceTB/SmolLM2-135M-Instruct")
+    export, chat = map(shlex.split, example("README.md", "sh", "pumice chat").splitlines())
+    subprocess.run(export, cwd=tmp_path, check=True)
+    question = "What is the capital of France? Answer in one word."
+    command = [*chat, "--max-new-tokens", "12"]
+    assert "Paris" in subprocess.check_output(command, cwd=tmp_path, input=question, text=True)
 
 
 def test_python(tmp_path, monkeypatch):
