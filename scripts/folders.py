@@ -108,7 +108,7 @@ def faults_of_file(root: Path, file: Path, row: Row, table: dict[Path, Row]) -> 
 
 def faults(root: Path) -> Iterator[str]:
     table = read_table((root / "docs/architecture.md").read_text())
-    for top in ["include", "src", "cli", "python", "examples"]:
+    for top in ["include", "src", "cli", "python", "delegate", "examples"]:
         for file in sorted(path for path in (root / top).rglob("*") if path.suffix in SOURCES):
             path = file.relative_to(root)
             if row := row_of(path, table):

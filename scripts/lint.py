@@ -14,7 +14,7 @@ from pathlib import Path
 from folders import faults
 
 ROOT = Path(__file__).resolve().parents[1]
-CPP_FOLDERS = ["include", "src", "cli", "python", "examples", "tests"]
+CPP_FOLDERS = ["include", "src", "cli", "python", "delegate", "examples", "tests"]
 
 
 @cache
@@ -66,7 +66,8 @@ def clang_tidy() -> bool:
     passed.mkdir(exist_ok=True)
     units = {unit: sources_of(unit) for unit in write_compile_commands(passed)}
     unbuilt = set(cpp_files("*.cpp")).difference(*units.values())
-    units |= {path: [path] for path in unbuilt}
+    # The environment lacks the headers of ExecuTorch 1.6.
+    units |= {path: [path] for path in unbuilt if "#include <executorch/" not in path.read_text()}
     included = [*cpp_files("*.h*"), *cpp_files("*.inc"), *cpp_files("*.fbs")]
     common = b"".join(path.read_bytes() for path in [ROOT / ".clang-tidy", *included])
     command = ["clang-tidy", "--quiet", "-p", str(passed), *gcc_headers()]

@@ -29,6 +29,9 @@ def default_options():
     with pytest.MonkeyPatch.context() as patch:
         for name in ("load", "compile") if options else ():
             patch.setattr(pumice, name, functools.partial(getattr(pumice, name), **options))
+        if program := os.environ.get("PUMICE_TEST_EXECUTORCH"):
+            with_twins = importlib.import_module("executorch_app").with_twins
+            patch.setattr(pumice, "load", with_twins(pumice.load, program))
         yield
 
 

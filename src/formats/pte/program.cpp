@@ -44,25 +44,10 @@ class MethodReader {
     }
   }
 
-  /// The file only says that some sizes are dynamic, and each one's upper bound.
   Shape input_shape(const fb::Tensor& tensor, const std::string& name) {
-    constexpr int8_t unbounded = 2;
     const std::vector<int64_t> sizes = values_.sizes(tensor);
     count_elements(sizes, name);
-    Shape shape;
-    for (const int64_t size : sizes) {
-      if (tensor.dynamism() == 0 || size <= 1) {
-        shape.emplace_back(size);
-        continue;
-      }
-      builder_.graph.sizes_are_guessed = true;
-      shape.push_back(add_symbol({0, tensor.dynamism() == unbounded ? INT64_MAX : size}, size));
-    }
-    return shape;
-  }
-
-  Expr add_symbol(Range range, int64_t typical) {
-    return builder_.add_symbol({fmt::format("s{}", builder_.graph.symbols.size()), range, typical});
+    return guessed_shape(builder_, sizes, static_cast<Dynamism>(tensor.dynamism()));
   }
 
   /// Returns the value that each of the graph's inputs is.
@@ -97,7 +82,7 @@ class MethodReader {
     for (size_t i = 0; i < ids.size(); ++i) {
       const fb::Integer* integer = values_.value(ids[i]).content_as_Integer();
       if (integer == nullptr || !values_.was_read(ids[i])) continue;
-      builder_.graph.inputs[i].port.value = add_symbol({}, integer->value());
+      builder_.graph.inputs[i].port.value = numbered_symbol(builder_, {}, integer->value());
     }
   }
 
@@ -253,7 +238,8 @@ class MethodReader {
                           .write = write});
     }
     const fb::Delegate& delegate = *at(method_.delegates(), call.callee(), "delegate");
-    inline_vulkan(data_.blob(delegate), operands, name, data_, builder_);
+    const auto named = [this](std::string_view key) { return data_.named(key); };
+    inline_vulkan(data_.blob(delegate), operands, name, named, builder_);
   }
 
   const fb::Method& method_;

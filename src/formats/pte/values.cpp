@@ -39,6 +39,24 @@ DType dtype_of(int64_t scalar_type) {
       scalar_type);
 }
 
+Expr numbered_symbol(GraphBuilder& builder, Range range, int64_t typical) {
+  return builder.add_symbol({fmt::format("s{}", builder.graph.symbols.size()), range, typical});
+}
+
+Shape guessed_shape(GraphBuilder& builder, const std::vector<int64_t>& sizes, Dynamism dynamism) {
+  Shape shape;
+  for (const int64_t size : sizes) {
+    if (dynamism == Dynamism::none || size <= 1) {
+      shape.emplace_back(size);
+      continue;
+    }
+    builder.graph.sizes_are_guessed = true;
+    const int64_t bound = dynamism == Dynamism::unbounded ? INT64_MAX : size;
+    shape.push_back(numbered_symbol(builder, {0, bound}, size));
+  }
+  return shape;
+}
+
 Values::Values(const fb::Method& method, Data& data, GraphBuilder& builder)
     : method_(method), data_(data), builder_(builder) {}
 

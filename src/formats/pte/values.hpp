@@ -12,6 +12,13 @@ namespace pumice::formats::pte {
 /// The dtype for one of ExecuTorch's ScalarType codes.
 DType dtype_of(int64_t scalar_type);
 
+/// As ExecuTorch numbers them.
+enum class Dynamism { none, bounded, unbounded };
+
+Expr numbered_symbol(GraphBuilder& builder, Range range, int64_t typical);
+/// The shape of an input. A file only says that some sizes are dynamic, and each one's upper bound.
+Shape guessed_shape(GraphBuilder& builder, const std::vector<int64_t>& sizes, Dynamism dynamism);
+
 /// The numbered values of a method, and what each holds as its instructions are read in turn.
 class Values {
  public:

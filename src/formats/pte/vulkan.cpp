@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "formats/pte/data.hpp"
 #include "formats/pte/signatures.hpp"
 
 namespace pumice::formats::pte {
@@ -13,7 +14,6 @@ namespace {
 using aten::Argument;
 using aten::Ref;
 using VulkanKind = fb::VulkanContent;
-using Sizes = std::optional<std::vector<int64_t>>;
 
 constexpr std::string_view delegate_header_text = "a Vulkan delegate's header";
 
@@ -64,11 +64,12 @@ Bytes graph_bytes(const Bytes& blob) {
 
 class Inliner {
  public:
-  Inliner(const Bytes& blob, const std::string& name, Data& data, GraphBuilder& builder)
+  Inliner(const Bytes& blob, const std::string& name, const NamedLookup& named,
+          GraphBuilder& builder)
       : blob_(blob),
         graph_(graph_bytes(blob), "VK00", "a Vulkan delegate"),
         name_(name),
-        data_(data),
+        named_(named),
         builder_(builder) {
     builder_.count_arguments(count(graph_->values()) + count(graph_->constants()) +
                              count(graph_->inputs()) + count(graph_->outputs()));
@@ -100,7 +101,7 @@ class Inliner {
     return slots_[id];
   }
 
-  Sizes sizes(int64_t id) const {
+  Bounds sizes(int64_t id) const {
     if (tensor(id) == nullptr) return std::nullopt;
     const std::vector<int64_t> sizes = integers(tensor(id)->sizes());
     builder_.count_arguments(sizes.size());
@@ -171,7 +172,7 @@ class Inliner {
           weight.name);
     }
     if (size > 0 && !text(constant.key()).empty()) {
-      weight.bytes = slice(data_.named(text(constant.key())), 0, size, weight.name);
+      weight.bytes = slice(named_(text(constant.key())), 0, size, weight.name);
     } else if (size > 0) {
       const Bytes area = slice(blob_, load<uint32_t>(blob_, 18, delegate_header_text), weight.name);
       weight.bytes = slice(area, constant.offset(), size, weight.name);
@@ -247,7 +248,7 @@ class Inliner {
     }
     first_result = 0;
     for (size_t i = 0; i < inputs.size(); ++i) {
-      const Sizes wanted = sizes(inputs[i]);
+      const Bounds wanted = sizes(inputs[i]);
       while (first_result < operands.size() && operands[first_result].sizes != wanted) {
         ++first_result;
       }
@@ -301,7 +302,7 @@ class Inliner {
   }
 
   /// A value that is returned twice is listed once.
-  int64_t sole_of_size(std::vector<int64_t> ids, const Sizes& wanted) const {
+  int64_t sole_of_size(std::vector<int64_t> ids, const Bounds& wanted) const {
     builder_.count_arguments(ids.size());
     std::erase_if(ids, [&](int64_t id) { return sizes(id) != wanted; });
     if (ids.size() != 1) reject_call();
@@ -341,7 +342,7 @@ class Inliner {
   Bytes blob_;
   Flat<fb::VulkanGraph> graph_;
   const std::string& name_;
-  Data& data_;
+  const NamedLookup& named_;
   GraphBuilder& builder_;
   std::vector<Slot> slots_;
 };
@@ -349,8 +350,22 @@ class Inliner {
 }  // namespace
 
 void inline_vulkan(const Bytes& blob, std::span<const Operand> operands, const std::string& name,
-                   Data& data, GraphBuilder& builder) {
-  Inliner(blob, name, data, builder).run(operands);
+                   const NamedLookup& named, GraphBuilder& builder) {
+  Inliner(blob, name, named, builder).run(operands);
+}
+
+VulkanPorts vulkan_ports(const Bytes& blob) {
+  const Flat<fb::VulkanGraph> graph(graph_bytes(blob), "VK00", "a Vulkan delegate");
+  const auto bounds = [&](const std::vector<int64_t>& ids) {
+    std::vector<Bounds> all;
+    for (const int64_t id : ids) {
+      const fb::VulkanTensor* tensor = at(graph->values(), id, "value")->content_as_VulkanTensor();
+      all.push_back(tensor ? Bounds(integers(tensor->sizes())) : std::nullopt);
+      if (tensor) count_elements(*all.back(), "a tensor of a Vulkan delegate");
+    }
+    return all;
+  };
+  return {bounds(integers(graph->inputs())), bounds(integers(graph->outputs()))};
 }
 
 }  // namespace pumice::formats::pte
