@@ -51,7 +51,7 @@ def rate(row: Row, case: StreamCase, settings: Settings) -> None:
     torch.manual_seed(0)
     module = Upscaler().eval().requires_grad_(False)
     example = torch.randint(256, (1, *case.size, 3), dtype=case.dtype)
-    model = pumice.compile(module, (example,), device=settings.device, **case.options)
+    model = pumice.compile(module, (example,), kwargs=None, device=settings.device, **case.options)
     frame = example.numpy()
     result = model.submit(frame).result().astype(np.float32)
     require_close(relative_error(result, module(example).float()), 1e-2)

@@ -65,6 +65,20 @@ def test_ctrl_c_ends_a_call_and_the_model_goes_on(long):
     assert output_of(script, long) == ["interrupted", "True"]
 
 
+def test_ctrl_c_ends_the_wait_for_a_result_and_the_call_goes_on(long):
+    script = """
+        x = np.eye(112, dtype="f")
+        call = model.submit(x)
+        press_ctrl_c_soon()
+        try:
+            while call.result() is not None:
+                call = model.submit(x)
+        except KeyboardInterrupt:
+            print("interrupted", np.array_equal(call.result(), x))
+    """
+    assert output_of(script, long) == ["interrupted", "True"]
+
+
 def test_ctrl_c_ends_the_wait_for_another_threads_call(long):
     script = """
         works(4)
