@@ -12,6 +12,8 @@ find_package(fmt CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(flatbuffers CONFIG REQUIRED)
 find_package(libdeflate CONFIG REQUIRED)
+find_package(PCRE2 CONFIG REQUIRED)
+find_package(utf8proc CONFIG REQUIRED)
 
 set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
 # Coverage of the JSON parser's own code would only draw the search away from the readers.
@@ -31,7 +33,8 @@ add_custom_command(
 file(GLOB_RECURSE formats CONFIGURE_DEPENDS ${root}/src/formats/*.cpp)
 file(GLOB_RECURSE ir CONFIGURE_DEPENDS ${root}/src/ir/*.cpp)
 add_library(readers STATIC ${formats} ${ir} ${root}/src/platform/file.cpp
-                           ${PROJECT_BINARY_DIR}/executorch_generated.h ${PROJECT_SOURCE_DIR}/fuzz.cpp)
+                           ${PROJECT_BINARY_DIR}/executorch_generated.h ${PROJECT_SOURCE_DIR}/fuzz.cpp
+                           ${PROJECT_SOURCE_DIR}/mutate_json.cpp)
 target_include_directories(readers PUBLIC ${root}/include ${root}/src ${PROJECT_BINARY_DIR})
 target_link_libraries(readers PUBLIC fmt::fmt nlohmann_json::nlohmann_json flatbuffers::flatbuffers
                                      libdeflate::libdeflate_shared)
@@ -45,3 +48,9 @@ foreach(name arrays pt2 pte sizes)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE readers)
 endforeach()
+
+file(GLOB text CONFIGURE_DEPENDS ${root}/src/text/*.cpp)
+list(REMOVE_ITEM text ${root}/src/text/absent.cpp)
+add_executable(tokenizer ${PROJECT_SOURCE_DIR}/tokenizer.cpp ${text} ${root}/src/platform/clock.cpp)
+compile_by_folder(tokenizer)
+target_link_libraries(tokenizer PRIVATE readers PCRE2::8BIT utf8proc::utf8proc)

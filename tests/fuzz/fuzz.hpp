@@ -26,6 +26,9 @@ void check(const aten::Graph& graph);
 /// One of libFuzzer's own mutations.
 void mutate_bytes(std::string& bytes);
 
+/// Changes one value of JSON that is not empty, which mostly stays well-formed.
+void mutate_json(std::string& json, std::minstd_rand& random);
+
 using EntryMutator = void (*)(const std::string& name, std::string& content, std::minstd_rand&);
 
 /// Mostly changes one entry of an archive and zips it again with the right sizes and checksums,

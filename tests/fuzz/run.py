@@ -7,6 +7,7 @@ corpus stays in build/fuzz for the next, beside any input that it found to be at
 """
 
 import io
+import json
 import os
 import subprocess
 import sys
@@ -17,7 +18,7 @@ import numpy as np
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build" / "fuzz"
 CLANGS = sorted(Path(sys.prefix, "bin").glob("clang++-*"))
-LONGEST_INPUT = {"arrays": 2048, "pt2": 40_000, "pte": 20_000, "sizes": 1024}
+LONGEST_INPUT = {"arrays": 2048, "pt2": 40_000, "pte": 20_000, "sizes": 1024, "tokenizer": 40_000}
 
 EXPRESSIONS = [
     "Add(Mul(Integer(2), Symbol('s7', positive=True, integer=True)), Integer(-1))",
@@ -42,7 +43,19 @@ def array_seeds():
     return [file.getvalue() for file in files]
 
 
+def tokenizer_seeds():
+    cases = json.loads((ROOT / "tests" / "data" / "tokenizers_1.json").read_bytes())
+    texts = [f"{json.dumps(c['tokenizer'])}\0{json.dumps(c['chat'])}\0{c['text']}" for c in cases]
+    # SentencePiece's own table, the one that is looked up by clusters, would be too large.
+    texts += [
+        text.replace('"map"', '"map", "graphemes": true') for text in texts if '"map"' in text
+    ]
+    return [text.encode() for text in texts]
+
+
 def seeds(target):
+    if target == "tokenizer":
+        return tokenizer_seeds()
     if target == "arrays":
         return array_seeds()
     if target == "sizes":

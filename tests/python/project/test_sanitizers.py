@@ -14,7 +14,8 @@ pytestmark = pytest.mark.skipif(not fuzzers.CLANGS, reason="it needs the environ
 
 def test_a_short_seeded_run_of_each_fuzzer(tmp_path):
     fuzzers.build()
-    for target, runs in {"arrays": 1500, "pt2": 200, "pte": 2000, "sizes": 600}.items():
+    counts = {"arrays": 1500, "pt2": 200, "pte": 2000, "sizes": 600, "tokenizer": 300}
+    for target, runs in counts.items():
         flags = ["-seed=1", f"-runs={runs}"]
         done = fuzzers.fuzz(target, tmp_path / target, flags, capture_output=True)
         report = done.stderr.decode(errors="replace")

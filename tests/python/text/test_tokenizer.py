@@ -7,6 +7,7 @@ import transformers
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 
 import pumice
+from manual import ROOT
 from pretrained import skip_unless_downloaded
 from pumice import _core
 from pumice.llm._tokenizer import TOKENIZER_ENTRY, extra_files
@@ -106,6 +107,14 @@ def test_bad_input(llama2):
         llama2.encode("a" * (2**26 + 1), False)
     with pytest.raises(pumice.InputError, match="no chat template"):
         llama2.encode_chat((("user", "Hello"),))
+
+
+def test_files_of_version_1_keep_their_meaning():
+    for case in json.loads((ROOT / "tests" / "data" / "tokenizers_1.json").read_bytes()):
+        ours = _core.Tokenizer(json.dumps(case["tokenizer"]), json.dumps(case["chat"]))
+        assert ours.encode(case["text"], True) == case["ids"]
+        assert ours.decode(case["ids"], True) == case["decoded"]
+        assert ours.encode_chat(case["turns"]) == case["chat_ids"]
 
 
 def backend_with(model=None, **parts):

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from typing import Any, NoReturn
+from unittest.mock import patch
 
 from pumice._core import UnsupportedError
 from pumice.llm._tokenizer import _characters
@@ -138,9 +139,10 @@ def _decoder(decoder: Json | None) -> Iterator[Json]:
 
 def _clean_up(tokenizer: Any) -> Iterator[Json]:
     """What transformers does to the text that the tokenizers library has decoded."""
-    ids = tokenizer.encode(PROSE, add_special_tokens=False, verbose=False)
     # Whether the setting has an effect depends on the algorithm, and on transformers' version.
-    if tokenizer.decode(ids) != tokenizer.decode(ids, clean_up_tokenization_spaces=False):
+    with patch.object(tokenizer, "clean_up_tokenization", return_value="") as cleaning:
+        tokenizer.decode([0])
+    if cleaning.called:
         yield from (_replace(re.escape(text), text.strip(), "replace_in_text") for text in _CLEANED)
     if timestamps := getattr(tokenizer, "timestamp_pat", None):
         yield _replace(timestamps.pattern, "", "replace_in_text")
