@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import io
 import json
 import os
 import shutil
@@ -100,14 +101,28 @@ class _Archive:
             shutil.copyfileobj(reader, writer, 1 << 22)
 
 
+class _Reporting(io.BufferedRandom):
+    def __init__(self, raw: Any, on_written: Callable[[], object]) -> None:
+        super().__init__(raw)
+        self._on_written = on_written
+
+    def write(self, data: Any, /) -> int:
+        self._on_written()
+        return super().write(data)
+
+
 def write_methods(
     programs: Mapping[str, ExportedProgram],
     draft: Path,
     extra_files: Mapping[str, str] | None = None,
     compresses: Callable[[str], bool] = lambda name: False,
     on_stored: Callable[[int], object] = lambda size: None,
+    on_written: Callable[[], object] = lambda: None,
 ) -> None:
-    """`compresses` picks tensors by their names. `on_stored` is told each one's size in bytes."""
+    """`compresses` picks tensors by their names. `on_stored` is told each one's size in bytes.
+
+    `on_written` is called between the tensors that PyTorch saves.
+    """
     notes = {"methods": {name: _save.notes_on(program) for name, program in programs.items()}}
     # A lone `forward` is saved as PyTorch would, so that `torch.export.load` opens it.
     if programs.keys() == {"forward"}:
@@ -115,7 +130,8 @@ def write_methods(
     with zipfile.ZipFile(draft, "w") as target:
         archive = _Archive(target, compresses, on_stored)
         for name, program in programs.items():
-            with tempfile.TemporaryFile(dir=draft.parent) as single:
+            raw = tempfile.TemporaryFile(dir=draft.parent, buffering=0)  # noqa: SIM115
+            with _Reporting(raw, on_written) as single:
                 _save.write(program, single)
                 with zipfile.ZipFile(single) as source:
                     archive.add(name, program, source)

@@ -166,3 +166,9 @@ def sweep(names, always):
 
 def perplexity(logits, tokens):
     return torch.nn.functional.cross_entropy(logits[:-1], torch.as_tensor(tokens)[1:]).exp().item()
+
+
+def divergence(logits, original):
+    """KL of the predictions from the original's, in nats for each token."""
+    ours, theirs = logits.detach().log_softmax(-1), original.log_softmax(-1)
+    return float((theirs.exp() * (theirs - ours)).sum(-1).mean())

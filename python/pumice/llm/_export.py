@@ -24,6 +24,7 @@ from pumice.llm._images import Images, takes_media
 from pumice.llm._sinks import fuse_sinks
 from pumice.llm._source import Source, run
 from pumice.llm._special_ids import special_ids
+from pumice.llm._spill import spilling
 from pumice.llm._tracing import trace_encode, trace_step
 
 _KINDS = ("fp32", "fp16", "int8", "int4")
@@ -57,7 +58,7 @@ def _first_line(error: Exception) -> str:
 def _explained(model: Any) -> Iterator[None]:
     try:
         yield
-    except (InputError, MemoryError):
+    except (InputError, MemoryError, OSError):
         raise
     # The model's own code runs here, and may raise anything.
     except Exception as error:
@@ -153,9 +154,9 @@ def export_model(
     calibration = None if texts is None else Calibration(texts, tokenizer, kind)
     extra_files = {} if tokenizer is None else _tokenizer.extra_files(tokenizer)
     # First, so that a path that cannot be written is found before the long steps.
-    with draft_of(path) as draft:
+    with draft_of(path) as draft, spilling(draft.parent) as spill:
         with torch.no_grad(), _explained(original):
             decoder = _decoder_of(original, max_tokens, kind, calibration)
             programs = _trace(decoder)
             description = _describe(decoder, kind)
-        _archive.write(programs, description, draft, extra_files)
+        _archive.write(programs, description, draft, extra_files, spill.release)

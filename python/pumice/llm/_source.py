@@ -12,10 +12,14 @@ def parameters_of(module: nn.Module) -> set[str]:
     return set(inspect.signature(module.forward).parameters)
 
 
+def cache_argument(model: Any) -> str:
+    """transformers has renamed it."""
+    return "cache" if "cache" in parameters_of(model) else "past_key_values"
+
+
 def run(model: Any, cache: Cache, **inputs: Any) -> Tensor:
     """The model's logits."""
-    # transformers has renamed this argument.
-    name = "cache" if "cache" in parameters_of(model) else "past_key_values"
+    name = cache_argument(model)
     logits: Tensor = model(use_cache=True, return_dict=True, **inputs, **{name: cache}).logits
     return logits
 

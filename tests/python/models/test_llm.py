@@ -85,6 +85,11 @@ def test_kernels_match_pytorch_on_the_same_file(exported, model_type, weights, o
         # One copy, still packed. With four bindings, the embedding has a second, with its scales.
         count = original.num_parameters() + ("limits" in options) * original.lm_head.weight.numel()
         bits = {"fp16": 16, "int8": 8.5, "int4": 4.5}[weights]
+        if weights == "int4":
+            # The output layer and the values have 8 bits, and a scale for each 64 weights.
+            wide = [x for name, x in original.named_parameters() if "v_proj" in name]
+            wide += [original.lm_head.weight] * (1 + ("limits" in options))
+            bits += (8.25 - 4.5) * sum(x.numel() for x in wide) / count
         assert model.stats.weight_bytes < 1.05 * count * bits / 8
 
 
