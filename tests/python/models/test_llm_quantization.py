@@ -20,6 +20,15 @@ from pumice.llm._statistics import measure
 from tokenizer_styles import manual, tokenizer_of
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """On a busy machine, PyTorch's threads wait for each other in every small operation."""
+    count = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(count)
+
+
 def converted(model, kind="int4", source=None, tokenizer=None):
     twin = copy_sharing_tensors(model)
     with torch.no_grad():
