@@ -67,8 +67,8 @@ factor above 64. A dynamic length takes as many steps as its bound needs, up to 
 
 ## Random numbers
 
-`rand`, `randn`, `randint`, `randperm`, `bernoulli`, `multinomial`, `uniform_`, `normal_`, `exponential_`
-and their kin draw on the GPU, from the counter-based generator Threefry-2x32-20. They follow PyTorch's
+`rand`, `randn`, `randint`, `randperm`, `bernoulli`, `multinomial`, `uniform_`, `normal_`, `exponential_`,
+the gamma, beta and Dirichlet distributions and their kin draw on the GPU, from the counter-based generator Threefry-2x32-20. They follow PyTorch's
 distributions, but are not PyTorch's numbers.
 
 | Subject | Behaviour |
@@ -83,7 +83,7 @@ distributions, but are not PyTorch's numbers.
 | What | Examples |
 |---|---|
 | Gradients | `convolution_backward` |
-| Some distributions, and a `torch.Generator` as an argument | `poisson`, `binomial`, gamma and what builds on it |
+| Some distributions, and a `torch.Generator` as an argument | `poisson`, `binomial` |
 | `complex32`, and complex arguments to operators that [do not take them](#complex-numbers) | `logcumsumexp`, `softmax` |
 | Singular vectors and eigenvectors, whose signs PyTorch leaves open | `svd(a).U`, `eigh(a).eigenvectors` |
 | A number of results, or a window, that depends on the data | `chunk` by a computed count |
@@ -125,8 +125,8 @@ samples in float32 and 4 in each other dtype. On lavapipe with PyTorch 2.13, non
 | float16 | 534 | 526 (98.5%) | 8 |
 | int64 | 459 | 449 (97.8%) | 10 |
 | bool | 341 | 338 (99.1%) | 3 |
-| complex64 | 380 | 366 (96.3%) | 14 |
-| All | 2375 | 2323 (97.8%) | 52 |
+| complex64 | 380 | 367 (96.6%) | 13 |
+| All | 2375 | 2324 (97.9%) | 51 |
 
 An entry is refused if any of its samples is. Half of those are `svd`, `eig`, `ldl_factor` and their
 kin, or use `complex32`.

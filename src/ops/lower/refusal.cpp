@@ -3,8 +3,7 @@
 namespace pumice::ops {
 
 void add_refusal(Table& table) {
-  table.refuse("aten.poisson aten.binomial aten._standard_gamma aten._sample_dirichlet",
-               "Pumice cannot draw from this distribution");
+  table.refuse("aten.poisson aten.binomial", "Pumice cannot draw from this distribution");
   table.refuse("aten._pack_padded_sequence", "pad the sequences, and mask their ends");
   table.refuse("aten.resize aten.resize_as", "it changes a tensor's storage; reshape or slice it");
   table.refuse("aten.sym_is_contiguous", "Pumice chooses its own layouts");

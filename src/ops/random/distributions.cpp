@@ -1,5 +1,7 @@
 // torch.rand and its kin.
 
+#include <cfloat>
+
 #include "ops/elementwise/math.hpp"
 #include "ops/movement/movement.hpp"
 #include "ops/random/generator.hpp"
@@ -132,6 +134,42 @@ Value cauchy(Call& c, const RandomBits& bits, DType dtype) {
   return clamp(x, -largest_finite(dtype), largest_finite(dtype));
 }
 
+/// Logarithms of gamma variates, which themselves underflow for a small concentration. The method
+/// is Marsaglia and Tsang's, for one more than it. It accepts over 95% of its candidates, so a few
+/// at once stand in for its loop.
+Value log_gamma_variates(Call& c, const Value& given) {
+  constexpr int candidates = 8;
+  c.keep_digits();
+  const Value alpha = given.as(DType::float32);
+  const Value d = alpha + 2.0 / 3;
+  const Shape shape = inserted(alpha.shape(), 0, candidates);
+  const Value x = c.store(draw(c, shape).normal());
+  const Value t = x * rsqrt(9 * d);
+  // The logarithm of the chance to accept. In its series, the terms that cancel are left out.
+  const Value series = 0.25 - t * (0.2 - t * (1.0 / 6 - t / 7));
+  const Value chance = where(abs(t) < 0.1, -3 * d * square(t * t) * series,
+                             3 * d * (log1p(t) - t * (1 - t * (0.5 - t / 3))));
+  const Value is_accepted = (t > -1) & (-draw(c, shape).exponential() < chance);
+  const Value first = arg_extreme(c, Op::maximum, is_accepted.to(DType::int32), {{0}, true});
+  const Value chosen = reshape(reordered(c, t, 0, first), alpha.shape());
+  const Value logs =
+      log(d) + 3 * log1p(maximum(chosen, -1)) - draw(c, alpha.shape()).exponential() / alpha;
+  return unless_fault(c, logs, ~(alpha >= 0), "a concentration is negative");
+}
+
+/// As in PyTorch, it is never 0.
+Value standard_gamma(Call& c) {
+  const Value alpha = c.tensor("self");
+  return maximum(exp(log_gamma_variates(c, alpha)), FLT_MIN).as(alpha.dtype());
+}
+
+Value dirichlet(Call& c) {
+  const Value alpha = c.tensor("self");
+  Call::require_rank(alpha, 1, alpha.rank());
+  const Value shares = c.row(Norm::softmax, log_gamma_variates(c, alpha), {alpha.rank() - 1});
+  return clamp(shares, FLT_MIN, 1 - FLT_EPSILON / 2.0).as(alpha.dtype());
+}
+
 /// The weights over the largest of their row, in calls that are an InputError unless they are
 /// valid.
 Value relative_weights(Call& c, const Value& given) {
@@ -197,6 +235,8 @@ void add_continuous(Table& table) {
   table.add("aten.exponential", sampling([](Call& c, auto& bits, DType) {
               return bits.exponential() / positive(c, "lambd", 1);
             }));
+  table.add("aten._standard_gamma", standard_gamma);
+  table.add("aten._sample_dirichlet", dirichlet);
   table.add("aten.cauchy", sampling(cauchy));
 }
 

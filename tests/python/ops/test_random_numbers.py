@@ -38,6 +38,15 @@ def assert_frequencies(sample, weights):
     assert (counts / counts.sum() - weights / weights.sum()).cumsum(0).abs().max() < FARTHEST
 
 
+def test_gamma_and_beta():
+    alpha = torch.tensor([0.2, 1, 3, 1e4])
+    text = "torch._standard_gamma(a), torch._sample_dirichlet(a[:, [0, 1]])"
+    gammas, shares = samples(text, a=alpha.repeat(COUNT, 1))
+    for concentration, sample in zip(alpha.double(), gammas.T, strict=True):
+        assert distance(sample, D.Gamma(concentration, 1).cdf) < FARTHEST, concentration
+    assert distance(shares[:, 0], lambda x: x**0.2) < FARTHEST
+
+
 def test_continuous_distributions():
     laws = {
         "torch.rand_like(x)": D.Uniform(0, 1),
