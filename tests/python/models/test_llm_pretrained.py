@@ -36,7 +36,7 @@ def smollm():
 def test_greedy_tokens_in_fp32_and_the_chat_example(smollm, tmp_path):
     model, tokenizer = smollm
     path = tmp_path / "model.pt2"
-    pumice.llm.export(model, path, max_tokens=256, weights="fp32")
+    pumice.llm.export(model, path, max_tokens=256, weights="fp32", tokenizer=tokenizer)
     messages = [{"role": "user", "content": "Explain in detail why the sky is blue."}]
     prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True).input_ids
     expected = greedy(model, prompt, 64)
