@@ -34,6 +34,15 @@ std::vector<int64_t> integers_in(const Tensor& tensor) {
   return values;
 }
 
+/// Masks come as bools or as integers, and a file takes them as int64.
+Tensor own_copy(const Tensor& tensor) {
+  if (tensor.dtype() != DType::boolean) {
+    return tensor.resident() ? tensor : internal::writable_copy(tensor);
+  }
+  const std::vector<int64_t> values = integers_in(tensor);
+  return internal::writable_copy(Tensor::borrow(DType::int64, tensor.shape(), values.data()));
+}
+
 /// A processor's result can be passed whole, with the prompt and its mask of ones.
 bool only_repeats(const std::string& name, const Tensor& tensor, const std::vector<int64_t>& ids) {
   if (name == ids_input) return integers_in(tensor) == ids;
@@ -93,7 +102,7 @@ Prompt make_prompt(std::vector<int64_t> token_ids, const NamedTensors& inputs,
       fail<InputError>("the model has no input '{}'; it takes {}", name,
                        encode ? fmt::to_string(fmt::join(names, ", ")) : "only token ids");
     }
-    prompt.inputs.emplace(name, tensor.resident() ? tensor : internal::writable_copy(tensor));
+    prompt.inputs.emplace(name, own_copy(tensor));
   }
   if (has_encoder || !prompt.inputs.empty()) {
     if (takes(ids_input) && !prompt.inputs.contains(ids_input)) {
