@@ -8,8 +8,8 @@ from decoders import CONFIGS, VOCABULARY, randomised
 IMAGE_TOKEN = VOCABULARY - 1
 _IDS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": None}
 _START = _IDS | {"vocab_size": VOCABULARY, "decoder_start_token_id": 2}
-_T5 = _START | {"d_model": 32, "d_kv": 8, "d_ff": 64, "num_heads": 4, "num_layers": 1}
-_T5 |= {"num_decoder_layers": 2, "feed_forward_proj": "gated-gelu"}
+_T5 = _START | {"d_model": 32, "d_kv": 8, "d_ff": 64, "num_heads": 4, "num_layers": 2}
+_T5 |= {"feed_forward_proj": "gated-gelu"}
 _BART = _START | {"d_model": 32, "encoder_layers": 1, "decoder_layers": 2}
 for side in ("encoder", "decoder"):
     _BART |= {f"{side}_attention_heads": 4, f"{side}_ffn_dim": 64}

@@ -93,6 +93,13 @@ def test_control_flow():
     assert torch.equal(names["best"], names["detect"](names["boxes"], names["scores"]))
 
 
+@pytest.mark.slow
+def test_kinds_of_language_model(tmp_path, monkeypatch):
+    skip_unless_downloaded("google/flan-t5-small")
+    monkeypatch.chdir(tmp_path)
+    assert "dank" in run_examples("docs/llm-models.md")["answer"].lower()
+
+
 def test_torch_compile(loads):
     names = run_examples("docs/torch-compile.md")
     assert_close(names["y"], names["module"], names["x"], 1e-2)
