@@ -98,13 +98,19 @@ class StreamCase:
 
 @dataclass(frozen=True)
 class LanguageCase:
-    """Tokens per second of a Llama of this shape."""
+    """Tokens per second of a Llama of this shape, or of a Qwen3-MoE if it has experts."""
 
     group: str
     name: str
     shape: Mapping[str, int]
     weights: str
     options: Mapping[str, str] = field(default_factory=dict)
+    max_tokens: int = 4096
+    prompt: int = 512
+
+    @property
+    def has_experts(self) -> bool:
+        return "num_experts" in self.shape
 
 
 Case = ModelCase | KernelCase | OperatorCase | HostStepCase | StreamCase | LanguageCase
@@ -138,6 +144,12 @@ def _llama(
 SMOLLM2_135M = _llama(576, 1536, 30, (9, 3), 49152)
 LLAMA_1B = _llama(2048, 8192, 16, (32, 8), 128256)
 LLAMA_8B = _llama(4096, 14336, 32, (32, 8), 128256)
+QWEN3_30B_A3B = _llama(2048, 6144, 48, (32, 4), 151936) | {
+    "head_dim": 128,
+    "num_experts": 128,
+    "num_experts_per_tok": 8,
+    "moe_intermediate_size": 768,
+}
 
 
 def _movement(group: str, options: Mapping[str, str]) -> list[KernelCase]:
@@ -208,6 +220,8 @@ CASES: list[Case] = [
     LanguageCase("llm", "smollm2-135m-fp16", SMOLLM2_135M, "fp16"),
     *(LanguageCase("llm", f"llama-1b-{kind}", LLAMA_1B, kind) for kind in ("fp16", "int8", "int4")),
     LanguageCase("llm", "llama-8b-int4", LLAMA_8B, "int4"),
+    LanguageCase("llm", "qwen3-30b-a3b-int4", QWEN3_30B_A3B, "int4"),
+    LanguageCase("llm-long", "llama-8b-int4-8192", LLAMA_8B, "int4", {}, 8192 + 128, 8192),
     LanguageCase("llm-fast", "llama-1b-int4-fast", LLAMA_1B, "int4", FAST),
     LanguageCase("llm-fast", "llama-8b-int4-fast", LLAMA_8B, "int4", FAST),
     LoadCase("load", "resnet50-load", Workload("resnet50"), FP16),

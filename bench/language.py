@@ -16,21 +16,22 @@ import pumice.llm
 from bench import llama_cpp
 from bench.artifacts import Job, whole_or_absent
 from bench.cases import LanguageCase
-from bench.language_probe import GENERATED, PROMPT
+from bench.language_probe import GENERATED
 from bench.measure import Row
 from bench.peers import run_probe
 from bench.reference import relative_error
 from bench.settings import Settings
 
-MAX_TOKENS = 4096
 # The calls that are checked: a prompt and single tokens, and the same far into the cache.
 CHECKED_COUNTS = [512, 1, 1, 512, 1]
+# PyTorch copies the matrices that each token picks, so more would not fit a GPU.
+CHECKED_WITH_EXPERTS = [64, 1, 1, 64, 1]
 
 
 def folder_of(cache: Path, case: LanguageCase) -> Path:
-    sources = [Path(__file__), *sorted(Path(pumice.llm.__file__).parent.glob("*.py"))]
+    sources = [Path(__file__), *sorted(Path(pumice.llm.__file__).parent.rglob("*.py"))]
     recipe = [
-        repr(case.shape),
+        repr((case.shape, case.max_tokens)),
         version("torch"),
         version("transformers"),
         *map(Path.read_text, sources),
@@ -39,33 +40,35 @@ def folder_of(cache: Path, case: LanguageCase) -> Path:
 
 
 def _build(case: LanguageCase, device: str) -> torch.nn.Module:
-    from transformers import AutoModelForCausalLM, LlamaConfig
+    from transformers import AutoConfig, AutoModelForCausalLM
 
     torch.manual_seed(0)
-    config = LlamaConfig(**case.shape, tie_word_embeddings=True, max_position_embeddings=MAX_TOKENS)
+    family = "qwen3_moe" if case.has_experts else "llama"
+    settings = {"tie_word_embeddings": True, "max_position_embeddings": case.max_tokens}
+    config = AutoConfig.for_model(family, **case.shape, **settings, norm_topk_prob=True)
     with torch.device(device):
         model: torch.nn.Module = AutoModelForCausalLM.from_config(config, dtype=torch.float16)
     return model
 
 
 class _Int8Activations(TorchFunctionMode):
-    """Rounds what goes into each linear layer as `precision="fast"` may.
+    """Rounds what goes into each linear layer and expert as `precision="fast"` may.
 
     A random network magnifies rounding, so this shows how much error to expect of that.
     """
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.ops.aten.linear.default:
+        if func in (torch.ops.aten.linear.default, torch.ops.aten.matmul.default):
             groups = args[0].unflatten(-1, (-1, 32))
             scales = groups.abs().amax(-1, keepdim=True).clamp(min=1e-30) / 127
             args = ((groups / scales).round() * scales).flatten(-2), *args[1:]
         return func(*args, **(kwargs or {}))
 
 
-def _logits(oracle: torch.nn.Module, tokens: torch.Tensor) -> torch.Tensor:
+def _logits(oracle: torch.nn.Module, tokens: torch.Tensor, counts: list[int]) -> torch.Tensor:
     """Those of the last token of each checked call."""
     logits, position = [], 0
-    for chunk in tokens.split(CHECKED_COUNTS, 1):
+    for chunk in tokens.split(counts, 1):
         numbers = (torch.tensor(n, device=tokens.device) for n in (position, 1))
         logits.append(oracle(chunk, *numbers)["logits"].cpu())
         position += chunk.shape[1]
@@ -79,19 +82,20 @@ def make(cache: Path, case: LanguageCase) -> None:
         return
     folder.mkdir(parents=True, exist_ok=True)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    pumice.llm.export(_build(case, device), folder / "model.pt2", MAX_TOKENS, case.weights)
+    pumice.llm.export(_build(case, device), folder / "model.pt2", case.max_tokens, case.weights)
     oracle = move_to_device_pass(torch.export.load(folder / "model.pt2"), device).module()
-    tokens = torch.randint(case.shape["vocab_size"], (1, sum(CHECKED_COUNTS)))
-    logits = _logits(oracle, tokens.to(device))
+    counts = CHECKED_WITH_EXPERTS if case.has_experts else CHECKED_COUNTS
+    tokens = torch.randint(case.shape["vocab_size"], (1, sum(counts)))
+    logits = _logits(oracle, tokens.to(device), counts)
     int8_error = 0.0
     if case.weights.startswith("int"):
         with _Int8Activations():
-            rounded = _logits(oracle, tokens.to(device))
+            rounded = _logits(oracle, tokens.to(device), counts)
         int8_error = max(map(relative_error, rounded, logits))
     np.savez(
         folder / "reference",
         tokens=tokens,
-        counts=CHECKED_COUNTS,
+        counts=counts,
         logits=logits,
         int8_error=int8_error,
     )
@@ -102,7 +106,7 @@ def gguf_file(cache: Path, case: LanguageCase) -> Path:
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         with whole_or_absent(path) as draft:
-            llama_cpp.write_model(case, MAX_TOKENS, draft)
+            llama_cpp.write_model(case, draft)
     return path
 
 
@@ -123,13 +127,16 @@ def speed(row: Row, case: LanguageCase, settings: Settings) -> None:
         make(settings.cache, case)
         options = json.dumps({"device": settings.device, **case.options})
         folder = folder_of(settings.cache, case).resolve()
-        row.values, row.details = run_probe("language_probe", folder, options)
+        row.values, row.details = run_probe("language_probe", folder, options, str(case.prompt))
     if "llama.cpp" not in settings.peers:
         return
-    columns = ["llama.cpp prompt", "llama.cpp generation"]
-    row.values |= dict.fromkeys(columns)
+    # By column: the tokens of the prompt, those generated, and those already in the cache.
+    runs = {"llama.cpp prompt": (case.prompt, 0, 0), "llama.cpp generation": (0, GENERATED, 0)}
+    if case.prompt + GENERATED == case.max_tokens:
+        runs["llama.cpp full cache"] = 0, GENERATED, case.prompt
+    row.values |= dict.fromkeys(runs)
     with row.attempt("llama.cpp"):
         model, device = gguf_file(settings.cache, case), (settings.device, settings.device_name)
         matrices = case.options.get("tier") not in ("baseline", "subgroup")
-        rates = llama_cpp.rates(model, PROMPT, GENERATED, device, matrices)
-        row.values |= dict(zip(columns, rates, strict=True))
+        for column, tokens in runs.items():
+            row.values[column] = llama_cpp.rate(model, tokens, device, matrices)

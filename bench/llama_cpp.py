@@ -5,7 +5,9 @@ import os
 import shutil
 import statistics
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -31,38 +33,60 @@ def fetched() -> Path:
     return path
 
 
-def _matrices(case: LanguageCase) -> dict[str, tuple[int, int]]:
-    """By name, the rows and their length. The output layer is the embedding table."""
+def _head_size(shape: Mapping[str, int]) -> int:
+    return shape.get("head_dim", shape["hidden_size"] // shape["num_attention_heads"])
+
+
+def _matrices(case: LanguageCase) -> dict[str, tuple[int, ...]]:
+    """By name: the experts if any, the rows, and their length. The embedding is the output too."""
     shape = case.shape
     width, inner = shape["hidden_size"], shape["intermediate_size"]
-    keys = width // shape["num_attention_heads"] * shape["num_key_value_heads"]
+    queries = _head_size(shape) * shape["num_attention_heads"]
+    keys = _head_size(shape) * shape["num_key_value_heads"]
+    stack, suffix = [], ""
+    if case.has_experts:
+        stack, suffix, inner = [shape["num_experts"]], "_exps", shape["moe_intermediate_size"]
     layer = {
-        "attn_q": (width, width),
+        "attn_q": (queries, width),
         "attn_k": (keys, width),
         "attn_v": (keys, width),
-        "attn_output": (width, width),
-        "ffn_gate": (inner, width),
-        "ffn_up": (inner, width),
-        "ffn_down": (width, inner),
+        "attn_output": (width, queries),
+        f"ffn_gate{suffix}": (*stack, inner, width),
+        f"ffn_up{suffix}": (*stack, inner, width),
+        f"ffn_down{suffix}": (*stack, width, inner),
     }
     layers = range(shape["num_hidden_layers"])
     table = {"token_embd": (shape["vocab_size"], width)}
     return table | {f"blk.{i}.{name}": size for i in layers for name, size in layer.items()}
 
 
-def write_model(case: LanguageCase, context: int, path: Path) -> None:
+def _add_routing(writer: Any, shape: Mapping[str, int], random: np.random.Generator) -> None:
+    """What a Qwen3-MoE has beside a Llama's kinds of tensor."""
+    writer.add_expert_count(shape["num_experts"])
+    writer.add_expert_used_count(shape["num_experts_per_tok"])
+    writer.add_expert_feed_forward_length(shape["moe_intermediate_size"])
+    for i in range(shape["num_hidden_layers"]):
+        router = random.standard_normal((shape["num_experts"], shape["hidden_size"]), np.float32)
+        writer.add_tensor(f"blk.{i}.ffn_gate_inp.weight", 0.02 * router)
+        for name in ("attn_q_norm", "attn_k_norm"):
+            writer.add_tensor(f"blk.{i}.{name}.weight", np.ones(_head_size(shape), np.float32))
+
+
+def write_model(case: LanguageCase, path: Path) -> None:
     import gguf
 
     kinds = gguf.GGMLQuantizationType
     kind = {"fp16": kinds.F16, "int8": kinds.Q8_0, "int4": kinds.Q4_0}[case.weights]
     shape, width = case.shape, case.shape["hidden_size"]
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_context_length(context)
+    writer = gguf.GGUFWriter(path, "qwen3moe" if case.has_experts else "llama")
+    writer.add_context_length(case.max_tokens)
     writer.add_embedding_length(width)
     writer.add_feed_forward_length(shape["intermediate_size"])
     writer.add_block_count(shape["num_hidden_layers"])
     writer.add_head_count(shape["num_attention_heads"])
     writer.add_head_count_kv(shape["num_key_value_heads"])
+    writer.add_key_length(_head_size(shape))
+    writer.add_value_length(_head_size(shape))
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_vocab_size(shape["vocab_size"])
     writer.add_tokenizer_model("none")
@@ -70,26 +94,29 @@ def write_model(case: LanguageCase, context: int, path: Path) -> None:
     # Quantising billions of weights would take minutes, so each matrix repeats some random rows.
     random = np.random.default_rng(0)
     made = {}
-    for name, (rows, length) in _matrices(case).items():
-        if (rows, length) not in made:
-            some = gguf.quantize(0.02 * random.standard_normal((251, length), np.float32), kind)
-            made[rows, length] = np.resize(some, (rows, some.shape[1]))
-        writer.add_tensor(f"{name}.weight", made[rows, length], raw_dtype=kind)
+    for name, size in _matrices(case).items():
+        if size not in made:
+            some = gguf.quantize(0.02 * random.standard_normal((251, size[-1]), np.float32), kind)
+            made[size] = np.resize(some, (*size[:-1], some.shape[1]))
+        writer.add_tensor(f"{name}.weight", made[size], raw_dtype=kind)
     layers = range(shape["num_hidden_layers"])
     for name in ["output", *(f"blk.{i}.{part}" for i in layers for part in ("attn", "ffn"))]:
         writer.add_tensor(f"{name}_norm.weight", np.ones(width, np.float32))
+    if case.has_experts:
+        _add_routing(writer, shape, random)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
 
 
-def rates(
-    model: Path, prompt: int, generated: int, device: tuple[int, str], matrices: bool
-) -> tuple[float, float]:
-    """Tokens per second of the prompt, and of generation."""
+def rate(
+    model: Path, tokens: tuple[int, int, int], device: tuple[int, str], matrices: bool
+) -> float:
+    """Tokens per second. `tokens` are those of a prompt, or to generate, and those before them."""
+    prompt, generated, depth = tokens
     index, name = device
-    flags = f"-ngl 999 -fa 1 -p {prompt} -n {generated} -r {REPEATS} -o json".split()
+    flags = f"-ngl 999 -fa 1 -p {prompt} -n {generated} -d {depth} -r {REPEATS} -o json".split()
     done = subprocess.run(
         [shutil.which("llama-bench") or fetched(), "-m", model, *flags],
         env={
@@ -103,7 +130,7 @@ def rates(
     )
     if done.returncode != 0:
         raise RuntimeError(f"exit status {done.returncode}: {done.stderr[-400:]}")
-    reading, writing = json.loads(done.stdout)
-    if name not in reading["gpu_info"]:
-        raise RuntimeError(f"llama.cpp ran on '{reading['gpu_info']}', not on '{name}'")
-    return statistics.median(reading["samples_ts"]), statistics.median(writing["samples_ts"])
+    (result,) = json.loads(done.stdout)
+    if name not in result["gpu_info"]:
+        raise RuntimeError(f"llama.cpp ran on '{result['gpu_info']}', not on '{name}'")
+    return float(statistics.median(result["samples_ts"]))

@@ -84,10 +84,10 @@ def test_a_stream(name, tmp_path):
     assert row.values["share"] > 0
 
 
-def test_a_language_model_beside_llama_cpp(tmp_path, monkeypatch):
+@pytest.mark.parametrize("with_experts", [False, True])
+def test_a_language_model_beside_llama_cpp(tmp_path, monkeypatch, with_experts):
     pytest.importorskip("gguf")
     monkeypatch.setattr(llama_cpp, "REPEATS", 1)
-    monkeypatch.setattr(language, "MAX_TOKENS", 1100)
     shape = {
         "hidden_size": 64,
         "intermediate_size": 128,
@@ -96,8 +96,12 @@ def test_a_language_model_beside_llama_cpp(tmp_path, monkeypatch):
         "num_key_value_heads": 1,
         "vocab_size": 256,
     }
-    case = LanguageCase("llm", "toy", shape, "int4", {"tier": "subgroup"})
+    case = LanguageCase("llm", "toy", shape, "int4", {"tier": "subgroup"}, 1100)
+    if with_experts:
+        shape |= {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
+        case = replace(case, max_tokens=40 + 128, prompt=40)
     row = Row(case.group, case.name)
     language.speed(row, case, settings_with(tmp_path, "llama.cpp"))
     assert not row.failures
     assert all(row.values[who + what] > 0 for who in ["", "llama.cpp "] for what in RATES)
+    assert ("llama.cpp full cache" in row.values) == with_experts
