@@ -34,6 +34,24 @@ def test_files_of_format_1_keep_their_meaning(weights):
     assert error < (2e-5 if weights == "fp32" else 3e-3)
 
 
+@pytest.mark.parametrize("name", ["chat", "experts", "recurrent", "encoder", "images"])
+def test_files_of_format_2_keep_their_meaning(name):
+    def part(arrays, prefix):
+        return {key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)}
+
+    recorded = part(np.load(DATA / "llm_2.npz"), f"{name}.")
+    prompt, answer = recorded["prompt"].tolist(), recorded["answer"].tolist()
+    inputs = part(recorded, "inputs.")
+    generator = pumice.llm.Generator(DATA / f"llm_2_{name}.pt2", precision="model")
+    assert list(generator.generate(prompt, len(answer), inputs=inputs)) == answer
+    if name == "chat":
+        pieces = generator.chat([{"role": "user", "content": "Héllo, harbour!"}], len(answer))
+        assert "".join(pieces) == recorded["text"]
+    logits = logits_in_calls(generator.model, prompt + answer[:-1], 1)[-1]
+    error = relative_error(logits, torch.from_numpy(recorded["last_logits"]))
+    assert error < (2e-5 if inputs else 3e-3)
+
+
 @pytest.mark.parametrize(("weights", "most_error"), [("int8", 0.006), ("int4", 0.085)])
 def test_the_documented_encoding(weights, most_error):
     matrix = torch.randn(5, 70, generator=torch.Generator().manual_seed(0))
