@@ -39,7 +39,7 @@ class Generation(collections.abc.Generator[_Item, None, None]):
     def throw(self, typ: Any, val: Any = None, tb: Any = None) -> _Item:
         self.cancel()
         self._read = lambda: None
-        return super().throw(typ, val, tb)  # type: ignore[safe-super]
+        return super().throw(typ, val, tb)
 
 
 class Generator:

@@ -8,6 +8,28 @@
 #include "platform/interrupt.hpp"
 
 namespace pumice::llm {
+namespace {
+
+/// A stop string may spell a special token, which the text of an answer leaves out.
+bool is_special_stop(int64_t token, const std::vector<std::string>& stops,
+                     const text::Tokenizer& tokenizer) {
+  return std::ranges::count(stops, tokenizer.decode({&token, 1}, false)) > 0 &&
+         tokenizer.decode({&token, 1}, true).empty();
+}
+
+/// Waits for the draw after an answer's end. In flight, it would keep a dropped model's memory.
+void settle_unneeded(std::optional<Draw>& draw) {
+  try {
+    if (draw) draw->sampler.result();
+  } catch (const CancelledError&) {
+    throw;
+  } catch (const Error&) {
+    // The answer is whole without it, and the Decoder sees to its cache.
+  }
+  draw.reset();
+}
+
+}  // namespace
 
 Engine::Engine(formats::LanguageModel file, Model step, std::optional<Model> encode,
                Sampler::Loader load)
@@ -56,14 +78,17 @@ StopReason Loop::stop_reason() const {
 
 std::optional<int64_t> Loop::next_token() {
   const auto lock = platform::lock_unless_interrupted(engine_->mutex);
-  return advance();
+  const std::optional<int64_t> token = advance();
+  if (!token) settle_unneeded(draw_);
+  return token;
 }
 
 std::optional<std::string> Loop::next_text() {
   const auto lock = platform::lock_unless_interrupted(engine_->mutex);
   for (decode_answer(); unread_text_.empty() && !text_is_complete_; decode_answer()) advance();
-  if (unread_text_.empty()) return std::nullopt;
-  return std::exchange(unread_text_, {});
+  if (!unread_text_.empty()) return std::exchange(unread_text_, {});
+  settle_unneeded(draw_);
+  return std::nullopt;
 }
 
 std::optional<int64_t> Loop::advance() {
@@ -85,7 +110,10 @@ std::optional<int64_t> Loop::advance() {
   } else {
     sequence_.tokens.push_back(*token);
     if (answered() == limit_) reason_ = StopReason::length;
-    if (!settings_.stop_strings.empty()) decode_answer();
+    if (const std::vector<std::string>& stops = settings_.stop_strings; !stops.empty()) {
+      if (is_special_stop(*token, stops, engine_->tokenizer())) reason_ = StopReason::stop_string;
+      decode_answer();
+    }
     return token;
   }
   return std::nullopt;

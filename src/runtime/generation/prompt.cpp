@@ -97,7 +97,10 @@ Prompt make_prompt(std::vector<int64_t> token_ids, const NamedTensors& inputs,
 
   Prompt prompt{std::move(token_ids), {}};
   for (const auto& [name, tensor] : inputs) {
-    if (!has_encoder && only_repeats(name, tensor, prompt.tokens)) continue;
+    const bool is_ids = name == ids_input;
+    // An encoder has a use for the mask, and may read other ids than its decoder.
+    if ((is_ids || !has_encoder) && only_repeats(name, tensor, prompt.tokens)) continue;
+    if (is_ids && !has_encoder) fail<InputError>("input '{}' differs from the prompt", name);
     if (!takes(name)) {
       fail<InputError>("the model has no input '{}'; it takes {}", name,
                        encode ? fmt::to_string(fmt::join(names, ", ")) : "only token ids");

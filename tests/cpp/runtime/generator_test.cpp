@@ -29,6 +29,16 @@ TEST(Generator, AGenerationOutlivesItsGeneratorAndTheFileInMemory) {
   EXPECT_EQ(generation.stop_reason(), StopReason::length);
 }
 
+TEST(Generator, AnAnswerThatEndsEarlyKeepsNothingOfADroppedModel) {
+  const auto answer = [](const GenerationOptions& options) {
+    return tokens_of(Generator::load(language_model_file).generate({1, 2, 3}, options));
+  };
+  const std::vector<int64_t> whole = answer({});
+  const auto before = faulty_vulkan::live_objects();
+  EXPECT_LT(answer({.stop_ids = std::vector{whole.at(4)}}).size(), 5);
+  EXPECT_EQ(faulty_vulkan::live_objects(), before);
+}
+
 TEST(Generator, ReadingOnAfterAFailedSubmissionGivesTheSameTokens) {
   const Generator generator = Generator::load(language_model_file);
   const GenerationOptions options{

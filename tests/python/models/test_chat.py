@@ -108,6 +108,13 @@ def test_stop_strings(generator):
     assert list(generator.generate([5, 6], 30, stop_strings=stop)) == ids[: last + 1]
 
 
+def test_a_stop_string_may_be_a_special_token(generator):
+    draw = lambda seed, **more: generator.generate([5], temperature=1e6, seed=seed, **more)
+    seed, ids = next((seed, ids) for seed in range(20) if END in (ids := list(draw(seed))))
+    answer = draw(seed, stop_strings=["never", "<|end|>"])
+    assert (list(answer), answer.stop_reason) == (ids[: ids.index(END) + 1], "stop_string")
+
+
 @pytest.mark.parametrize(
     ("messages", "complaint"),
     [

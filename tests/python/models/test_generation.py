@@ -117,6 +117,7 @@ def test_a_later_call_takes_the_cache_over(generator):
         ({"inputs": [1]}, "dict"),
         ({"inputs": {"pixel_values": np.ones(3)}}, "no input 'pixel_values'"),
         ({"inputs": {"attention_mask": np.arange(7)}}, "no input 'attention_mask'"),
+        ({"inputs": {"input_ids": np.array([PROMPT[1:]])}}, "differs from the prompt"),
         ({"stop_ids": "</s>"}, "stop_ids"),
     ],
 )
