@@ -45,6 +45,7 @@ def test_an_encoder_runs_once_and_gives_the_tokens_of_transformers(path, model_t
         assert relative_error(logits_in_calls(generator.model, tokens, [5, 1, 6]), logits) < 1e-4
         if "input_ids" in inputs:
             assert list(generator.generate(inputs["input_ids"], 12)) == expected
+            assert list(generator.generate(inputs["input_ids"], 12, inputs=inputs)) == expected
     modules = [s["module"] for k in generator.model.describe()["kernels"] for s in k["sources"]]
     assert [name for name in modules if "decoder." in name]
     assert not [name for name in modules if "encoder." in name or "encoder_attn.k_proj" in name]
