@@ -176,7 +176,8 @@ class ModelCache(nn.ModuleList):
         rings = {w: w + slack for w in windows if w + 2 * slack <= max_tokens and not whole_prompts}
         if rings:
             self.longest_call = self.rewind = slack
-        if any(_states_of(x, "conv") or _states_of(x, "recurrent") for x in layers):
+        self.has_states = any(_states_of(x, "conv") or _states_of(x, "recurrent") for x in layers)
+        if self.has_states:
             self.rewind = 0
         # A model's code for longer calls loops over their tokens, which would fix their number.
         if any(_states_of(x, "recurrent") for x in layers):

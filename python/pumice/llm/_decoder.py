@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from pumice.llm._cache import ModelCache
 from pumice.llm._dynamic_rope import DynamicRope
 from pumice.llm._half import HalfAttention
-from pumice.llm._source import Source, run
+from pumice.llm._source import Source, parameters_of, run
 
 
 def position_limit(model: Any) -> int | None:
@@ -62,6 +62,9 @@ class Decoder(nn.Module):
             inputs = {"input_ids": tokens, "cache": cache}
             if self.source is not None:
                 inputs = within(self.source.step_inputs(self.model, tokens, position, cache))
+            # Some hybrids leave it to `generate` to count the tokens before a call.
+            if self.cache.has_states and "position_ids" in parameters_of(self.model):
+                inputs["position_ids"] = torch.arange(tokens.shape[1])[None] + position
             within(self.rope.at_length(position + tokens.shape[1]))
             within(self.model.get_output_embeddings().register_forward_pre_hook(last_rows))
             within(HalfAttention(1) if self.in_half else nullcontext())
