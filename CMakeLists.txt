@@ -7,6 +7,8 @@ option(PUMICE_CLI "Build the command line" ${PROJECT_IS_TOP_LEVEL})
 option(PUMICE_PYTHON "Build the Python package" ${PROJECT_IS_TOP_LEVEL})
 option(PUMICE_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(PUMICE_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
+option(PUMICE_STATIC "Build a static library in place of the shared one" OFF)
+option(PUMICE_FETCH "Download and build the dependencies that are not found" ON)
 option(PUMICE_EXECUTORCH "Build the replacement for ExecuTorch's Vulkan backend" OFF)
 option(PUMICE_BUNDLE "Install the shared libraries that Pumice needs and the system lacks" ON)
 # Conda's compiler brings a newer C++ library than that of the systems which run what it builds.
@@ -27,20 +29,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
-if(MSVC)
-  add_compile_options(/utf-8)
-else()
-  add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
-  # Without a build type: optimised, with assertions and without debug information.
-  add_compile_options($<$<CONFIG:>:-O2> -ffunction-sections -fdata-sections)
-  # Kernels are chosen by costs in floating point, and shipped shaders need the same choice on every
-  # processor.
-  add_compile_options(-ffp-contract=off)
-endif()
-if(LINUX OR ANDROID)
-  add_link_options(LINKER:--gc-sections LINKER:--as-needed)
-endif()
-
+include(cmake/flags.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/unity.cmake)
 include(cmake/library.cmake)
@@ -60,21 +49,8 @@ if(PUMICE_EXAMPLES)
 endif()
 
 if(PUMICE_TESTS)
-  file(GLOB_RECURSE tests CONFIGURE_DEPENDS tests/cpp/*.cpp)
-  add_executable(pumice_tests EXCLUDE_FROM_ALL ${tests})
-  compile_by_folder(pumice_tests)
-  target_link_libraries(pumice_tests PRIVATE pumice_objects GTest::gmock GTest::gtest_main)
-  target_compile_definitions(pumice_tests PRIVATE PUMICE_TEST_DATA="tests/data")
-  if(CMAKE_CROSSCOMPILING)
-    # Another package's folder may hold the host's GoogleTest too.
-    get_target_property(gtest_headers GTest::gtest INTERFACE_INCLUDE_DIRECTORIES)
-    target_include_directories(pumice_tests SYSTEM BEFORE PRIVATE ${gtest_headers})
-  endif()
-  # For ThreadSanitizer: the lock of the layer that injects faults would hide races from it.
-  add_executable(pumice_thread_tests EXCLUDE_FROM_ALL tests/cpp/runtime/threads_test.cpp
-                 tests/cpp/runtime/calls_test.cpp tests/cpp/runtime/adoption_test.cpp)
-  target_link_libraries(pumice_thread_tests PRIVATE pumice_objects GTest::gmock GTest::gtest_main)
-  target_compile_definitions(pumice_thread_tests PRIVATE PUMICE_TEST_DATA="tests/data")
-  # Test bodies run once, so optimising them only slows the build.
-  target_compile_options(pumice_tests PRIVATE $<$<CXX_COMPILER_ID:GNU,Clang>:-O0>)
+  include(cmake/tests.cmake)
+endif()
+if(WIN32)
+  include(cmake/windows/programs.cmake)
 endif()

@@ -1,14 +1,50 @@
-# Finds what the chosen options need, or stops with one line that names all that is missing.
-set(missing "")
+# Finds what the chosen options need, and fetches the source of what it does not find. Failing that,
+# it stops with one line that names all that is missing.
+include(FetchContent)
+include(cmake/sources.cmake)
 
-# need(PACKAGE LEAST_VERSION [REMARK]). Packages may call a later major version incompatible, so
-# the versions are compared here.
+set(missing "")
+set(packages "")
+set(download_error "")
+
+macro(find_installed package least)
+  if(TARGET ${package}::${package})
+    # It is the enclosing project's.
+    set(${package}_FOUND TRUE)
+  elseif("${package}" STREQUAL "VulkanMemoryAllocator")
+    # Most distributions have its one header and no package.
+    find_path(VMA_INCLUDE_DIR vk_mem_alloc.h PATH_SUFFIXES vma)
+    set(${package}_FOUND ${VMA_INCLUDE_DIR})
+  else()
+    # Packages may call a later major version incompatible, so the versions are compared here. One
+    # that is too old must not define its targets, as the fetched source has the same.
+    set(${package}_FOUND FALSE)
+    find_package(${package} 9999 EXACT CONFIG QUIET)
+    foreach(version config IN ZIP_LISTS ${package}_CONSIDERED_VERSIONS ${package}_CONSIDERED_CONFIGS)
+      if(NOT ${package}_FOUND AND version VERSION_GREATER_EQUAL ${least})
+        cmake_path(GET config PARENT_PATH folder)
+        set(${package}_DIR ${folder} CACHE PATH "The folder of ${package}'s CMake package" FORCE)
+        find_package(${package} CONFIG QUIET)
+      endif()
+    endforeach()
+  endif()
+endmacro()
+
+# need(PACKAGE LEAST_VERSION [REMARK])
 macro(need package least)
-  find_package(${package} CONFIG QUIET)
-  if(NOT ${package}_FOUND OR ${package}_VERSION VERSION_LESS ${least})
+  string(TOUPPER FETCHCONTENT_SOURCE_DIR_${package} given_source)
+  if(NOT ${given_source})
+    find_installed(${package} ${least})
+  endif()
+  if(${given_source} OR (NOT ${package}_FOUND AND PUMICE_FETCH AND ${package}_archive
+                         AND NOT download_error))
+    fetch_source(${package})
+  endif()
+  if(${package}_FOUND OR ${package}_source)
+    list(APPEND packages ${package})
+  else()
     string(STRIP "${package} ${least} ${ARGN}" entry)
     list(APPEND missing "${entry}")
-    unset(${package}_DIR CACHE)
   endif()
 endmacro()
 
@@ -20,10 +56,7 @@ need(nlohmann_json 3.11)
 need(flatbuffers 23)
 need(libdeflate 1.15)
 need(VulkanHeaders 1.4.304)
-find_path(VMA_INCLUDE_DIR vk_mem_alloc.h PATH_SUFFIXES vma)
-if(NOT VMA_INCLUDE_DIR)
-  list(APPEND missing "VulkanMemoryAllocator 3")
-endif()
+need(VulkanMemoryAllocator 3)
 if(PUMICE_GLSLANG)
   need(glslang 15)
 endif()
@@ -42,16 +75,23 @@ if(PUMICE_PYTHON)
   if(Python_FOUND)
     execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir ERROR_QUIET
                     OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+    if(NOT nanobind_ROOT AND PUMICE_FETCH AND NOT download_error)
+      fetch_nanobind()
+    endif()
     need(nanobind 2.4 "(or -DPUMICE_PYTHON=OFF)")
   else()
     list(APPEND missing "Python 3.10 with its headers (or -DPUMICE_PYTHON=OFF)")
   endif()
 endif()
 
-if(TARGET flatbuffers::flatc AND NOT CMAKE_CROSSCOMPILING)
+# What flatc writes compiles only with the headers of its own version.
+if(FLATC)
+elseif(flatbuffers_source)
+  add_flatc()
+elseif(TARGET flatbuffers::flatc AND NOT CMAKE_CROSSCOMPILING)
   set(FLATC flatbuffers::flatc)
 else()
-  find_program(FLATC flatc)
+  find_program(FLATC flatc PATH_SUFFIXES tools/flatbuffers)
   if(flatbuffers_FOUND AND NOT FLATC)
     list(APPEND missing "flatc")
   endif()
@@ -59,8 +99,16 @@ endif()
 
 if(missing)
   list(JOIN missing ", " missing)
+  if(download_error)
+    string(APPEND missing "; cannot download ${download_error}")
+  endif()
   # CMake does not wrap a line that starts with a space.
   message(FATAL_ERROR " Pumice needs these, or later versions: ${missing}")
+endif()
+
+add_sources()
+if(VulkanMemoryAllocator_source)
+  set(VMA_INCLUDE_DIR ${VulkanMemoryAllocator_source}/include)
 endif()
 
 set(deflate libdeflate::libdeflate_shared)

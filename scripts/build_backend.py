@@ -1,7 +1,8 @@
 """Builds the wheel for pip: scikit-build-core, after seeing to the C++ dependencies.
 
-They come from the system if it has them all, and else from conda-forge, into .env as with ./dev.
-PUMICE_DEPENDENCIES=system or =environment allows only the one.
+CMake takes those of the system or of vcpkg, and downloads the sources of the rest. Where that fails
+on Linux, as without a compiler, all come from conda-forge into .env, as with ./dev.
+PUMICE_DEPENDENCIES=system forbids both downloads, and =environment goes straight to conda-forge.
 """
 
 import os
@@ -25,6 +26,7 @@ from scikit_build_core.build import (
 
 ROOT = Path(__file__).resolve().parents[1]
 ENVIRONMENT = ROOT / ".env"
+OFFLINE = {"PUMICE_FETCH": "OFF"}
 # Those of environment.yml that a wheel needs. pip supplies CMake, Ninja and nanobind.
 PACKAGES = {
     "gxx_linux-64",
@@ -42,18 +44,21 @@ PACKAGES = {
 }
 
 
-def allows(source: str) -> bool:
-    if source == "environment" and sys.platform != "linux":
-        return False
-    chosen = os.environ.get("PUMICE_DEPENDENCIES") or source
-    if chosen not in ("system", "environment"):
+def chosen_source() -> str | None:
+    chosen = os.environ.get("PUMICE_DEPENDENCIES") or None
+    if chosen not in (None, "system", "environment"):
         sys.exit(f"PUMICE_DEPENDENCIES must be system or environment, not '{chosen}'")
-    return chosen == source
+    return chosen
 
 
-def lacking(settings: dict[str, str]) -> str | None:
-    """What CMake does not find with these environment variables."""
+def may_use_conda() -> bool:
+    return sys.platform == "linux" and chosen_source() != "system" and bool(shutil.which("bash"))
+
+
+def lacking(settings: dict[str, str], definitions: dict[str, str]) -> str | None:
+    """What CMake does not find with these environment variables and options."""
     options = [f"-DPUMICE_{part}=OFF" for part in ["PYTHON", "EXAMPLES", "TESTS"]]
+    options += [f"-D{name}={value}" for name, value in definitions.items()]
     options += shlex.split(os.environ.get("CMAKE_ARGS", ""))
     if shutil.which("ninja"):
         options.append("-GNinja")
@@ -88,9 +93,9 @@ def install_environment() -> str | None:
 
 def use_environment(missing: str) -> None:
     settings = environment_settings()
-    if lacking(settings):
+    if lacking(settings, OFFLINE):
         print(f"Installing from conda-forge into {ENVIRONMENT}, for {missing}", flush=True)
-        if cause := install_environment() or lacking(settings):
+        if cause := install_environment() or lacking(settings, OFFLINE):
             sys.exit(f"Pumice needs {missing}, and could not get them from conda-forge ({cause})")
     os.environ.update(settings)
 
@@ -108,7 +113,7 @@ def repair(wheel: Path, folder: Path) -> str:
 
 def get_requires_for_build_wheel(config_settings: Any = None) -> list[str]:
     requires: list[str] = scikit.get_requires_for_build_wheel(config_settings)
-    if allows("environment"):
+    if may_use_conda():
         requires += ["auditwheel>=6.4", "patchelf"]
         if not any(map(shutil.which, ["micromamba", "mamba", "conda"])):
             requires.append("py-rattler")
@@ -126,12 +131,19 @@ def build_wheel(
         sys.exit("Pumice needs Python's headers; on Debian or Ubuntu, `apt install python3-dev`")
     # An earlier build may have used another compiler or Python.
     shutil.rmtree(ROOT / "build-wheel", ignore_errors=True)
-    missing = lacking({}) if allows("system") else "its compiler and libraries"
+
+    def build(folder: str, definitions: dict[str, str]) -> str:
+        settings = {f"cmake.define.{name}": value for name, value in definitions.items()}
+        return str(
+            scikit.build_wheel(folder, settings | (config_settings or {}), metadata_directory)
+        )
+
+    online = {"PUMICE_ARCHIVES": (ROOT / "build-archives").as_posix()}
+    if not may_use_conda():
+        return build(wheel_directory, OFFLINE if chosen_source() == "system" else online)
+    missing = "its compiler and libraries" if chosen_source() else lacking({}, online)
     if not missing:
-        return str(scikit.build_wheel(wheel_directory, config_settings, metadata_directory))
-    if not allows("environment"):
-        sys.exit(f"Pumice needs these, or later versions: {missing}")
+        return build(wheel_directory, online)
     use_environment(missing)
     with tempfile.TemporaryDirectory() as staging:
-        name = scikit.build_wheel(staging, config_settings, metadata_directory)
-        return repair(Path(staging, name), Path(wheel_directory))
+        return repair(Path(staging, build(staging, OFFLINE)), Path(wheel_directory))

@@ -1,49 +1,75 @@
 #!/usr/bin/env bash
-# Builds Pumice without glslang for aarch64 Linux, in build-aarch64. Run it through ./dev exec.
-#   cross.sh                 builds the library, the command, the examples and the C++ tests
-#   cross.sh PROGRAM ARG...  runs one of them under qemu-user, as in `cross.sh pumice --version`
+# Builds Pumice for another system, in build-SYSTEM. Run it through ./dev exec. It needs apt.
+#   cross.sh SYSTEM build [-DOPTION...] [TARGET...]  the library, the command and the examples
+#   cross.sh SYSTEM run PROGRAM ARG...               one of them, or a program by its path
+#   cross.sh SYSTEM install                          only fetches the compiler
+# SYSTEM is aarch64, which runs under qemu-user, windows, which runs under Wine, or macos.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd -P)
-build=$root/build-aarch64
-source "$root/scripts/environment.sh"
-tools=$root/.env/aarch64/tools
-target=$root/.env/aarch64/target
-
-configure() {
-  cmake -G Ninja --log-level=WARNING --toolchain "$root/cmake/aarch64.cmake" \
-    -DCMAKE_BUILD_TYPE=MinSizeRel -DCMAKE_CXX_COMPILER_LAUNCHER=ccache "$@"
-}
-
-# The host's headers may be found first, so the target's library must be of the same version.
-as_on_host() {
-  local record
-  record=$(basename "$prefix/conda-meta/$1"-[0-9]*.json)
-  record=${record%-*}
-  echo "$1=${record##*-}"
-}
-
-install_cross_tools() {
-  "$root/scripts/conda.sh" "$tools" gxx_impl_linux-aarch64=14 sysroot_linux-aarch64=2.28 \
-    qemu-execve-aarch64
-  CONDA_SUBDIR=linux-aarch64 "$root/scripts/conda.sh" "$target" "$(as_on_host fmt)" \
-    "$(as_on_host libdeflate)" "$(as_on_host pcre2)" "$(as_on_host libutf8proc)"
-  # Debian's googletest package puts its source here.
-  if [[ -d /usr/src/googletest ]]; then
-    configure -S /usr/src/googletest -B "$build/googletest" -DCMAKE_INSTALL_PREFIX="$target" \
-      -DCMAKE_BUILD_TYPE=None -DCMAKE_INSTALL_MESSAGE=NEVER
-    cmake --build "$build/googletest" --target install
-  else
-    CONDA_SUBDIR=linux-aarch64 "$root/scripts/conda.sh" "$target" "$(as_on_host gtest)"
-  fi
-}
-
-if (($# > 0)); then
-  exec "$tools/bin/qemu-execve-aarch64" -L "$tools/aarch64-conda-linux-gnu/sysroot" \
-    -E LD_LIBRARY_PATH="$target/lib" "$build/bin/$1" "${@:2}"
+system=${1-} verb=${2-}
+if [[ ! $system =~ ^(aarch64|windows|macos)$ || ! $verb =~ ^(install|build|run)$ ]]; then
+  sed -n '2,6s/^# //p' "$0" >&2 && exit 2
 fi
+shift 2
+build=$root/build-$system
+source "$root/scripts/environment.sh"
+source "$root/scripts/debian.sh"
+# It defines install_SYSTEM and run_program, and may add to settings.
+settings=(-DPUMICE_PYTHON=OFF -DPUMICE_FETCH=OFF -DCMAKE_COMPILE_WARNING_AS_ERROR=ON)
+source "$root/scripts/cross/$system.sh"
 
-when_changed install_cross_tools scripts/cross.sh environment.yml
-configure -S "$root" -B "$build" -DPUMICE_GLSLANG=OFF -DPUMICE_PYTHON=OFF \
-  -DCMAKE_COMPILE_WARNING_AS_ERROR=ON
-cmake --build "$build" --target all pumice_tests --parallel "$(nproc)"
+# The libraries are built from Debian's sources, which are also about the oldest that Pumice takes.
+declare -A source_packages=([FMT]=fmtlib [GLSLANG]=glslang [GTEST]=googletest
+  [LIBDEFLATE]=libdeflate [PCRE2]=pcre2 [UTF8PROC]=utf8proc)
+# Named through .env, they have one relative path in every checkout, as ccache needs.
+sources=$root/.env/sources
+
+fetch_sources() {
+  open_debian "$sources/apt" amd64 deb-src:trixie
+  local package
+  for package in "${source_packages[@]}"; do unpack_source "$sources/$package" "$package"; done
+  close_debian
+}
+
+# Packages of headers alone are the host's. They stand apart from its other headers, which are Linux's.
+link_headers() {
+  local package=$1 header
+  mkdir -p "$sources/$package/include"
+  for header in "${@:3}"; do ln -sfn "../../../include/$header" "$sources/$package/include/"; done
+  # CMake installs the licences that it finds beside a source.
+  local unpacked
+  unpacked=$(sed -n 's/.*"extracted_package_dir": "\(.*\)".*/\1/p' "$prefix/conda-meta/$2"-[0-9]*.json)
+  cp -r "$unpacked"/info/licenses/* "$sources/$package" 2>/dev/null || true
+  settings+=("-DFETCHCONTENT_SOURCE_DIR_$package=$sources/$package")
+}
+
+name_sources() {
+  local package
+  for package in "${!source_packages[@]}"; do
+    settings+=("-DFETCHCONTENT_SOURCE_DIR_$package=$sources/${source_packages[$package]}")
+  done
+  link_headers CLI11 cli11 CLI
+  link_headers FLATBUFFERS flatbuffers flatbuffers
+  link_headers NLOHMANN_JSON nlohmann_json nlohmann
+  link_headers VULKANHEADERS libvulkan-headers vulkan vk_video
+  link_headers VULKANMEMORYALLOCATOR vulkan-memory-allocator vma/vk_mem_alloc.h
+  # Debian's utf8proc asks for a CMake older than today's supports.
+  settings+=(-DFLATC="$prefix/bin/flatc" -DCMAKE_POLICY_VERSION_MINIMUM=3.5)
+}
+
+build_targets() {
+  when_changed fetch_sources scripts/debian.sh
+  name_sources
+  while [[ ${1-} == -D* ]]; do settings+=("$1") && shift; done
+  cmake -S "$root" -B "$build" -G Ninja --log-level=WARNING -Wno-deprecated \
+    -DCMAKE_TOOLCHAIN_FILE="$root/cmake/toolchains/$system.cmake" \
+    -DCMAKE_{C,CXX}_COMPILER_LAUNCHER=ccache -DPUMICE_{GLSLANG,TOKENIZER}=ON "${settings[@]}"
+  cmake --build "$build" --parallel "$(nproc)" --target "${@:-all}" -- -k 0
+}
+
+when_changed "install_$system" "scripts/cross/$system.sh"
+case $verb in
+  build) build_targets "$@" ;;
+  run) run_program "$@" ;;
+esac

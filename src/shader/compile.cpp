@@ -7,7 +7,12 @@
 #if defined(PUMICE_GLSLANG)
 #include <glslang/Public/ResourceLimits.h>
 #include <glslang/Public/ShaderLang.h>
+// In glslang's source it lies elsewhere than once installed.
+#if __has_include(<SPIRV/GlslangToSpv.h>)
+#include <SPIRV/GlslangToSpv.h>
+#else
 #include <glslang/SPIRV/GlslangToSpv.h>
+#endif
 #endif
 
 namespace pumice::shader {

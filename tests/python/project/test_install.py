@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import pytest
 import torch
 
 import pumice
-from builds import ROOT, dynamic, needs_environment, outside, run, with_loader
+from builds import ROOT, build, dynamic, needs_environment, outside, run, with_loader
 from harness import export_file
 from manual import example
 
@@ -51,13 +50,31 @@ def test_a_separate_project_runs_a_model(home, tmp_path, language, compiler):
     module = torch.nn.Linear(3, 4)
     shutil.copy(export_file(module, torch.randn(2, 3)), tmp_path / "model.pt2")
 
-    *build, call = example(PAGE, "sh", "--build").splitlines()
-    run("bash", "-ec", "\n".join(build), cwd=tmp_path, env=environment)
+    *steps, call = example(PAGE, "sh", "--build").splitlines()
+    run("bash", "-ec", "\n".join(steps), cwd=tmp_path, env=environment)
     output = run(*call.split(), cwd=tmp_path, env=with_loader(tmp_path))
     expected = module(torch.arange(6.0).reshape(2, 3)).detach().flatten()
     np.testing.assert_allclose(np.array(output.split(), float), expected, rtol=4e-3, atol=4e-3)
     # With the system's own C++ library, an error crosses from Pumice into the program.
     assert "absent.pt2" in run("build/app", "absent.pt2", cwd=tmp_path, env=outside(), status=1)
+
+
+@pytest.mark.slow
+def test_a_project_in_c_links_the_static_library(tmp_path):
+    static = build("static", "-DPUMICE_STATIC=ON", "-DPUMICE_TESTS=OFF")
+    run("cmake", "--install", static, "--prefix", tmp_path / "prefix")
+    assert [file.name for file in tmp_path.glob("prefix/lib/libpumice*")] == ["libpumice.a"]
+    project = example(PAGE, "cmake").replace("CXX", "C").replace("app.cpp", "app.c")
+    (tmp_path / "CMakeLists.txt").write_text(project)
+    shutil.copy(ROOT / "examples/run_model.c", tmp_path / "app.c")
+    found = f"-DCMAKE_PREFIX_PATH={tmp_path}/prefix"
+    run("cmake", "-B", "build", "-G", "Ninja", found, cwd=tmp_path)
+    run("cmake", "--build", "build", cwd=tmp_path)
+    assert not any("pumice" in name for name in dynamic(tmp_path / "build/app", "NEEDED"))
+
+    module, x = torch.nn.Linear(3, 4), torch.arange(6.0).reshape(2, 3)
+    output = np.array(run(tmp_path / "build/app", export_file(module, x)).split(), float)
+    np.testing.assert_allclose(output, module(x).detach().flatten(), rtol=1e-4, atol=1e-4)
 
 
 def test_nothing_refers_to_the_checkout(home):
@@ -107,14 +124,6 @@ def test_it_needs_no_more_than_glibc_2_28_and_the_library_of_gcc_11(home):
     needed = " ".join(name for file in binaries for name in symbols(file, "--undefined-only"))
     for family, newest in [("GLIBC_2", 28), ("GLIBCXX_3.4", 29), ("CXXABI_1.3", 13)]:
         assert max(map(int, re.findall(rf"@{family}\.(\d+)", needed))) <= newest, family
-
-
-def test_a_missing_dependency_is_named_in_one_line(tmp_path):
-    hidden = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ["fmt", "glslang"]]
-    command = ["cmake", "-G", "Ninja", "-B", tmp_path, "-DPUMICE_PYTHON=OFF", *hidden]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 1
-    assert "Pumice needs these, or later versions: fmt 10, glslang 15\n" in done.stderr
 
 
 @pytest.mark.slow

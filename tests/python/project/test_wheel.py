@@ -57,6 +57,8 @@ def check_installation(folder, programs):
 
     environment = with_loader(folder)
     run(programs / "python", "-c", USE, cwd=folder, env=environment)
+    checks = [ROOT / "tests/wheel/check.py", ROOT / "tests/data"]
+    assert "ran a model" in run(programs / "python", *checks, cwd=folder, env=environment)
     command = ["run", "model.pt2", "--input", "x.npy", "--output", "out.npz"]
     run(programs / "pumice", *command, cwd=folder, env=environment)
     outputs = [np.load(folder / "y.npy"), np.load(folder / "z.npy")]
@@ -108,6 +110,8 @@ def install_from_git(folder, status=0, **variables):
     variables |= {"TMPDIR": folder / "pip", "CCACHE_BASEDIR": folder / "pip"}
     variables["CMAKE_CXX_COMPILER_LAUNCHER"] = ENVIRONMENT / "bin/ccache"
     variables["CMAKE_BUILD_PARALLEL_LEVEL"] = os.cpu_count()
+    # With no sources to be had, what the system lacks comes from conda-forge.
+    variables["CMAKE_ARGS"] = f"-DPUMICE_MIRROR=file://{folder} {variables.get('CMAKE_ARGS', '')}"
     command = ["install", "--verbose", "--no-cache-dir", f"git+file://{ROOT}"]
     with turn():
         return run(programs / "pip", *command, cwd=folder, env=outside(**variables), status=status)
@@ -138,6 +142,7 @@ def test_pip_takes_the_packages_that_are_there(folder):
     run("git", "clone", "--quiet", ROOT, clone)
     (clone / ".env").symlink_to(ENVIRONMENT.resolve())
     variables = {name: os.environ[name] for name in ["CC", "CXX"]}
+    variables["PUMICE_DEPENDENCIES"] = "system"
     variables |= {"CMAKE_PREFIX_PATH": clone / ".env", "CCACHE_BASEDIR": clone}
     variables["CMAKE_CXX_COMPILER_LAUNCHER"] = ENVIRONMENT / "bin/ccache"
     # Another CMake would put the flags in another order.

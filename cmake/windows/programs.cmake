@@ -1,0 +1,25 @@
+# Gives every program of the project what it has on other systems: arguments and paths in UTF-8, and
+# a stack of 8 MiB. Included last.
+if(MINGW)
+  enable_language(RC)
+endif()
+
+get_directory_property(folders SUBDIRECTORIES)
+list(FILTER folders INCLUDE REGEX "/(cli|examples)$")
+foreach(folder ${PROJECT_SOURCE_DIR} ${folders})
+  get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
+  foreach(target IN LISTS targets)
+    get_target_property(type ${target} TYPE)
+    if(NOT type STREQUAL "EXECUTABLE")
+      continue()
+    elseif(MINGW)
+      target_sources(${target} PRIVATE ${CMAKE_CURRENT_LIST_DIR}/program.rc)
+      target_link_options(${target} PRIVATE LINKER:--stack,8388608)
+    else()
+      target_sources(${target} PRIVATE ${CMAKE_CURRENT_LIST_DIR}/program.manifest)
+      # The linker's files for pumice.exe would take the names of those for pumice.dll.
+      target_link_options(${target} PRIVATE LINKER:/STACK:8388608 LINKER:/INCREMENTAL:NO)
+      set_target_properties(${target} PROPERTIES PDB_NAME ${target})
+    endif()
+  endforeach()
+endforeach()
