@@ -1,14 +1,12 @@
 // `pumice generate` and `pumice chat`.
 #include <fmt/format.h>
 
-#include <atomic>
-#include <csignal>
 #include <cstdio>
-#include <iostream>
 
 #include "commands.hpp"
 #include "inputs.hpp"
 #include "ir/fail.hpp"
+#include "platform/console.hpp"
 #include "report.hpp"
 #include "runtime/internal.hpp"
 
@@ -16,28 +14,6 @@ namespace pumice::cli {
 namespace {
 
 constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
-
-std::atomic<Generation*> answering = nullptr;
-
-/// While it lives, Ctrl-C ends a generation and not the program.
-class CancelOnInterrupt {
- public:
-  explicit CancelOnInterrupt(Generation& generation) {
-    answering = &generation;
-    before_ = std::signal(SIGINT, [](int) {
-      if (Generation* current = answering) current->cancel();
-    });
-  }
-  ~CancelOnInterrupt() {
-    std::signal(SIGINT, before_);
-    answering = nullptr;
-  }
-  CancelOnInterrupt(const CancelOnInterrupt&) = delete;
-  CancelOnInterrupt& operator=(const CancelOnInterrupt&) = delete;
-
- private:
-  void (*before_)(int);
-};
 
 void write_now(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
@@ -85,8 +61,8 @@ class Conversation {
     const bool has_forgotten = make_room(asked);
     Generation generation = generator_.chat(asked, settings_);
     if (has_forgotten) std::fputs("pumice: the oldest turns no longer fit the cache\n", stderr);
-    std::optional<CancelOnInterrupt> interruptible;
-    if (may_interrupt) interruptible.emplace(generation);
+    std::optional<platform::OnInterrupt> interruptible;
+    if (may_interrupt) interruptible.emplace([&] { generation.cancel(); });
     asked.push_back({"assistant", print_answer(generation, json_)});
     messages_ = std::move(asked);
   }
@@ -117,9 +93,11 @@ class Conversation {
 
 /// The next line that is not blank, without what editors put around it.
 std::optional<std::string> read_question(bool is_typed) {
-  for (std::string line;;) {
+  for (;;) {
     if (is_typed) std::fputs("> ", stderr);
-    if (!std::getline(std::cin, line)) return std::nullopt;
+    std::optional<std::string> next = platform::read_line();
+    if (!next) return std::nullopt;
+    std::string& line = *next;
     if (line.starts_with(byte_order_mark)) line.erase(0, byte_order_mark.size());
     while (line.ends_with('\r')) line.pop_back();
     if (line.find('\0') != std::string::npos) {
@@ -144,7 +122,7 @@ void generate(const Request& request) {
 
 void chat(const Request& request) {
   Conversation conversation(request);
-  const bool is_typed = internal::input_is_terminal();
+  const bool is_typed = platform::input_is_terminal();
   while (std::optional<std::string> question = read_question(is_typed)) {
     try {
       conversation.ask(std::move(*question), is_typed);

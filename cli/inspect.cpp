@@ -5,6 +5,7 @@
 
 #include "commands.hpp"
 #include "ir/fail.hpp"
+#include "platform/file.hpp"
 #include "report.hpp"
 #include "runtime/internal.hpp"
 
@@ -93,8 +94,8 @@ void shaders(const Request& request) {
   for (const auto& [name, tier, glsl, spirv] : written) {
     list.push_back({{"name", name},
                     {"tier", name_of(tier)},
-                    {"glsl", glsl.string()},
-                    {"spirv", spirv.string()}});
+                    {"glsl", platform::to_string(glsl)},
+                    {"spirv", platform::to_string(spirv)}});
   }
   if (request.json) return print_json(list);
   fmt::print("wrote {} shaders to {}\n", written.size(), request.output);

@@ -6,6 +6,7 @@
 #include <new>
 
 #include "commands.hpp"
+#include "platform/console.hpp"
 #include "runtime/internal.hpp"
 
 namespace pumice::cli {
@@ -177,6 +178,7 @@ int execute(int argc, char** argv) {
   app.footer("Exit status: 0 done; 2 bad usage, file, input or model; 3 device failure.");
   app.get_formatter()->enable_footer_formatting(false);
   app.require_subcommand(0, 1);
+  platform::use_utf8_streams();
   internal::show_progress();
   Request request;
   request.options.on_warning = [](const std::string& message) {

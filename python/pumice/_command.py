@@ -10,6 +10,8 @@ from pathlib import Path
 def main() -> None:
     program = Path(__file__).parent / "bin" / "pumice"
     if sys.platform == "win32":
+        # Ctrl-C reaches the program too, and what it means is for that to say.
+        signal.signal(signal.SIGINT, lambda *_: None)
         sys.exit(subprocess.call([program, *sys.argv[1:]]))
     # Python ignores this signal, and the program would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)

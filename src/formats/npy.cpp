@@ -53,7 +53,7 @@ void parse_descr(Scanner& scanner, Header& header) {
   std::string_view code = scanner.peek() == '[' ? "structured" : scanner.quoted();
   header.big_endian = code.starts_with('>');
   if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
-  const auto* type = std::ranges::find(element_types, code, &ElementType::code);
+  const auto type = std::ranges::find(element_types, code, &ElementType::code);
   if (type == element_types.end()) {
     fail<FormatError>("the array's dtype is '{}'; save an array of numbers or bools",
                       code == "O" ? "object" : printable(code));

@@ -134,6 +134,8 @@ void find_matrices(const Probe& probe, DeviceSetup& setup) {
       !target.has_subgroups() || has_slow_matrices(target) || emulates_matrices(probe)) {
     return;
   }
+  // These shaders are the only ones that are not checked to translate to Metal's language.
+  if (probe.has(portability_subset)) return;
   // Their shaders are SPIR-V 1.6 under Vulkan's memory model, which takes these as well.
   const auto core = probe.features<vk::PhysicalDeviceVulkan12Features>();
   const bool votes =

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <cstdio>
 
 #include "gpu/vulkan.hpp"
 #include "platform/fork.hpp"
@@ -30,7 +29,7 @@ VKAPI_ATTR vk::Bool32 VKAPI_CALL on_message(vk::DebugUtilsMessageSeverityFlagBit
                                             vk::DebugUtilsMessageTypeFlagsEXT /*type*/,
                                             const vk::DebugUtilsMessengerCallbackDataEXT* data,
                                             void* /*user*/) {
-  std::fprintf(stderr, "Vulkan validation: %s\n", data->pMessage);
+  platform::log(fmt::format("Vulkan validation: {}", data->pMessage));
   const std::scoped_lock lock(messages().mutex);
   if (!messages().any.exchange(true)) messages().first = data->pMessage;
   return vk::False;
@@ -56,6 +55,26 @@ bool has_extension(const vk::raii::Context& loader, std::string_view name) {
                              [&](const auto& one) { return name == one.extensionName.data(); });
 }
 
+std::vector<vk::LayerSettingEXT> settings_for(const vk::raii::Context& loader, bool validate) {
+  using Type = vk::LayerSettingTypeEXT;
+  std::vector<vk::LayerSettingEXT> settings;
+  if (validate) {
+    static constexpr vk::Bool32 on = vk::True;
+    // The second extends the synchronisation checks to what shaders reach through descriptors.
+    for (const char* name : {"validate_sync", "syncval_shader_accesses_heuristic"}) {
+      settings.push_back({validation_layer, name, Type::eBool32, 1, &on});
+    }
+  }
+  // Metal's fast math assumes that no value is infinite or NaN. The user's own choice stands.
+  constexpr const char* fast_math = "MVK_CONFIG_FAST_MATH_ENABLED";
+  if (has_extension(loader, vk::EXTLayerSettingsExtensionName) &&
+      !platform::environment(fast_math)) {
+    static constexpr int32_t never = 0;
+    settings.push_back({"MoltenVK", fast_math, Type::eInt32, 1, &never});
+  }
+  return settings;
+}
+
 vk::raii::Instance create_instance(const vk::raii::Context& loader, uint32_t version,
                                    bool validate) {
   const vk::ApplicationInfo application{.pEngineName = "Pumice", .apiVersion = version};
@@ -67,21 +86,18 @@ vk::raii::Instance create_instance(const vk::raii::Context& loader, uint32_t ver
     info.flags = vk::InstanceCreateFlagBits::eEnumeratePortabilityKHR;
   }
 
-  const vk::Bool32 on = vk::True;
-  const auto enable = [&](const char* name) {
-    return vk::LayerSettingEXT{validation_layer, name, vk::LayerSettingTypeEXT::eBool32, 1, &on};
-  };
-  // The second extends the synchronisation checks to what shaders reach through descriptors.
-  const std::array settings{enable("validate_sync"), enable("syncval_shader_accesses_heuristic")};
-  const vk::LayerSettingsCreateInfoEXT layer_settings{.settingCount = settings.size(),
+  const std::vector<vk::LayerSettingEXT> settings = settings_for(loader, validate);
+  const vk::LayerSettingsCreateInfoEXT layer_settings{.settingCount = uint32_t(settings.size()),
                                                       .pSettings = settings.data()};
+  if (!settings.empty()) {
+    extensions.push_back(vk::EXTLayerSettingsExtensionName);
+    info.pNext = &layer_settings;
+  }
   if (validate) {
     if (!has_layer(loader, validation_layer)) {
       fail<DeviceError>("PUMICE_VALIDATE is set, but {} is not installed", validation_layer);
     }
     extensions.push_back(vk::EXTDebugUtilsExtensionName);
-    extensions.push_back(vk::EXTLayerSettingsExtensionName);
-    info.pNext = &layer_settings;
     info.enabledLayerCount = 1;
     info.ppEnabledLayerNames = &validation_layer;
   }

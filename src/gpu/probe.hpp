@@ -6,6 +6,10 @@
 
 namespace pumice::gpu {
 
+/// What a driver has that translates to another API, as MoltenVK does to Metal. Pumice uses none of
+/// the features that it may lack: events, and views that swizzle, reinterpret or slice an image.
+constexpr const char* portability_subset = "VK_KHR_portability_subset";
+
 /// What an application has enabled on its device, of all that Pumice can use.
 struct Enabled {
   std::set<std::string> extensions;

@@ -109,7 +109,9 @@ void read_limits(const Probe& probe, Capabilities& capabilities) {
   target.shared_bytes = at_most(limits.maxComputeSharedMemorySize, 1 << 20);
   target.max_groups = std::ranges::min(limits.maxComputeWorkGroupCount);
   // Together these stay under the 128 resources per shader that every device has.
-  target.storage_buffers = at_most(limits.maxPerStageDescriptorStorageBuffers, 64);
+  // Metal's 31 buffers include the uniforms, the push constants and two of MoltenVK's own.
+  target.storage_buffers =
+      at_most(limits.maxPerStageDescriptorStorageBuffers, probe.has(portability_subset) ? 27 : 64);
   target.storage_images = at_most(limits.maxPerStageDescriptorStorageImages, 16);
   target.sampled_images = at_most(limits.maxPerStageDescriptorSampledImages, 32);
   target.push_constant_bytes = at_most(limits.maxPushConstantsSize, 4096);
@@ -174,8 +176,7 @@ DeviceSetup survey(const Probe& probe, int index, Limits limits) {
   capabilities.allocation_bytes = allocation_bytes(probe);
   capabilities.target.software = capabilities.device.kind == DeviceKind::software;
   // A device that has this extension may not be used without it.
-  constexpr const char* portability = "VK_KHR_portability_subset";
-  if (probe.has(portability)) setup.extensions.push_back(portability);
+  if (probe.has(portability_subset)) setup.extensions.push_back(portability_subset);
 
   if (limits == Limits::device) {
     read_limits(probe, capabilities);

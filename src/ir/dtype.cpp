@@ -58,7 +58,7 @@ DType complex_type(DType part) {
 }
 
 std::optional<DType> dtype_named(std::string_view name) {
-  const auto* match = std::ranges::find(facts, name, &Facts::name);
+  const auto match = std::ranges::find(facts, name, &Facts::name);
   if (match == facts.end()) return std::nullopt;
   return static_cast<DType>(match - facts.begin());
 }

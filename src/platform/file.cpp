@@ -8,10 +8,9 @@
 #include <system_error>
 
 #include "ir/fail.hpp"
+#include "platform/windows.hpp"
 
-#if defined(_WIN32)
-#include <windows.h>
-#else
+#if !defined(_WIN32)
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -70,7 +69,54 @@ std::error_code write_plainly(const fs::path& path, std::span<const std::byte> c
   return {errno != 0 ? errno : EIO, std::generic_category()};
 }
 
+void replace_file(const fs::path& draft, const fs::path& target, std::error_code& error) {
+  fs::rename(draft, target, error);
+#if defined(_WIN32)
+  // Windows refuses while another process, such as a virus scanner, has either file open.
+  for (int tries = 0; error && tries < 10; ++tries) {
+    Sleep(20);
+    fs::rename(draft, target, error);
+  }
+#endif
+}
+
 }  // namespace
+
+#if defined(_WIN32)
+fs::path unlimited(const fs::path& path) {
+  // It leaves room for the names that Pumice adds to a folder's.
+  constexpr size_t short_enough = 160;
+  std::wstring full(GetFullPathNameW(path.c_str(), 0, nullptr, nullptr), L'\0');
+  full.resize(GetFullPathNameW(path.c_str(), DWORD(full.size()), full.data(), nullptr));
+  if (full.size() <= short_enough || full.starts_with(LR"(\\?\)")) return path;
+  return full.starts_with(LR"(\\)") ? LR"(\\?\UNC)" + full.substr(1) : LR"(\\?\)" + full;
+}
+
+// MinGW's directory_iterator takes no long path in any form.
+std::vector<fs::path> list_folder(const fs::path& folder) {
+  std::vector<fs::path> paths;
+  WIN32_FIND_DATAW entry;
+  const HANDLE search = FindFirstFileW((unlimited(folder) / L"*").c_str(), &entry);
+  if (search == INVALID_HANDLE_VALUE) return paths;
+  do {
+    const std::wstring_view name = entry.cFileName;
+    if (name != L"." && name != L"..") paths.push_back(folder / name);
+  } while (FindNextFileW(search, &entry));
+  FindClose(search);
+  return paths;
+}
+#else
+fs::path unlimited(const fs::path& path) { return path; }
+
+std::vector<fs::path> list_folder(const fs::path& folder) {
+  std::vector<fs::path> paths;
+  std::error_code error;
+  for (fs::directory_iterator it(folder, error), end; !error && it != end; it.increment(error)) {
+    paths.push_back(it->path());
+  }
+  return paths;
+}
+#endif
 
 std::string to_string(const fs::path& path) {
   const std::u8string text = path.u8string();
@@ -79,14 +125,15 @@ std::string to_string(const fs::path& path) {
 
 Bytes map_file(const fs::path& path) {
   std::error_code error;
-  const fs::file_status status = fs::status(path, error);
+  const fs::path file = unlimited(path);
+  const fs::file_status status = fs::status(file, error);
   if (!error && !fs::is_regular_file(status)) {
     fail<FormatError>("cannot read '{}': it is {}", to_string(path),
                       fs::is_directory(status) ? "a folder" : "not a regular file");
   }
-  const uintmax_t size = error ? 0 : fs::file_size(path, error);
+  const uintmax_t size = error ? 0 : fs::file_size(file, error);
   if (!error && size > SIZE_MAX) error = std::make_error_code(std::errc::file_too_large);
-  const void* address = error || size == 0 ? nullptr : map(path, size, error);
+  const void* address = error || size == 0 ? nullptr : map(file, size, error);
   if (error) fail<FormatError>("cannot read '{}': {}", to_string(path), error.message());
   if (size == 0) return {};
   return {{static_cast<const std::byte*>(address), size},
@@ -109,25 +156,26 @@ bool is_abandoned_draft(const fs::path& path) {
   const std::string name = to_string(path.filename());
   if (name.size() != 25 || !name.starts_with('.') || !name.ends_with(".partial")) return false;
   std::error_code error;
-  const fs::file_time_type written = fs::last_write_time(path, error);
+  const fs::file_time_type written = fs::last_write_time(unlimited(path), error);
   return !error && written < fs::file_time_type::clock::now() - std::chrono::hours(1);
 }
 
 void write_file(const fs::path& path, std::span<const std::byte> contents) {
   std::error_code error;
-  const fs::file_status status = fs::status(path, error);
+  const fs::path file = unlimited(path);
+  const fs::file_status status = fs::status(file, error);
   if (fs::exists(status) && !fs::is_regular_file(status)) {
     // Renaming would replace a pipe or a device such as /dev/null.
-    error = write_plainly(path, contents);
+    error = write_plainly(file, contents);
   } else {
     // A link stays, and the file that it names is replaced.
-    const fs::path linked = fs::canonical(path, error);
-    const fs::path& target = error ? path : linked;
+    const fs::path linked = fs::canonical(file, error);
+    const fs::path target = error ? file : unlimited(linked);
     std::random_device random;
     const fs::path partial =
         target.parent_path() / fmt::format(".{:08x}{:08x}.partial", random(), random());
     error = write_plainly(partial, contents);
-    if (!error) fs::rename(partial, target, error);
+    if (!error) replace_file(partial, target, error);
     std::error_code ignored;
     if (error) fs::remove(partial, ignored);
   }

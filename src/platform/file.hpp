@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
 #include "ir/bytes.hpp"
 
@@ -17,6 +18,13 @@ void release_pages(const Bytes& bytes);
 /// Replaces or creates a file so that it appears whole or not at all, even to another process.
 /// Throws FormatError with the reason.
 void write_file(const std::filesystem::path& path, std::span<const std::byte> contents);
+
+/// What a folder holds, as far as it can be read.
+std::vector<std::filesystem::path> list_folder(const std::filesystem::path& folder);
+
+/// The form to give to the standard library: on Windows, one in which the path, and that of a file
+/// in it, may have more than 260 characters. The functions above take either.
+std::filesystem::path unlimited(const std::filesystem::path& path);
 
 /// A path as UTF-8, for messages.
 std::string to_string(const std::filesystem::path& path);

@@ -3,9 +3,13 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "platform/windows.hpp"
+
+#if defined(__ANDROID__)
+#include <android/log.h>
+#endif
 #if defined(_WIN32)
 #include <io.h>
-#include <windows.h>
 #else
 #include <dlfcn.h>
 #include <unistd.h>
@@ -41,14 +45,6 @@ std::optional<std::filesystem::path> user_caches() {
 #endif
 }
 
-bool is_terminal(std::FILE* stream) {
-#if defined(_WIN32)
-  return _isatty(_fileno(stream)) != 0;
-#else
-  return isatty(fileno(stream)) != 0;
-#endif
-}
-
 }  // namespace
 
 std::optional<std::string> environment(const char* name) {
@@ -67,8 +63,23 @@ std::optional<std::filesystem::path> cache_folder(const std::filesystem::path& o
   return std::nullopt;
 }
 
-bool stdin_is_terminal() { return is_terminal(stdin); }
-bool stderr_is_terminal() { return is_terminal(stderr); }
+bool is_terminal(std::FILE* stream) {
+#if defined(_WIN32)
+  // _isatty would say so of NUL too.
+  DWORD mode = 0;
+  return GetConsoleMode(reinterpret_cast<HANDLE>(_get_osfhandle(_fileno(stream))), &mode) != 0;
+#else
+  return isatty(fileno(stream)) != 0;
+#endif
+}
+
+void log(const std::string& line) {
+#if defined(__ANDROID__)
+  __android_log_write(ANDROID_LOG_INFO, "pumice", line.c_str());
+#else
+  std::fprintf(stderr, "%s\n", line.c_str());
+#endif
+}
 
 void* vulkan_entry_point() {
 #if defined(_WIN32)

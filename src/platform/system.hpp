@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdio>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -17,8 +18,10 @@ bool environment_flag(const char* name);
 /// caches. It may not exist yet.
 std::optional<std::filesystem::path> cache_folder(const std::filesystem::path& option);
 
-bool stdin_is_terminal();
-bool stderr_is_terminal();
+bool is_terminal(std::FILE* stream);
+
+/// For what an environment variable asks to be told: to standard error, or on Android to logcat.
+void log(const std::string& line);
 
 /// The loader's vkGetInstanceProcAddr, or null if there is no loader. It is never unloaded.
 void* vulkan_entry_point();

@@ -21,7 +21,6 @@ std::string_view version();
 
 /// From now on, a slow build of shaders counts them on standard error, if that is a terminal.
 void show_progress();
-bool input_is_terminal();
 
 /// Loads and calls ask `wanted` between their steps, on any of their threads, and throw
 /// CancelledError if it says to stop. A model is then as it was before the call.

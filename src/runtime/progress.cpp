@@ -58,7 +58,7 @@ void runtime::Progress::finish() {
 }
 
 void runtime::Progress::show() {
-  if (!wanted || Clock::now() - start_ < patience || !platform::stderr_is_terminal()) return;
+  if (!wanted || Clock::now() - start_ < patience || !platform::is_terminal(stderr)) return;
   width_ = std::fprintf(stderr, "\rpumice: %.*s %zu/%zu", int(doing_.size()), doing_.data(), done_,
                         total_);
 }

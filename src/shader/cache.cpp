@@ -32,7 +32,9 @@ void touch(const fs::path& path) {
 }  // namespace
 
 Cache::Cache(std::optional<fs::path> folder, int64_t capacity)
-    : folder_(std::move(folder)), capacity_(capacity) {}
+    : folder_(std::move(folder)), capacity_(capacity) {
+  if (folder_) folder_ = platform::unlimited(*folder_);
+}
 
 // An entry is its value followed by a checksum. The key seeds that, so a renamed entry fails too.
 std::optional<std::vector<std::byte>> Cache::find(std::string_view key) const {
@@ -82,14 +84,14 @@ void Cache::trim() {
   std::vector<Entry> entries;
   int64_t total = 0;
   std::error_code error;
-  for (fs::directory_iterator it(*folder_, error), end; !error && it != end; it.increment(error)) {
+  for (const fs::path& path : platform::list_folder(*folder_)) {
     // Another process may remove the file meanwhile.
     std::error_code gone;
-    if (platform::is_abandoned_draft(it->path())) fs::remove(it->path(), gone);
-    if (it->path().extension() != extension) continue;
-    const uintmax_t bytes = it->file_size(gone);
+    if (platform::is_abandoned_draft(path)) fs::remove(path, gone);
+    if (path.extension() != extension) continue;
+    const uintmax_t bytes = fs::file_size(path, gone);
     if (gone) continue;
-    entries.push_back({{}, int64_t(bytes), it->path()});
+    entries.push_back({{}, int64_t(bytes), path});
     total += int64_t(bytes);
   }
   if (total <= capacity_) return;

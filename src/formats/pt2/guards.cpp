@@ -107,7 +107,7 @@ class Parser {
     Argument value = operand(depth + 1);
     for (;;) {
       const Scanner before = scanner_;
-      const Infix* infix =
+      const auto infix =
           std::ranges::find_if(infixes, [&](const Infix& each) { return accept(each.token); });
       if (infix == std::end(infixes) || infix->precedence <= precedence) {
         scanner_ = before;

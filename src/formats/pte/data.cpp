@@ -39,16 +39,15 @@ NamedData index_segments(const Flat<Root>& root, const Bytes& area) {
 
 /// The .ptd of the same name as the program if there is one, else all those in its folder.
 std::vector<fs::path> find_data_files(const fs::path& program) {
-  std::error_code error;
-  const fs::path namesake = fs::path(program).replace_extension(".ptd");
-  if (fs::is_regular_file(namesake, error)) return {namesake};
-  std::vector<fs::path> paths;
-  fs::directory_iterator entry(program.has_parent_path() ? program.parent_path() : ".", error);
-  for (; !error && entry != fs::directory_iterator(); entry.increment(error)) {
+  const auto is_data_file = [](const fs::path& path) {
     std::error_code ignored;
-    if (entry->path().extension() == ".ptd" && entry->is_regular_file(ignored))
-      paths.push_back(entry->path());
-  }
+    return path.extension() == ".ptd" && fs::is_regular_file(platform::unlimited(path), ignored);
+  };
+  const fs::path namesake = fs::path(program).replace_extension(".ptd");
+  if (is_data_file(namesake)) return {namesake};
+  std::vector<fs::path> paths =
+      platform::list_folder(program.has_parent_path() ? program.parent_path() : ".");
+  std::erase_if(paths, std::not_fn(is_data_file));
   return paths;
 }
 

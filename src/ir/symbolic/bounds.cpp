@@ -1,6 +1,7 @@
 // What the ranges of its variables prove about an expression.
 #include <algorithm>
 
+#include "ir/symbolic/checked.hpp"
 #include "ir/symbolic/polynomial.hpp"
 
 namespace pumice {
@@ -10,14 +11,12 @@ bool is_infinite(int64_t bound) { return bound == unbounded.min || bound == unbo
 
 int64_t saturating_mul(int64_t a, int64_t b) {
   if (a == 0 || b == 0) return 0;
-  int64_t product = 0;
-  if (!is_infinite(a) && !is_infinite(b) && !__builtin_mul_overflow(a, b, &product)) return product;
-  return (a < 0) == (b < 0) ? unbounded.max : unbounded.min;
+  const int64_t infinity = (a < 0) == (b < 0) ? unbounded.max : unbounded.min;
+  return is_infinite(a) || is_infinite(b) ? infinity : exact_product(a, b).value_or(infinity);
 }
 
 int64_t add_or(int64_t a, int64_t b, int64_t infinity) {
-  int64_t sum = 0;
-  return a == infinity || b == infinity || __builtin_add_overflow(a, b, &sum) ? infinity : sum;
+  return a == infinity || b == infinity ? infinity : exact_sum(a, b).value_or(infinity);
 }
 
 std::optional<Expr> host_bound(const Expr& expr, bool upper);

@@ -7,6 +7,7 @@
 
 #include "ir/fail.hpp"
 #include "ir/hash.hpp"
+#include "ir/symbolic/checked.hpp"
 
 namespace pumice {
 
@@ -25,15 +26,15 @@ constexpr int64_t weight_cap = int64_t{1} << 40;
 [[noreturn]] void overflow() { fail<UnsupportedError>("a size or index does not fit in 64 bits"); }
 
 int64_t checked_add(int64_t a, int64_t b) {
-  int64_t sum = 0;
-  if (__builtin_add_overflow(a, b, &sum)) overflow();
-  return sum;
+  const std::optional<int64_t> sum = exact_sum(a, b);
+  if (!sum) overflow();
+  return *sum;
 }
 
 int64_t checked_mul(int64_t a, int64_t b) {
-  int64_t product = 0;
-  if (__builtin_mul_overflow(a, b, &product)) overflow();
-  return product;
+  const std::optional<int64_t> product = exact_product(a, b);
+  if (!product) overflow();
+  return *product;
 }
 
 template <class T>

@@ -163,7 +163,7 @@ Value decode_float8(Call& c) {
                               shifted_left(bits, float32_fraction_bits));
     return where(bits == 255, not_a_number, bit_cast(power));
   }
-  const auto* format = std::ranges::find(float8_formats, name, &NarrowFloat::name);
+  const auto format = std::ranges::find(float8_formats, name, &NarrowFloat::name);
   if (format == float8_formats.end()) fail<FormatError>("there is no such float8 format");
   return decode(bits, *format);
 }

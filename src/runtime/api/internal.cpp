@@ -10,7 +10,6 @@
 #include "platform/file.hpp"
 #include "platform/fork.hpp"
 #include "platform/interrupt.hpp"
-#include "platform/system.hpp"
 #include "runtime/api/model_access.hpp"
 #include "runtime/device/convert.hpp"
 #include "runtime/device/tensor.hpp"
@@ -98,8 +97,6 @@ std::vector<Tensor> read_state(const Model& model, const std::vector<std::string
 }
 
 uint64_t use_count(const Model& model) { return ModelAccess::parts(model).uses; }
-
-bool input_is_terminal() { return platform::stdin_is_terminal(); }
 
 std::vector<std::string> state_names(const Model& model) {
   return ModelAccess::state(model).names();

@@ -115,7 +115,7 @@ Shaders shaders_of(const std::vector<Load>& loads, const Target& target) {
 std::vector<ShaderFiles> write(const Shaders& shaders, const Options& options,
                                const fs::path& folder, Shipped* index) {
   std::error_code error;
-  fs::create_directories(folder, error);
+  fs::create_directories(platform::unlimited(folder), error);
   if (error) {
     fail<FormatError>("cannot create '{}': {}", platform::to_string(folder), error.message());
   }

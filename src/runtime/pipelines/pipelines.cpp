@@ -71,12 +71,11 @@ gpu::Pipeline build_and_log(const std::shared_ptr<gpu::Context>& context, const 
   gpu::Pipeline pipeline(context, spec, binary);
   const double seconds = double(std::clock() - start) / CLOCKS_PER_SEC;
   const auto& [registers, spills, all] = pipeline.statistics();
-  fmt::print(stderr,
-             R"(pipeline {{"name": "{}", "subgroup_size": {}, "seconds": {}, "registers": {}, )"
-             R"("spills": {}, "statistics": {}}})"
-             "\n",
-             shader::Shipped::name_of(shader), spec.subgroup_size, seconds, registers.value_or(-1),
-             spills.value_or(-1), all);
+  platform::log(fmt::format(
+      R"(pipeline {{"name": "{}", "subgroup_size": {}, "seconds": {}, "registers": {}, )"
+      R"("spills": {}, "statistics": {}}})",
+      shader::Shipped::name_of(shader), spec.subgroup_size, seconds, registers.value_or(-1),
+      spills.value_or(-1), all));
   return pipeline;
 }
 

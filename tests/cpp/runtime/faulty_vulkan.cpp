@@ -218,13 +218,9 @@ std::map<std::string, std::any>& overrides() { return state().overrides; }
 bool ran_in_a_new_process() {
   const testing::UnitTest& all = *testing::UnitTest::GetInstance();
   if (all.test_to_run_count() == 1) return false;
-  if (!std::filesystem::exists("/proc/self/exe")) {
-    [] { GTEST_SKIP(); }();
-    return true;
-  }
-  const std::string command = fmt::format("'{}' --gtest_filter='*.{}' >/dev/null",
-                                          std::filesystem::canonical("/proc/self/exe").string(),
-                                          all.current_test_info()->name());
+  const std::string command =
+      fmt::format(R"("{}" --gtest_brief=1 --gtest_filter=*.{})",
+                  testing::internal::GetArgvs().front(), all.current_test_info()->name());
   EXPECT_EQ(std::system(command.c_str()), 0) << command;
   return true;
 }

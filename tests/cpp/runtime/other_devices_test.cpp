@@ -225,6 +225,59 @@ TEST(OtherDevices, AnApuUsesTheHostsHeapTooAndACardDoesNot) {
   });
 }
 
+/// Does as `list`, with one more extension at the end.
+template <class List>
+VkResult list_with(const char* name, List list, uint32_t* count, VkExtensionProperties* out) {
+  const VkResult result = list(count, out);
+  if (out != nullptr) std::strcpy(out[*count].extensionName, name);
+  ++*count;
+  return result;
+}
+
+TEST(OtherDevices, MoltenVkGetsNoMoreThanMetalHas) {
+  const char* subset = "VK_KHR_portability_subset";
+  device_index();
+  OVERRIDE(vkEnumerateDeviceExtensionProperties,
+           [&](auto real, auto device, auto* layer, auto* count, auto* out) {
+             return list_with(subset, std::bind_front(real, device, layer), count, out);
+           });
+  size_t times_enabled = 0;
+  OVERRIDE(vkCreateDevice, [&](auto real, auto physical, auto* info, auto... rest) {
+    std::vector names(info->ppEnabledExtensionNames,
+                      info->ppEnabledExtensionNames + info->enabledExtensionCount);
+    times_enabled = std::erase(names, std::string_view(subset));
+    VkDeviceCreateInfo without = *info;
+    without.enabledExtensionCount = uint32_t(names.size());
+    without.ppEnabledExtensionNames = names.data();
+    return real(physical, &without, rest...);
+  });
+  const Target target = capabilities_now().target;
+  EXPECT_EQ(times_enabled, 1U);
+  EXPECT_LE(target.storage_buffers, 27);
+  EXPECT_FALSE(target.has(Feature::matrices));
+}
+
+TEST(OtherDevices, MoltenVkIsAskedForExactMath) {
+  if (faulty_vulkan::ran_in_a_new_process()) return;
+  OVERRIDE(vkEnumerateInstanceExtensionProperties,
+           [](auto real, auto* layer, auto* count, auto* out) {
+             return list_with("VK_EXT_layer_settings", std::bind_front(real, layer), count, out);
+           });
+  std::map<std::string, int32_t> asked;
+  OVERRIDE(vkCreateInstance, [&](auto, const VkInstanceCreateInfo* info, auto...) {
+    const auto* all = in_chain<VkLayerSettingsCreateInfoEXT>(
+        const_cast<void*>(info->pNext), VK_STRUCTURE_TYPE_LAYER_SETTINGS_CREATE_INFO_EXT);
+    for (uint32_t i = 0; all != nullptr && i < all->settingCount; ++i) {
+      const VkLayerSettingEXT& one = all->pSettings[i];
+      if (std::string_view(one.pLayerName) != "MoltenVK") continue;
+      asked[one.pSettingName] = *static_cast<const int32_t*>(one.pValues);
+    }
+    return VK_ERROR_INCOMPATIBLE_DRIVER;
+  });
+  EXPECT_THROW(Device::select(), DeviceError);
+  EXPECT_THAT(asked, testing::ElementsAre(testing::Pair("MVK_CONFIG_FAST_MATH_ENABLED", 0)));
+}
+
 TEST(OtherDevices, OneWithoutMemoryTypesIsAnError) {
   if (faulty_vulkan::ran_in_a_new_process()) return;
   OVERRIDE(vkGetPhysicalDeviceMemoryProperties, [](auto, auto, auto* memory) { *memory = {}; });

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "faulty_vulkan.hpp"
+#include "platform/file.hpp"
 #include "runtime/call/method.hpp"
 
 namespace pumice {
@@ -17,6 +18,14 @@ using testing::HasSubstr;
 
 constexpr int64_t rows = 400;
 constexpr int64_t columns = 128;
+
+void set_cache_variable(const std::string& folder) {
+#if defined(_WIN32)
+  _putenv_s("PUMICE_CACHE_DIR", folder.c_str());
+#else
+  setenv("PUMICE_CACHE_DIR", folder.c_str(), 1);
+#endif
+}
 
 /// A softmax, whose candidates differ in how many rows a workgroup takes.
 Graph softmax_graph() {
@@ -40,11 +49,11 @@ class Tuner : public testing::Test {
     const char* before = std::getenv("PUMICE_CACHE_DIR");
     cache_before_ = before != nullptr ? before : "";
     forget();
-    setenv("PUMICE_CACHE_DIR", cache_.c_str(), 1);
+    set_cache_variable(platform::to_string(cache_));
   }
 
   ~Tuner() override {
-    setenv("PUMICE_CACHE_DIR", cache_before_.c_str(), 1);
+    set_cache_variable(cache_before_);
     fs::remove_all(cache_);
     internal::set_interrupt_check(nullptr);
   }
