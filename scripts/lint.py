@@ -11,10 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
+import windows_check
 from folders import faults
+from msvc import faults_of_shader, faults_of_source
 
 ROOT = Path(__file__).resolve().parents[1]
 CPP_FOLDERS = ["include", "src", "cli", "python", "delegate", "examples", "tests"]
+# These have code for other compilers alone, behind an #if.
+NOT_FOR_MSVC = {"api.hpp", "older_libstdcxx.cpp"}
 
 
 @cache
@@ -88,10 +92,33 @@ def clang_tidy() -> bool:
     return all(results)
 
 
-def folders() -> bool:
-    found = list(faults(ROOT))
+def report(found: list[str]) -> bool:
     print(*found, sep="\n", end="\n" if found else "")
     return not found
+
+
+def folders() -> bool:
+    return report(list(faults(ROOT)))
+
+
+def msvc() -> bool:
+    sources = [*cpp_files("*.[ch]pp"), *cpp_files("*.[ch]"), *cpp_files("*.inc")]
+    checks = [(path, faults_of_source) for path in sources if path.name not in NOT_FOR_MSVC]
+    checks += [(path, faults_of_shader) for path in ROOT.glob("src/**/*.glsl")]
+    return report(
+        [
+            f"{path.relative_to(ROOT)}:{line}: {fault}"
+            for path, check in checks
+            for line, fault in check(path.read_text())
+        ]
+    )
+
+
+def windows() -> bool:
+    commands = json.loads((ROOT / "build" / "compile_commands.json").read_text())
+    units = sorted({Path(command["file"]) for command in commands})
+    sources = {unit: [unit] if unit.suffix == ".c" else sources_of(unit) for unit in units}
+    return windows_check.compiles([unit for unit in units if windows_check.differs(sources[unit])])
 
 
 def ruff() -> bool:
@@ -107,6 +134,8 @@ CHECKERS: dict[str, Callable[[], bool]] = {
     "ruff": ruff,
     "mypy": mypy,
     "folders": folders,
+    "msvc": msvc,
+    "windows": windows,
     "clang-tidy": clang_tidy,
 }
 

@@ -12,6 +12,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 ENVIRONMENT = ROOT / ".env"
+CROSS = ROOT / "scripts/cross.sh"
 
 needs_environment = pytest.mark.skipif(
     not (ROOT / "build/CMakeCache.txt").exists(), reason="needs the environment of ./dev"
