@@ -83,7 +83,9 @@ class Symbols {
         const int64_t bound = integer_of(min);
         symbol.range.min = bound <= 2 ? std::min<int64_t>(bound, 0) : bound;
       }
-      if (const Json& max = optional(recorded, "max_val"); !max.is_null()) {
+      // A product of sizes from data may have a bound beyond int64, which bounds nothing.
+      const Json& max = optional(recorded, "max_val");
+      if (!max.is_null() && !(max.is_number() && max.get<double>() >= 0x1p63)) {
         symbol.range.max = integer_of(max);
       }
       symbols_.push_back(std::move(symbol));

@@ -3,6 +3,7 @@
 import json
 import math
 import subprocess
+import zipfile
 
 import pytest
 import torch
@@ -212,3 +213,13 @@ def test_the_command_profiles_and_ships_all_segments(tmp_path, recwarn):
     for case in (x, x.abs(), x - 2):
         assert_same(model(case), case[case > 0].softmax(0))
     assert not [warning for warning in recwarn if "shader" in str(warning.message)]
+
+
+def test_a_bound_beyond_int64_is_no_bound(tmp_path):
+    """PyTorch writes such bounds for products of sizes from data."""
+    path = export_file(torch.sin, torch.ones(3), dynamic_shapes=({0: Dim("n", max=77)},))
+    with zipfile.ZipFile(path) as source, zipfile.ZipFile(tmp_path / "wide.pt2", "w") as target:
+        for name in source.namelist():
+            wide = source.read(name).replace(b'"max_val": 77', b'"max_val": %d' % 2**126)
+            target.writestr(name, wide)
+    assert_matches(pumice.load(tmp_path / "wide.pt2"), torch.sin, (torch.ones(100),))
