@@ -19,6 +19,7 @@ _KNOWN_LAYERS = (
     cache_utils.LinearAttentionAndFullAttentionLayer,
     cache_utils.LinearAttentionAndSlidingWindowAttentionLayer,
 )
+_FORGOTTEN = -(2**30)
 
 
 def _states_of(layer: Any, kind: str) -> dict[int, Tensor]:
@@ -187,6 +188,20 @@ class ModelCache(nn.ModuleList):
         for layer in layers:
             tokens = rings.get(getattr(layer, "sliding_window", None), max_tokens)
             self.append(LayerCache(layer, tokens, dtype))
+        if self.rewind is not None:
+            self.furthest = nn.Buffer(torch.zeros((), dtype=torch.int64))
+
+    def checked(self, tokens: Tensor, position: int) -> Tensor:
+        """Ids that no embedding takes, if the cache has forgotten what came before `position`.
+
+        Only the device knows that, and a bad index is how it fails a call and keeps its state.
+        """
+        if self.rewind is None:
+            return tokens
+        start = torch.full((), position)
+        furthest = torch.where(start > 0, self.furthest, 0)
+        self.furthest.copy_(torch.maximum(furthest, start + tokens.shape[1]))
+        return torch.where(furthest - start > self.rewind, _FORGOTTEN, tokens)
 
     def _view(self, cache: LayerCache, position: int) -> Any:
         if not cache.holds_keys:

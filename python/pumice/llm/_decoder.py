@@ -47,7 +47,7 @@ class Decoder(nn.Module):
         torch._check(wanted >= 0)
         torch._check(wanted <= tokens.shape[1])
         rows = torch.sym_max(wanted, 1) if self.cache.longest_call > 1 else 1
-        logits = self._last_logits(tokens, start, rows)
+        logits = self._last_logits(self.cache.checked(tokens, start), start, rows)
         last = logits[-1]
         token = torch.where(last.amax().isfinite(), last.argmax(), -1)
         return {"token": token, "logits": logits.narrow(0, 0, wanted)}

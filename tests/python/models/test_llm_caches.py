@@ -68,7 +68,7 @@ def test_a_sliding_window_takes_only_its_own_memory(path, model_type):
     original, tokens = random_decoder(model_type), random_tokens(230)
     pumice.llm.export(original, path, max_tokens=1000, weights="fp32")
     model, description = pumice.load(path), description_of(path)
-    lengths = {len(state) for state in model.state().values()}
+    lengths = {len(state) for state in model.state().values() if state.ndim}
     assert lengths - {1000} in ({64 + 12}, {64 + 9})
     assert (description["longest_call"], description["rewind"]) == (64, 64)
 
@@ -77,8 +77,11 @@ def test_a_sliding_window_takes_only_its_own_memory(path, model_type):
     assert max(map(relative_error, logits, expected)) < 1e-4
     _, rewound = model(tokens[None, 166:170], torch.tensor(166), torch.tensor(4))
     assert relative_error(rewound, expected[166:170]) < 1e-4
-    with pytest.raises(pumice.InputError):
-        model(tokens[None, :65], 0, 0)
+    for count, position in [(65, 0), (1, 165)]:
+        with pytest.raises(pumice.InputError):
+            model(tokens[None, :count], position, 0)
+    _, next_one = model(tokens[None, 170:171], torch.tensor(170), torch.tensor(1))
+    assert relative_error(next_one, expected[170:171]) < 1e-4
     prompt = tokens.tolist()
     assert list(pumice.llm.Generator(path).generate(prompt, 6)) == greedy(original, prompt, 6)
 
