@@ -21,12 +21,11 @@ span unordered_map variant fmt/ranges.h nlohmann/json.hpp"""
 
 
 def differs(sources: list[Path]) -> bool:
-    # The Python extension would need the headers of a Python for Windows.
-    folders = [ROOT / name for name in ["src", "cli", "examples"]]
+    # The Python extension would need a Python for Windows, and the upscaler a Vulkan loader.
     return any(
         re.search(r"filesystem|fs::|platform[/:]|\bmain\(", path.read_text())
         for path in sources
-        if any(map(path.is_relative_to, folders))
+        if path.is_relative_to(ROOT / "src") or path.parent in (ROOT / "cli", ROOT / "examples")
     )
 
 
@@ -42,7 +41,7 @@ def compiles(units: list[Path]) -> bool:
     subprocess.run([ROOT / "scripts/cross.sh", "windows", "install"], check=True)
     common = ["clang-22", f"--target={TRIPLE}", *header_flags(), "-Wall", "-Wextra", "-Werror"]
     common += ["-Wno-missing-field-initializers", "-DPUMICE_BUILDING", "-DPUMICE_GLSLANG"]
-    common += ['-DPUMICE_VERSION=""']
+    common += ['-DPUMICE_VERSION=""', "-Wno-unused-command-line-argument"]
     with tempfile.TemporaryDirectory() as folder:
         header = Path(folder, "common.hpp")
         header.write_text("".join(f"#include <{name}>\n" for name in COMMON_HEADERS.split()))
