@@ -16,9 +16,7 @@ namespace {
 constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
 
 void write_now(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
-    fail<Error>("cannot write to standard output");
-  }
+  if (!platform::write_text(stdout, text)) fail<Error>("cannot write to standard output");
 }
 
 /// Prints the text as it comes, or with `json` as one line at its end.
@@ -129,7 +127,7 @@ void chat(const Request& request) {
     } catch (const InputError& error) {
       // On a pipe, going on would pair the later answers with the wrong lines.
       if (!is_typed) throw;
-      fmt::print(stderr, "pumice: {}\n", error.what());
+      platform::write_text(stderr, fmt::format("pumice: {}\n", error.what()));
     }
   }
   if (is_typed) std::fputs("\n", stderr);

@@ -3,7 +3,9 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cstdio>
+#include <iostream>
 #include <new>
+#include <sstream>
 
 #include "commands.hpp"
 #include "platform/console.hpp"
@@ -167,8 +169,10 @@ void add_commands(CLI::App& app, Request& request) {
       ->required();
 }
 
+void tell(const std::string& message) { platform::write_text(stderr, "pumice: " + message + "\n"); }
+
 int report(const char* message, int status) {
-  std::fprintf(stderr, "pumice: %s\n", message);
+  tell(message);
   return status;
 }
 
@@ -178,17 +182,18 @@ int execute(int argc, char** argv) {
   app.footer("Exit status: 0 done; 2 bad usage, file, input or model; 3 device failure.");
   app.get_formatter()->enable_footer_formatting(false);
   app.require_subcommand(0, 1);
-  platform::use_utf8_streams();
+  platform::use_binary_streams();
   internal::show_progress();
   Request request;
-  request.options.on_warning = [](const std::string& message) {
-    std::fprintf(stderr, "pumice: warning: %s\n", message.c_str());
-  };
+  request.options.on_warning = [](const std::string& message) { tell("warning: " + message); };
   add_commands(app, request);
   try {
     app.parse(argc, app.ensure_utf8(argv));
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : bad_request;
+    std::ostringstream complaint;
+    const int status = app.exit(error, std::cout, complaint);
+    platform::write_text(stderr, complaint.str());
+    return status == 0 ? 0 : bad_request;
   }
   if (app.get_subcommands().empty()) {
     std::fputs(app.help().c_str(), stderr);

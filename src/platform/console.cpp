@@ -3,7 +3,6 @@
 #include <atomic>
 #include <csignal>
 #include <cstdio>
-#include <cstdlib>
 #include <thread>
 
 #include "platform/system.hpp"
@@ -53,6 +52,15 @@ std::string to_utf8(const std::wstring& text) {
   return bytes;
 }
 
+// Given bytes, a console reads them in its code page, and may not join those of a character.
+bool write_to_console(std::FILE* stream, std::string_view text) {
+  std::wstring units(text.size(), L'\0');
+  const int count = MultiByteToWideChar(CP_UTF8, 0, text.data(), int(text.size()), units.data(),
+                                        int(text.size()));
+  const auto console = reinterpret_cast<HANDLE>(_get_osfhandle(_fileno(stream)));
+  return count == 0 || WriteConsoleW(console, units.data(), DWORD(count), nullptr, nullptr) != 0;
+}
+
 // Read as bytes, the console of Windows 10 gives zeros for all that is not ASCII.
 std::optional<std::string> read_typed_line() {
   constexpr wchar_t control_z = 0x1a;
@@ -86,24 +94,19 @@ void catch_interrupts(bool wanted) {
 
 }  // namespace
 
-void use_utf8_streams() {
+void use_binary_streams() {
 #if defined(_WIN32)
   // In text mode, a byte 0x1a would end the input, and each line feed would gain a carriage return.
   for (std::FILE* stream : {stdin, stdout, stderr}) _setmode(_fileno(stream), _O_BINARY);
-  // The console outlives the program, and gets its own code page back.
-  static const UINT before = GetConsoleOutputCP();
-  if (before == 0 || !SetConsoleOutputCP(CP_UTF8)) return;
-  std::atexit([] {
-    std::fflush(nullptr);
-    SetConsoleOutputCP(before);
-  });
-  SetConsoleCtrlHandler(
-      [](DWORD) -> BOOL {
-        SetConsoleOutputCP(before);
-        return FALSE;
-      },
-      TRUE);
 #endif
+}
+
+bool write_text(std::FILE* stream, std::string_view text) {
+#if defined(_WIN32)
+  if (is_terminal(stream)) return std::fflush(stream) == 0 && write_to_console(stream, text);
+#endif
+  return std::fwrite(text.data(), 1, text.size(), stream) == text.size() &&
+         std::fflush(stream) == 0;
 }
 
 bool input_is_terminal() { return is_terminal(stdin); }

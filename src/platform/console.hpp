@@ -1,19 +1,24 @@
 #pragma once
 
+#include <cstdio>
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 
 // The standard streams and Ctrl-C, for the command. They belong to the process, so the library
 // leaves them alone.
 namespace pumice::platform {
 
-/// From now on the standard streams carry UTF-8 unchanged, to a terminal as to a file.
-void use_utf8_streams();
+/// From now on, files and pipes on the standard streams carry bytes unchanged.
+void use_binary_streams();
+
+/// Writes UTF-8 at once, so that a terminal shows it too. False if that fails.
+bool write_text(std::FILE* stream, std::string_view text);
 
 bool input_is_terminal();
 
-/// The next line of standard input, without its line feed.
+/// The next line of standard input as UTF-8, without its line feed.
 std::optional<std::string> read_line();
 
 /// While one lives, Ctrl-C calls `action` and does not end the program. That may happen in a signal

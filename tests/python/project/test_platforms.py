@@ -214,7 +214,7 @@ def test_the_manuals_asset_loads(android, tmp_path):
     main = f'int main(int, char** argv) {{ std::printf("%zu", {count}); }}'
     (tmp_path / "probe.cpp").write_text(example("docs/android.md", "cpp") + main)
     library = ROOT / "build/lib"
-    linked = [f"-L{library}", "-lpumice", f"-Wl,-rpath,{library}:{ENVIRONMENT}/lib"]
+    linked = [f"-L{library}", "-lpumice", f"-Wl,-rpath,{library},-rpath-link,{ENVIRONMENT}/lib"]
     run(os.environ["CXX"], *android, *linked)
     assert run(tmp_path / "probe", "tests/data/counter.pt2", tmp_path / "cache") == "1"
     assert list((tmp_path / "cache").iterdir())

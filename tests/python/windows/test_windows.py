@@ -7,6 +7,7 @@ import re
 import select
 import shutil
 import subprocess
+import termios
 import time
 from pathlib import Path
 
@@ -18,12 +19,13 @@ import pumice.llm
 from builds import CROSS, ENVIRONMENT, ROOT, run
 from decoders import greedy
 from harness import assert_same, export_file
-from models.test_chat import MODEL, TOKENIZER, answers_to
+from models.test_chat import END, MODEL, TOKENIZER, answers_to
 from small_models import convolutional_net, transformer
 
 WINE = [CROSS, "windows", "run"]
 TOOLS = ENVIRONMENT / "windows/tools/bin"
 CONTROL_C, CONTROL_Z = b"\x03", b"\x1a"
+STATUS_CONTROL_C_EXIT = 0xC000013A
 
 
 def on_windows(argument):
@@ -51,6 +53,8 @@ def linear():
 @pytest.fixture(scope="module")
 def chat_model(tmp_path_factory):
     path = tmp_path_factory.mktemp("chat") / "modèle.pt2"
+    # It then never ends an answer by itself.
+    MODEL.lm_head.weight.data[[END, MODEL.generation_config.eos_token_id or END]] = 0
     pumice.llm.export(MODEL, path, max_tokens=4000, weights="fp32", tokenizer=TOKENIZER)
     return path
 
@@ -165,6 +169,10 @@ class Console:
 
     def __init__(self, *command, **streams):
         self.terminal, theirs = pty.openpty()
+        # Enter must stay a carriage return even if it comes before Wine starts to read.
+        modes = termios.tcgetattr(theirs)
+        modes[0] &= ~termios.ICRNL
+        termios.tcsetattr(theirs, termios.TCSANOW, modes)
         streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs} | streams
         command = ["setsid", "--ctty", *WINE, command[0], *map(on_windows, command[1:])]
         self.process = subprocess.Popen(command, **streams)
@@ -193,6 +201,15 @@ def test_a_console_shows_utf8(exe):
         console.wait_for("'Größe-модель.pt2'")
 
 
+def test_a_console_shows_an_answer(exe, chat_model):
+    call = [exe, "generate", chat_model, "--prompt", "Où", "--max-new-tokens", 100]
+    call += ["--temperature", 100, "--seed", 1]
+    text = wine(*call)
+    with Console(*call) as console:
+        # Wine shows control characters in its own way, and U+FFFD would prove nothing.
+        console.wait_for(next(c for c in text if c.isalpha() and not c.isascii()))
+
+
 def test_a_console_takes_what_is_typed(exe, chat_model):
     flags = ["--max-new-tokens", 12]
     with Console(exe, "chat", chat_model, *flags, stdout=subprocess.PIPE) as console:
@@ -205,14 +222,15 @@ def test_a_console_takes_what_is_typed(exe, chat_model):
 
 
 def test_ctrl_c_ends_an_answer_and_at_the_prompt_the_chat(exe, chat_model):
-    # A draw from the three likeliest tokens could end by itself, so the reason is asked for.
     with Console(exe, "chat", chat_model, "--json", stdout=subprocess.PIPE) as console:
         for _ in range(2):
             console.wait_for(">")
             console.type(b"Hi\r")
-            time.sleep(3)
+            console.wait_for("Hi")
+            # The answer would take thousands of tokens.
+            time.sleep(2)
             console.type(CONTROL_C)
             assert json.loads(console.process.stdout.readline())["stop_reason"] == "cancelled"
         console.wait_for(">")
         console.type(CONTROL_C)
-        console.process.wait(300)
+        assert console.process.wait(300) == STATUS_CONTROL_C_EXIT % 256
