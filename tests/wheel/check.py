@@ -19,17 +19,17 @@ assert pumice.__version__ in subprocess.check_output(["pumice", "--version"], te
 with tempfile.TemporaryDirectory() as parent:
     folder = Path(parent, "Größe 模型")
     # This reads a model, plans it and compiles its shaders.
-    command = ["pumice", "shaders", data / "llm_1_fp32.pt2", "--limits", "minimum", "-o", folder]
+    command = ["pumice", "shaders", data / "llm_1_fp32.pt2", "-o", folder]
+    command += ["--limits", "minimum", "--tier", "baseline"]
     subprocess.run(command, check=True)
     assert len(list(folder.glob("*.spv"))) > 5
 
 try:
-    pumice.devices()
+    generator = pumice.llm.Generator(data / "llm_1_fp32.pt2")
 except pumice.DeviceError as error:
     assert "no Vulkan device" in str(error)
     print(f"did not run a model: {error}")
 else:
     expected = np.load(data / "llm_1.npz")["fp32_tokens"].tolist()
-    generator = pumice.llm.Generator(data / "llm_1_fp32.pt2")
     assert list(generator.generate(expected[:4], 8)) == expected[4:]
     print("ran a model")

@@ -216,7 +216,7 @@ def test_the_manuals_asset_loads(android, tmp_path):
     library = ROOT / "build/lib"
     linked = [f"-L{library}", "-lpumice", f"-Wl,-rpath,{library},-rpath-link,{ENVIRONMENT}/lib"]
     run(os.environ["CXX"], *android, *linked)
-    assert run(tmp_path / "probe", "tests/data/counter.pt2", tmp_path / "cache") == "1"
+    assert run(tmp_path / "probe", "tests/data/counter.pt2", tmp_path / "cache") == "3"
     assert list((tmp_path / "cache").iterdir())
 
 

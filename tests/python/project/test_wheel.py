@@ -142,7 +142,7 @@ def test_pip_takes_the_packages_that_are_there(folder):
     run("git", "clone", "--quiet", ROOT, clone)
     (clone / ".env").symlink_to(ENVIRONMENT.resolve())
     variables = {name: os.environ[name] for name in ["CC", "CXX"]}
-    variables["PUMICE_DEPENDENCIES"] = "system"
+    variables["CMAKE_ARGS"] = f"-DPUMICE_MIRROR=file://{folder}"
     variables |= {"CMAKE_PREFIX_PATH": clone / ".env", "CCACHE_BASEDIR": clone}
     variables["CMAKE_CXX_COMPILER_LAUNCHER"] = ENVIRONMENT / "bin/ccache"
     # Another CMake would put the flags in another order.
