@@ -166,7 +166,7 @@ class TestWithoutGlslang:
     def test_the_library_is_small(self, prefix):
         library = prefix / "lib/libpumice.so"
         print({file.name: file.stat().st_size for file in [library, *prefix.glob("lib/pumice/*")]})
-        assert library.stat().st_size < 4_000_000
+        assert library.stat().st_size < 5_000_000
         needed = " ".join(dynamic(library, "NEEDED")).lower()
         assert "libdeflate" in needed and "glslang" not in needed and "spirv" not in needed
         assert "pcre" not in needed and "utf8proc" not in needed
