@@ -7,6 +7,11 @@
 #include <pumice/pumice.hpp>
 #include <vector>
 
+#if defined(_WIN32)
+#include <fcntl.h>
+#include <io.h>
+#endif
+
 namespace {
 
 // The model takes whole hops, and its output lags by one.
@@ -45,6 +50,10 @@ int main(int argc, char** argv) {
     std::fputs("usage: denoise MODEL.pt2 <NOISY.f32 >CLEAN.f32\n", stderr);
     return 2;
   }
+#if defined(_WIN32)
+  // Windows would take the samples for text, and change those that look like the end of a line.
+  for (std::FILE* stream : {stdin, stdout}) _setmode(_fileno(stream), _O_BINARY);
+#endif
   try {
     denoise(pumice::Model::load(argv[1]));
   } catch (const pumice::Error& error) {

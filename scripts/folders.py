@@ -14,11 +14,11 @@ CONFINED = {
     "src/platform": r"#\s*include <(windows\.h|unistd\.h|dlfcn\.h|fcntl\.h|pthread\.h|sys/)"
     r"|#\s*(el)?if.*\b(_WIN32|__APPLE__|__ANDROID__|__linux__)\b",
 }
-# Where else the same may stand. Each system marks exports in its own way, and an application that
-# embeds Pumice has a device of its own.
+# Where else the same may stand. Each system marks exports and pipes bytes in its own way, and an
+# application that embeds Pumice has a device of its own.
 ALSO_IN = {
     "src/gpu": ["include/pumice/vulkan.h", "examples"],
-    "src/platform": ["include/pumice/api.hpp"],
+    "src/platform": ["include/pumice/api.hpp", "examples/denoise.cpp"],
 }
 # It brings in Vulkan's headers, so the rest of the API and of the code must do without it.
 VULKAN_API = Path("include/pumice/vulkan.h")

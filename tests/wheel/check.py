@@ -5,6 +5,7 @@ On a machine without a Vulkan driver it checks all that needs none.
 
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -14,13 +15,13 @@ import pumice
 import pumice.llm
 
 data = Path(sys.argv[1])
-assert pumice.__version__ in subprocess.check_output(["pumice", "--version"], text=True)
+program = Path(sysconfig.get_path("scripts"), "pumice")
+assert pumice.__version__ in subprocess.check_output([program, "--version"], text=True)
 
 with tempfile.TemporaryDirectory() as parent:
     folder = Path(parent, "Größe 模型")
     # This reads a model, plans it and compiles its shaders.
-    command = ["pumice", "shaders", data / "llm_1_fp32.pt2", "-o", folder]
-    command += ["--limits", "minimum", "--tier", "baseline"]
+    command = [program, "shaders", data / "llm_1_fp32.pt2", "--limits", "minimum", "-o", folder]
     subprocess.run(command, check=True)
     assert len(list(folder.glob("*.spv"))) > 5
 

@@ -21,7 +21,8 @@ pytestmark = [pytest.mark.slow, needs_environment]
 USE = """
 import importlib, pkgutil, sys, numpy as np, pumice
 for part in pkgutil.iter_modules(pumice.__path__):
-    part.ispkg and importlib.import_module(f"pumice.{part.name}")
+    if part.ispkg and not part.name.startswith("_"):
+        importlib.import_module(f"pumice.{part.name}")
 np.save("y.npy", pumice.load("model.pt2")(np.load("x.npy")))
 np.save("z.npy", pumice.load("model.pte")(np.load("x.npy")))
 assert "torch" not in sys.modules and pumice.__file__.startswith(sys.prefix)

@@ -5,13 +5,13 @@ import zipfile
 
 import pytest
 
-from builds import CROSS, ROOT, run
+from builds import CROSS, ROOT
 
 
 @pytest.fixture(scope="session", autouse=True)
 def wine_is_running():
     """Wine's services would otherwise start for each program, and keep its pipes open."""
-    run(CROSS, "windows", "run", "wineboot")
+    subprocess.run([CROSS, "windows", "run", "wineboot"], check=True)
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([CROSS, "windows", "run", "cmd"], stdin=subprocess.PIPE, **quiet):
         yield

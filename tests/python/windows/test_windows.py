@@ -82,7 +82,28 @@ def test_a_model(exe, make):
     assert_same(np.load("y.npy"), module(x).detach())
 
 
-def test_the_examples(chat_model):
+def test_the_classifier():
+    module, _ = convolutional_net()
+    pixels = torch.randint(256, (24, 24, 3), dtype=torch.uint8)
+    Path("größe.ppm").write_bytes(b"P6 24 24 255\n" + pixels.numpy().tobytes())
+    x = (pixels / 255 - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor([0.229, 0.224, 0.225])
+    x = x.permute(2, 0, 1)[None].contiguous()
+    printed = wine("classify", Path(export_file(module, x)), "größe.ppm")
+    assert list(map(int, re.findall(r"class (\d+)", printed))) == module(x)[0].topk(5)[1].tolist()
+
+
+def test_the_denoiser_pipes_bytes():
+    # Each sample holds a carriage return, a line feed and Ctrl-Z.
+    samples = b"\r\n\x1a\x3f" * 700
+    sizes = ({0: torch.export.Dim("n", min=128, max=1024)},)
+    path = export_file(lambda x: x.abs(), torch.zeros(512), dynamic_shapes=sizes)
+    command = [*WINE, "denoise", on_windows(Path(path))]
+    done = subprocess.run(command, input=samples, capture_output=True, check=True)
+    # It takes the first 128 for the model's lag.
+    assert done.stdout == samples[4 * 128 :] + bytes(4 * 128)
+
+
+def test_the_examples_of_language_models(chat_model):
     ids = greedy(MODEL, TOKENIZER.encode("Où"), 9)
     # The C library ends their lines in its own way.
     text = wine("complete", chat_model, "Où", 9).replace("\r\n", "\n")
