@@ -1,6 +1,7 @@
 import functools
 import importlib
 import os
+import signal
 import warnings
 from pathlib import Path
 
@@ -12,6 +13,10 @@ os.environ.setdefault("PUMICE_POISON", "1")
 os.environ.setdefault("PUMICE_CACHE_DIR", str(Path(__file__).parents[2] / "build" / "cache"))
 if driver := os.environ.get("PUMICE_TEST_DRIVER"):
     os.environ["VK_DRIVER_FILES"] = driver
+
+# A background job inherits SIGINT as ignored, and Python then leaves it so, for its children too.
+# The tests of Ctrl-C would wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest.register_assert_rewrite("harness", "compiled")
 

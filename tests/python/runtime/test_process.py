@@ -14,8 +14,6 @@ from long_models import repeated
 PROLOGUE = """
 import os, signal, sys, threading, time
 import numpy as np, pumice
-# A background job inherits SIGINT as ignored, and Python then leaves it so.
-signal.signal(signal.SIGINT, signal.default_int_handler)
 model = pumice.load(sys.argv[1])
 def press_ctrl_c_soon():
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
