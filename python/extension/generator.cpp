@@ -22,13 +22,6 @@ using Ids = std::vector<int64_t>;
 
 std::string string_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
-template <class Work>
-auto with_warnings(const Work& work) {
-  auto result = without_gil(work);
-  raise_pending_warnings();
-  return result;
-}
-
 void load_generator(Generator* self, nb::handle file, const nb::kwargs& given) {
   const Options options = parse_options(given);
   const bool picks_precision = given.attr("get")("precision").is_none();

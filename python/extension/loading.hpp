@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 
+#include "gil.hpp"
 #include "pumice/options.hpp"
 
 // What a load is given, and the warnings that come of it and of its model's calls.
@@ -17,6 +18,14 @@ namespace nb = nanobind;
 Options parse_options(const nb::kwargs& given);
 /// Warnings arise without the GIL, so each thread's wait until its load or call returns.
 void raise_pending_warnings();
+
+/// `without_gil`, and then the warnings that `work` gave.
+template <class Work>
+auto with_warnings(const Work& work) {
+  auto result = without_gil(work);
+  raise_pending_warnings();
+  return result;
+}
 
 /// A model's file as Python may give it: a path, an object that holds bytes, or an open file.
 class ModelSource {

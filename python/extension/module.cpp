@@ -26,17 +26,14 @@ void load_model(Model* self, nb::handle file, const nb::kwargs& given) {
   const Options options = parse_options(given);
   const ModelSource source(file);
   const auto load = [&](const auto& from) { return Model::load(from, options); };
-  Model model = without_gil([&] { return source.visit(load); });
-  raise_pending_warnings();
-  new (self) Model(std::move(model));
+  new (self) Model(with_warnings([&] { return source.visit(load); }));
 }
 
 nb::dict load_methods(nb::handle file, const nb::kwargs& given) {
   const Options options = parse_options(given);
   const ModelSource source(file);
   const auto load = [&](const auto& from) { return Model::load_methods(from, options); };
-  const auto models = without_gil([&] { return source.visit(load); });
-  raise_pending_warnings();
+  const auto models = with_warnings([&] { return source.visit(load); });
   nb::dict methods;
   for (const auto& [name, model] : models) {
     methods[readable(name)] = nb::cast(model, nb::rv_policy::copy);

@@ -43,10 +43,6 @@ pumice_status create_all(pumice_tensor** places, size_t count, const Make& make)
   return status;
 }
 
-std::span<const std::byte> contents_from(const void* contents, size_t bytes) {
-  return {static_cast<const std::byte*>(given(contents, "contents")), bytes};
-}
-
 void require_room(size_t output_count, size_t needed, pumice_tensor** outputs) {
   if (output_count != needed) {
     fail<InputError>("got room for {} outputs, but the model has {}", output_count, needed);

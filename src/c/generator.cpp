@@ -26,11 +26,6 @@ namespace {
 
 static_assert(int(StopReason::cancelled) == PUMICE_STOP_CANCELLED);
 
-std::vector<int64_t> ids_from(const int64_t* ids, size_t count) {
-  if (count == 0) return {};
-  return {given(ids, "ids"), ids + count};
-}
-
 GenerationOptions settings_from(const pumice_generation_options* options) {
   return options != nullptr ? options->value : GenerationOptions();
 }
@@ -59,7 +54,8 @@ pumice_status pumice_generation_options_set(pumice_generation_options* options, 
 
 pumice_status pumice_generation_options_set_stop_ids(pumice_generation_options* options,
                                                      const int64_t* ids, size_t count) {
-  return attempt([&] { given(options, "options")->value.stop_ids = ids_from(ids, count); });
+  return attempt(
+      [&] { given(options, "options")->value.stop_ids = array_from("ids", ids, count); });
 }
 
 pumice_status pumice_generation_options_add_stop_string(pumice_generation_options* options,
@@ -89,8 +85,8 @@ pumice_status pumice_generator_load_memory(const void* contents, size_t bytes,
                                            const pumice_options* options,
                                            pumice_generator** generator) {
   return create(generator, "generator", [&] {
-    const std::span file(static_cast<const std::byte*>(given(contents, "contents")), bytes);
-    return internal::load_generator(file, options_from(options), options == nullptr);
+    return internal::load_generator(contents_from(contents, bytes), options_from(options),
+                                    options == nullptr);
   });
 }
 
@@ -123,8 +119,8 @@ pumice_status pumice_generator_decode(const pumice_generator* generator, const i
   thread_local std::string kept;
   return attempt([&] {
     hand_out_nothing(text, size);
-    kept =
-        given(generator, "generator")->value.decode(ids_from(ids, count), skip_special_tokens != 0);
+    kept = given(generator, "generator")
+               ->value.decode(array_from("ids", ids, count), skip_special_tokens != 0);
     hand_out(kept, text, size);
   });
 }
@@ -134,7 +130,7 @@ pumice_status pumice_generator_generate(const pumice_generator* generator, const
                                         pumice_generation** generation) {
   return create(generation, "generation", [&] {
     return given(generator, "generator")
-        ->value.generate(ids_from(ids, count), settings_from(options));
+        ->value.generate(array_from("ids", ids, count), settings_from(options));
   });
 }
 

@@ -77,8 +77,7 @@ DType dtype_from(pumice_dtype dtype) {
 }
 
 std::vector<int64_t> shape_from(size_t rank, const int64_t* shape) {
-  if (rank == 0) return {};
-  return {given(shape, "shape"), shape + rank};
+  return array_from("shape", shape, rank);
 }
 
 pumice_model handle_for(const Model& model) {
@@ -90,6 +89,10 @@ pumice_model handle_for(const Model& model) {
 std::filesystem::path path_from(const char* path) {
   const std::string_view text = given(path, "path");
   return std::u8string(text.begin(), text.end());
+}
+
+std::span<const std::byte> contents_from(const void* contents, size_t bytes) {
+  return {static_cast<const std::byte*>(given(contents, "contents")), bytes};
 }
 
 Options options_from(const pumice_options* options) {

@@ -55,6 +55,13 @@ T* given(T* pointer, const char* name) {
   return pointer;
 }
 
+/// An array may be NULL if it is empty.
+template <class T>
+std::vector<T> array_from(const char* name, const T* items, size_t count) {
+  if (count == 0) return {};
+  return {given(items, name), items + count};
+}
+
 /// Puts a new handle for what `make` returns in `*place`, or NULL.
 template <class Handle, class Make>
 pumice_status create(Handle** place, const char* name, const Make& make) noexcept {
@@ -73,6 +80,7 @@ std::vector<Tensor> tensors_from(const char* role, pumice_tensor* const* tensors
 DType dtype_from(pumice_dtype dtype);
 std::vector<int64_t> shape_from(size_t rank, const int64_t* shape);
 std::filesystem::path path_from(const char* path);
+std::span<const std::byte> contents_from(const void* contents, size_t bytes);
 /// The defaults for NULL.
 Options options_from(const pumice_options* options);
 

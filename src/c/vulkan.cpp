@@ -30,13 +30,6 @@ ImagePort image_port_from(VkFormat format, int channels_last, const float* mean,
   return port;
 }
 
-std::vector<pumice_vulkan_semaphore> semaphores_from(const char* name,
-                                                     const pumice_vulkan_semaphore* semaphores,
-                                                     size_t count) {
-  if (count == 0) return {};
-  return {given(semaphores, name), semaphores + count};
-}
-
 }  // namespace
 
 pumice_status pumice_vulkan_features_create(const pumice_vulkan_gpu* gpu,
@@ -112,8 +105,8 @@ pumice_status pumice_vulkan_submit(const pumice_model* model, pumice_tensor* con
   return create(call, "call", [&] {
     return VulkanDevice::submit(
         given(model, "model")->value, tensors_from("input", inputs, input_count),
-        tensors_from("output", outputs, output_count), semaphores_from("waits", waits, wait_count),
-        semaphores_from("signals", signals, signal_count));
+        tensors_from("output", outputs, output_count), array_from("waits", waits, wait_count),
+        array_from("signals", signals, signal_count));
   });
 }
 

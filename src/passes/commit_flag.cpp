@@ -26,13 +26,7 @@ class FaultCondition {
  private:
   Term in_indices(const Term& term) {
     Term fails = false;
-    for (const Expr& expr : term.exprs()) {
-      if (!has_data(expr)) continue;
-      replace_leaves(expr, [&](const Atom& leaf) {
-        if (leaf.value) fails = any_of(fails, (*this)(*leaf.value));
-        return to_expr(leaf);
-      });
-    }
+    for (const auto& index : data_indices_of(term)) fails = any_of(fails, (*this)(*index->value));
     return fails;
   }
 

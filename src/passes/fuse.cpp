@@ -41,17 +41,11 @@ bool picks_matrices(const Graph& graph, const Node& map) {
   if (map.kind != Kind::map || map.constant) return false;
   uint64_t picking = 0;
   std::vector<Term> picks;
-  const auto note = [&](const Atom& leaf) {
-    if (leaf.value) {
-      picking |= leaf.indices;
-      std::ranges::copy(loads_of(*leaf.value), std::back_inserter(picks));
-    }
-    return to_expr(leaf);
-  };
   const std::vector<Term> loads = loads_of(map.body);
   for (const Term& load : loads) {
-    for (const Expr& at : load.exprs()) {
-      if (has_data(at)) replace_leaves(at, note);
+    for (const auto& index : data_indices_of(load)) {
+      picking |= index->indices;
+      std::ranges::copy(loads_of(*index->value), std::back_inserter(picks));
     }
   }
   const auto is_weight_or_pick = [&](const Term& load) {

@@ -35,7 +35,6 @@ class Tokenizer {
   /// word keeps its space. It skips special tokens.
   virtual std::unique_ptr<Stream> stream(std::span<const int64_t> context) const = 0;
 
-  virtual bool has_chat_format() const = 0;
   /// The ids of transformers' `apply_chat_template(..., add_generation_prompt=True)`, except that
   /// special tokens spelled in a turn's content stay text.
   virtual std::vector<int64_t> encode_chat(std::span<const Turn> turns) const = 0;

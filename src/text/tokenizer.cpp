@@ -91,8 +91,6 @@ class StoredTokenizer : public Tokenizer {
     return result;
   }
 
-  bool has_chat_format() const override { return chat_.has_value(); }
-
   std::vector<int64_t> encode_chat(std::span<const Turn> turns) const override {
     if (!chat_) fail<InputError>("the model's tokenizer has no chat template");
     for (const Turn& turn : turns) check_text(turn.content, "a turn's content");

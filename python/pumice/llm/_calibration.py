@@ -9,6 +9,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from pumice._core import InputError
+from pumice.llm._decoder import position_limit
 from pumice.llm._source import cache_argument
 from pumice.llm._tokenizer import unwrapped
 
@@ -28,7 +29,7 @@ def _vocab_size(model: Any) -> int:
 
 
 def _within_positions(model: Any, length: int) -> int:
-    limit = getattr(model.config.get_text_config(decoder=True), "max_position_embeddings", None)
+    limit = position_limit(model)
     return min(length, limit) if limit and limit > 0 else length
 
 

@@ -124,8 +124,7 @@ Argument Scope::lookup(const std::string& name) const {
   if (const auto wrapper = wrappers_.find(name); wrapper != wrappers_.end()) {
     fail<UnsupportedError>(
         "weight '{}' is a tensor subclass whose arithmetic is in Python, not in the graph; save "
-        "the "
-        "model with pumice.export, or call run_decompositions() on the program first",
+        "the model with pumice.export, or call run_decompositions() on the program first",
         wrapper->second.name());
   }
   const auto found = values_.find(name);

@@ -43,6 +43,18 @@ std::vector<Term> loads_of(const Term& term) {
   return loads;
 }
 
+std::vector<std::shared_ptr<const Atom>> data_indices_of(const Term& term) {
+  std::vector<std::shared_ptr<const Atom>> found;
+  const auto note = [&](const Atom& leaf) {
+    if (leaf.value) found.push_back(leaf.shared_from_this());
+    return to_expr(leaf);
+  };
+  for (const Expr& expr : term.exprs()) {
+    if (has_data(expr)) replace_leaves(expr, note);
+  }
+  return found;
+}
+
 const Term& without_rounding(const Term& term) {
   const bool rounds =
       term.op() == Op::cast && is_float(term.target()) && term.args()[0].type() == DType::float32;

@@ -8,6 +8,10 @@ namespace pumice {
 /// The distinct loads of a term.
 std::vector<Term> loads_of(const Term& term);
 
+/// The indices from data in the expressions of this one term, and not of its parts. Some may
+/// repeat.
+std::vector<std::shared_ptr<const Atom>> data_indices_of(const Term& term);
+
 /// Whether any part of the term, those inside indices too, is this operation.
 inline bool contains(const Term& term, Op op) { return term.operations()[static_cast<size_t>(op)]; }
 

@@ -199,14 +199,10 @@ class GroupedGemm {
 
 std::optional<Expr> picked_matrix(const Node& node, const Term& b) {
   std::vector<Expr> picks;
-  const auto note = [&](const Atom& leaf) {
-    const Expr expr = to_expr(leaf);
-    if (leaf.value && std::ranges::find(picks, expr) == picks.end()) picks.push_back(expr);
-    return expr;
-  };
   visit(b, [&](const Term& part) {
-    for (const Expr& expr : part.exprs()) {
-      if (has_data(expr)) replace_leaves(expr, note);
+    for (const auto& index : data_indices_of(part)) {
+      const Expr pick = to_expr(*index);
+      if (std::ranges::find(picks, pick) == picks.end()) picks.push_back(pick);
     }
   });
   const bool one = picks.size() == 1 && picks[0].indices() >> node.shape.size() == 0;

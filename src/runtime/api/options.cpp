@@ -5,10 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <locale>
-#include <sstream>
 
 #include "ir/fail.hpp"
+#include "runtime/read_real.hpp"
 
 namespace pumice {
 namespace {
@@ -35,10 +34,8 @@ void parse(Value& option, std::string_view name, std::string_view value,
 }
 
 double parse_seconds(std::string_view name, std::string_view value) {
-  std::istringstream text{std::string(value)};
-  text.imbue(std::locale::classic());
-  double seconds = 0;
-  if (!(text >> seconds) || !text.eof() || seconds <= 0) {
+  const double seconds = runtime::read_real(value).value_or(0);
+  if (seconds <= 0) {
     fail<InputError>("option '{}': '{}' is not a number above 0", name, value);
   }
   return seconds;

@@ -3,10 +3,9 @@
 #include <array>
 #include <charconv>
 #include <cmath>
-#include <locale>
-#include <sstream>
 
 #include "ir/fail.hpp"
+#include "runtime/read_real.hpp"
 
 namespace pumice {
 namespace {
@@ -23,13 +22,8 @@ Integer parse_count(std::string_view name, std::string_view value) {
 }
 
 double parse_real(std::string_view name, std::string_view value) {
-  std::istringstream text{std::string(value)};
-  text.imbue(std::locale::classic());
-  double number = 0;
-  if (!(text >> number) || !text.eof()) {
-    fail<InputError>("{} must be a number, not '{}'", name, value);
-  }
-  return number;
+  if (const std::optional<double> number = runtime::read_real(value)) return *number;
+  fail<InputError>("{} must be a number, not '{}'", name, value);
 }
 
 }  // namespace
