@@ -5,34 +5,20 @@ call on tensors that stay on the GPU, as the CUDA peers are timed. Times are med
 """
 
 import argparse
-import gc
 import json
+import os
 import subprocess
 import sys
-from dataclasses import asdict, replace
-from fnmatch import fnmatch
+from collections.abc import Iterator
+from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-import pumice
-from bench import artifacts, language, operators, peers, report, stream, whole_models
-from bench.cases import (
-    CASES,
-    QUICK,
-    Case,
-    HostStepCase,
-    KernelCase,
-    LanguageCase,
-    LoadCase,
-    ModelCase,
-    NewLengthCase,
-    OperatorCase,
-    StreamCase,
-)
+from bench import peers, report, workers
+from bench.cases import CASES, QUICK, Case, select
 from bench.measure import Row
 from bench.settings import Settings
 
@@ -60,30 +46,13 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add("--list", action="store_true", help="name the cases and stop")
     add("--device", help="an index or part of a name; by default the best")
+    add("--jobs", type=int, help="how many cases are prepared at once; by default one per core")
     add("--profile", action="store_true", help="print the GPU time of each kernel")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
     add("--chart", type=Path, metavar="FILE", help="draw the first group as an .svg or .png")
     cache = Path(__file__).parents[1] / "build" / "bench"
     add("--cache", type=Path, default=cache, metavar="DIR", help="where exported models are kept")
     return parser
-
-
-def choose_cases(patterns: list[str]) -> list[Case]:
-    def matches(case: Case, pattern: str) -> bool:
-        return fnmatch(case.name, pattern) or fnmatch(case.group, pattern)
-
-    for pattern in patterns:
-        if not any(matches(case, pattern) for case in CASES):
-            raise ValueError(f"no case or group matches '{pattern}'; see --list")
-    return [case for case in CASES if any(matches(case, pattern) for pattern in patterns)]
-
-
-def with_options(cases: list[Case], sets: list[dict[str, str]]) -> list[Case]:
-    return [
-        replace(case, name=" ".join([case.name, *each.values()]), options={**case.options, **each})
-        for case in cases
-        for each in sets
-    ]
 
 
 def choose_peers(text: str | None, software: bool) -> list[str]:
@@ -112,30 +81,23 @@ def choose_device(which: str | None) -> dict[str, Any]:
     raise ValueError(f"no device matches '{which}'; see pumice devices")
 
 
-def measure(case: Case, settings: Settings) -> Row:
-    row = Row(case.group, case.name)
-    with row.attempt("pumice"):
-        match case:
-            case KernelCase():
-                operators.gpu_time(row, case, settings)
-            case HostStepCase():
-                operators.host_step(row, case, settings)
-            case OperatorCase():
-                operators.latency(row, case, settings)
-            case StreamCase():
-                stream.rate(row, case, settings)
-            case LanguageCase():
-                language.speed(row, case, settings)
-            case LoadCase():
-                whole_models.load_time(row, case, settings)
-            case NewLengthCase():
-                whole_models.new_length(row, case, settings)
-            case ModelCase():
-                whole_models.latency(row, case, settings)
-    gc.collect()
-    with row.attempt("cuda"):
-        torch.cuda.empty_cache()
-    return row
+def rows_in_order(
+    cases: list[Case], settings: Settings, arguments: argparse.Namespace, device: dict[str, Any]
+) -> Iterator[Row]:
+    """The JSON file gets each row at once, so a run that is cut short keeps what it has."""
+    done: dict[int, Row] = {}
+    place = 0
+    # Workers on a software device would only share its processor.
+    jobs = arguments.jobs or (1 if device["kind"] == "software" else len(os.sched_getaffinity(0)))
+    for finished in workers.measure_all(cases, settings, jobs):
+        done |= finished
+        if arguments.json:
+            rows = [asdict(done[each]) for each in sorted(done)]
+            results = {"device": device, "torch": torch.__version__, "rows": rows}
+            arguments.json.write_text(json.dumps(results))
+        while place in done:
+            yield done[place]
+            place += 1
 
 
 def main() -> int:
@@ -148,38 +110,35 @@ def main() -> int:
         device = choose_device(arguments.device)
         software = device["kind"] == "software"
         default = QUICK if software else ["*"]
-        cases = choose_cases(arguments.only.split(",") if arguments.only else default)
-        cases = with_options(cases, arguments.options or [{}])
+        patterns = arguments.only.split(",") if arguments.only else default
+        cases = select(patterns, arguments.options or [{}])
         chosen = choose_peers(arguments.peers, software)
     except ValueError as error:
         parser.error(str(error))
-    cache = arguments.cache.resolve()
-    settings = Settings(device["index"], device["name"], chosen, cache, arguments.profile)
+    settings = Settings(
+        device["index"],
+        device["name"],
+        chosen,
+        arguments.cache.resolve(),
+        arguments.profile,
+        patterns,
+        arguments.options or [{}],
+    )
 
     print(f"{device['name']}, {device['driver']}; PyTorch {torch.__version__}")
     if software and not arguments.only:
         print("This is a software device, so only a few cases run. --only picks others.")
-    artifacts.run_in_parallel(
-        language.jobs_for(cache, [c for c in cases if isinstance(c, LanguageCase)], chosen)
-        + artifacts.jobs_for(cache, [c for c in cases if isinstance(c, ModelCase)], chosen)
-    )
-    # Keeps the device open from one case to the next.
-    opener = pumice.tensor(np.zeros(1, np.float32), settings.device)
 
     rows: list[Row] = []
-    for _, group in groupby(cases, lambda case: case.group):
+    for _, group in groupby(rows_in_order(cases, settings, arguments, device), lambda x: x.group):
         first = len(rows)
-        for case in group:
-            rows.append(measure(case, settings))
-            report.print_row(rows[-1], len(rows) == first + 1, settings.profile)
+        for row in group:
+            rows.append(row)
+            report.print_row(row, len(rows) == first + 1, settings.profile)
             sys.stdout.flush()
-            if arguments.json:
-                results = {"device": device, "torch": torch.__version__}
-                arguments.json.write_text(json.dumps(results | {"rows": list(map(asdict, rows))}))
         report.print_means(rows[first:])
         if arguments.chart and first == 0:
             report.draw_chart(rows, device["name"], arguments.chart)
-    del opener
     return int(any("pumice" in row.failures for row in rows))
 
 

@@ -1,26 +1,18 @@
-"""The files that the cases need, made in parallel before any timing and kept between runs."""
+"""The files that the cases need, which are kept between runs."""
 
 import hashlib
 import inspect
-import multiprocessing
-import os
 import subprocess
-import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 import torch
 
-from bench import heavy, models, peers
-from bench.cases import ModelCase, PteCase
-
-Job = Callable[[], object]
+from bench import heavy, models
 
 
 @contextmanager
@@ -87,46 +79,3 @@ class Artifacts:
                 command = [pnnx.EXEC_PATH, "model.pt", f"inputshape=[{shape}]", "fp16=0"]
                 subprocess.run(command, cwd=draft, check=True, capture_output=True)
         return path
-
-
-def _make(artifacts: Artifacts, wanted: set[tuple[str, bool]]) -> None:
-    artifacts.exported()
-    for peer, half in wanted:
-        if peer == "pte":
-            artifacts.pte()
-        if peer == "ncnn":
-            artifacts.ncnn()
-        if peer == "compiled":
-            # Fills the compiler's disk cache, which the timed run then hits.
-            peers.cuda_compiled(artifacts.module(), artifacts.workload.inputs(), half)
-
-
-def jobs_for(cache: Path, cases: Iterable[ModelCase], chosen: list[str]) -> list[Job]:
-    jobs: dict[Artifacts, set[tuple[str, bool]]] = {}
-    for case in cases:
-        artifacts = Artifacts(cache, case.workload)
-        wanted = {
-            (peer, case.half)
-            for peer in peers.applicable(case, chosen)
-            if peer == "compiled" or (peer == "ncnn" and not (artifacts.folder / "ncnn").exists())
-        }
-        if isinstance(case, PteCase) and not (artifacts.folder / "model.pte").exists():
-            wanted.add(("pte", case.half))
-        if wanted or not (artifacts.folder / "model.pt2").exists():
-            jobs.setdefault(artifacts, set()).update(wanted)
-    return [partial(_make, artifacts, wanted) for artifacts, wanted in jobs.items()]
-
-
-def run_in_parallel(jobs: list[Job]) -> None:
-    """A failure here is left for the case itself to meet and report."""
-    cores = len(os.sched_getaffinity(0))
-    workers = min(len(jobs), cores)
-    if workers < 2:
-        return
-    print(f"Preparing {len(jobs)} models", file=sys.stderr, flush=True)
-    threads = cores // workers
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(threads))
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(workers, context, torch.set_num_threads, (threads,)) as pool:
-        for job in jobs:
-            pool.submit(job)

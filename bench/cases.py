@@ -1,7 +1,8 @@
 """What the benchmark measures. A new case is a new line here."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatch
 from functools import partial
 
 import torch
@@ -204,6 +205,7 @@ CASES: list[Case] = [
     *(ModelCase("others", name, workload, FP16) for name, workload in OTHERS.items()),
     *(ModelCase("batch32", f"{name}-b32", Workload(name, batch=32), FP16) for name in SIX),
     *(ModelCase("heavy", f"{each.model}-heavy", each, FP16) for each in HEAVY),
+    ModelCase("memory", "vae_decoder-1024", replace(HEAVY[1], size=(128, 128)), FP16),
     *(ModelCase("heavy-fast", f"{each.model}-fast", each, FAST) for each in HEAVY),
     *(ModelCase("fp32", f"{name}-fp32", Workload(name)) for name in SIX),
     *(
@@ -225,6 +227,7 @@ CASES: list[Case] = [
     LanguageCase("llm-fast", "llama-1b-int4-fast", LLAMA_1B, "int4", FAST),
     LanguageCase("llm-fast", "llama-8b-int4-fast", LLAMA_8B, "int4", FAST),
     LoadCase("load", "resnet50-load", Workload("resnet50"), FP16),
+    LoadCase("load", "unet-load", HEAVY[0], FP16),
     NewLengthCase("dynamic", "minilm-new-length", Workload("minilm", dynamic_tokens=True), FP16),
     _product("matmul-4096", {}),
     _product("matmul-4096-fast", FAST),
@@ -251,3 +254,20 @@ CASES: list[Case] = [
 
 # What runs by default on a software device, where the whole list would take hours.
 QUICK = [*CNNS, "minilm", "resnet50-load"]
+
+
+def select(patterns: list[str], option_sets: list[dict[str, str]]) -> list[Case]:
+    """The cases whose names or groups match, each with every set of options."""
+
+    def matches(case: Case, pattern: str) -> bool:
+        return fnmatch(case.name, pattern) or fnmatch(case.group, pattern)
+
+    for pattern in patterns:
+        if not any(matches(case, pattern) for case in CASES):
+            raise ValueError(f"no case or group matches '{pattern}'; see --list")
+    return [
+        replace(case, name=" ".join([case.name, *each.values()]), options={**case.options, **each})
+        for case in CASES
+        if any(matches(case, pattern) for pattern in patterns)
+        for each in option_sets
+    ]

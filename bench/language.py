@@ -2,10 +2,9 @@
 
 import hashlib
 import json
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -14,18 +13,21 @@ from torch.overrides import TorchFunctionMode
 
 import pumice.llm
 from bench import llama_cpp
-from bench.artifacts import Job, whole_or_absent
+from bench.artifacts import whole_or_absent
 from bench.cases import LanguageCase
 from bench.language_probe import GENERATED
 from bench.measure import Row
 from bench.peers import run_probe
 from bench.reference import relative_error
 from bench.settings import Settings
+from bench.turns import alone
 
 # The calls that are checked: a prompt and single tokens, and the same far into the cache.
 CHECKED_COUNTS = [512, 1, 1, 512, 1]
 # PyTorch copies the matrices that each token picks, so more would not fit a GPU.
 CHECKED_WITH_EXPERTS = [64, 1, 1, 64, 1]
+# Between the starts of two matrices. No row is a multiple of it.
+_STRIDE = 8 * 10007
 
 
 def folder_of(cache: Path, case: LanguageCase) -> Path:
@@ -46,9 +48,22 @@ def _build(case: LanguageCase, device: str) -> torch.nn.Module:
     family = "qwen3_moe" if case.has_experts else "llama"
     settings = {"tie_word_embeddings": True, "max_position_embeddings": case.max_tokens}
     config = AutoConfig.for_model(family, **case.shape, **settings, norm_topk_prob=True)
-    with torch.device(device):
-        model: torch.nn.Module = AutoModelForCausalLM.from_config(config, dtype=torch.float16)
-    return model
+    with torch.device("meta"):
+        model: Any = AutoModelForCausalLM.from_config(config, dtype=torch.float16)
+    # The matrices are overlapping stretches of one random vector, so that any shape fits the device.
+    parameters = dict(model.named_parameters())
+    size = max(x.numel() for x in parameters.values()) + _STRIDE * len(parameters)
+    pool = torch.randn(size, dtype=torch.float16, device=device).mul_(config.initializer_range)
+    drawn = {
+        name: pool[place * _STRIDE :][: x.numel()].view(x.shape)
+        if x.ndim > 1
+        else pool.new_ones(x.shape)
+        for place, (name, x) in enumerate(parameters.items())
+    }
+    model.load_state_dict(drawn, strict=False, assign=True)
+    model.tie_weights()
+    model.model.rotary_emb = type(model.model.rotary_emb)(config).to(device)
+    return cast(torch.nn.Module, model)
 
 
 class _Int8Activations(TorchFunctionMode):
@@ -110,24 +125,14 @@ def gguf_file(cache: Path, case: LanguageCase) -> Path:
     return path
 
 
-def jobs_for(cache: Path, cases: list[LanguageCase], chosen: list[str]) -> list[Job]:
-    # Cases that differ only in their options share their files.
-    distinct = {folder_of(cache, case): case for case in cases}
-    makers = {"reference.npz": make} | ({"model.gguf": gguf_file} if "llama.cpp" in chosen else {})
-    return [
-        partial(maker, cache, case)
-        for folder, case in distinct.items()
-        for name, maker in makers.items()
-        if not (folder / name).exists()
-    ]
-
-
 def speed(row: Row, case: LanguageCase, settings: Settings) -> None:
     with row.attempt("pumice"):
         make(settings.cache, case)
         options = json.dumps({"device": settings.device, **case.options})
         folder = folder_of(settings.cache, case).resolve()
-        row.values, row.details = run_probe("language_probe", folder, options, str(case.prompt))
+        torch.cuda.empty_cache()
+        with alone():
+            row.values, row.details = run_probe("language_probe", folder, options, case.prompt)
     if "llama.cpp" not in settings.peers:
         return
     # By column: the tokens of the prompt, those generated, and those already in the cache.
@@ -138,5 +143,6 @@ def speed(row: Row, case: LanguageCase, settings: Settings) -> None:
     with row.attempt("llama.cpp"):
         model, device = gguf_file(settings.cache, case), (settings.device, settings.device_name)
         matrices = case.options.get("tier") not in ("baseline", "subgroup")
-        for column, tokens in runs.items():
-            row.values[column] = llama_cpp.rate(model, tokens, device, matrices)
+        with alone():
+            rates = llama_cpp.rates(model, list(runs.values()), device, matrices)
+        row.values |= dict(zip(runs, rates, strict=True))

@@ -110,15 +110,11 @@ def write_model(case: LanguageCase, path: Path) -> None:
     writer.close()
 
 
-def rate(
-    model: Path, tokens: tuple[int, int, int], device: tuple[int, str], matrices: bool
-) -> float:
-    """Tokens per second. `tokens` are those of a prompt, or to generate, and those before them."""
-    prompt, generated, depth = tokens
+def _run(model: Path, flags: str, device: tuple[int, str], matrices: bool) -> list[Any]:
     index, name = device
-    flags = f"-ngl 999 -fa 1 -p {prompt} -n {generated} -d {depth} -r {REPEATS} -o json".split()
+    flags = f"-ngl 999 -fa 1 {flags} -r {REPEATS} -o json"
     done = subprocess.run(
-        [shutil.which("llama-bench") or fetched(), "-m", model, *flags],
+        [shutil.which("llama-bench") or fetched(), "-m", model, *flags.split()],
         env={
             **os.environ,
             "GGML_VK_VISIBLE_DEVICES": str(index),
@@ -130,7 +126,21 @@ def rate(
     )
     if done.returncode != 0:
         raise RuntimeError(f"exit status {done.returncode}: {done.stderr[-400:]}")
-    (result,) = json.loads(done.stdout)
-    if name not in result["gpu_info"]:
-        raise RuntimeError(f"llama.cpp ran on '{result['gpu_info']}', not on '{name}'")
-    return float(statistics.median(result["samples_ts"]))
+    results: list[Any] = json.loads(done.stdout)
+    if name not in results[0]["gpu_info"]:
+        raise RuntimeError(f"llama.cpp ran on '{results[0]['gpu_info']}', not on '{name}'")
+    return results
+
+
+def rates(
+    model: Path, runs: list[tuple[int, int, int]], device: tuple[int, str], matrices: bool
+) -> list[float]:
+    """Tokens per second. A run is the tokens of a prompt, or to generate, and those before them."""
+    found = {}
+    # One start of the program takes a prompt and a generation at the same depth.
+    for depth in {run[2] for run in runs}:
+        prompt, generated = (max(run[i] for run in runs if run[2] == depth) for i in (0, 1))
+        for result in _run(model, f"-p {prompt} -n {generated} -d {depth}", device, matrices):
+            run = result["n_prompt"], result["n_gen"], depth
+            found[run] = float(statistics.median(result["samples_ts"]))
+    return [found[run] for run in runs]

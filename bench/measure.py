@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from bench.turns import alone
+
 WARM_UP_SECONDS = 0.1
 TIMED_SECONDS = 0.25
 
@@ -41,8 +43,9 @@ def median_ms(call: Callable[[], object]) -> float:
             times.append(once_ms(call))
         return times
 
-    repeat(WARM_UP_SECONDS, 1)
-    return statistics.median(repeat(TIMED_SECONDS, 3))
+    with alone():
+        repeat(WARM_UP_SECONDS, 1)
+        return statistics.median(repeat(TIMED_SECONDS, 3))
 
 
 @dataclass

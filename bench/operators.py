@@ -14,6 +14,7 @@ from bench.cases import HostStepCase, KernelCase, OperatorCase
 from bench.measure import Row, median_ms, require_close, tolerance_for
 from bench.reference import DEVICE, full_precision, relative_error
 from bench.settings import Settings
+from bench.turns import alone
 
 COPY = KernelCase("copy", "copy", torch.clone, [(64, 1024, 1024)])
 
@@ -62,14 +63,16 @@ def _time_pumice(row: Row, case: KernelCase, inputs: list[torch.Tensor], device:
     expected = case.function(*(x.float() for x in inputs))
     error = row.details["error"] = relative_error(model(*resident).numpy(), expected)
     require_close(error, tolerance_for(case.options, case.tolerance))
-    # This also brings the GPU's clocks up for the profile.
-    row.details["call_ms"] = median_ms(lambda: model(*resident))
-    kernels = row.details["kernels"] = pumice._core.profile(model, *resident)
+    with alone():
+        # This also brings the GPU's clocks up for the profile.
+        row.details["call_ms"] = median_ms(lambda: model(*resident))
+        kernels = row.details["kernels"] = pumice._core.profile(model, *resident)
     # A forced storage adds kernels that convert on entry and exit, which come from no operator.
     own = [kernel for kernel in kernels if kernel["operators"]] or kernels
     return sum(kernel["microseconds"] for kernel in own) / 1e3
 
 
+@alone()
 def _time_cuda(case: KernelCase, inputs: list[torch.Tensor]) -> float:
     """Calls queue up behind one another, so the time between two events is the GPU's alone."""
     times = []
@@ -153,7 +156,7 @@ def latency(row: Row, case: OperatorCase, settings: Settings) -> None:
     ours = values["resident"] = median_ms(partial(model, *resident))
     values["dispatches"] = model.stats.dispatches
     if settings.profile:
-        row.details["kernels"] = pumice._core.profile(model, *resident)
+        row.details["kernels"] = alone()(pumice._core.profile)(model, *resident)
     if "graph" in settings.peers:
         with row.attempt("graph"):
             theirs = values["graph"] = median_ms(peers.Replay(case.function, tuple(drawn)))

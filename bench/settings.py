@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
@@ -11,3 +11,6 @@ class Settings:
     peers: list[str]
     cache: Path
     profile: bool
+    # What `cases.select` takes.
+    patterns: list[str] = field(default_factory=list)
+    option_sets: list[dict[str, str]] = field(default_factory=list)

@@ -19,6 +19,7 @@ from bench.measure import Row, median_ms, once_ms, require_close, tolerance_for
 from bench.models import Workload
 from bench.reference import Reference, relative_error
 from bench.settings import Settings
+from bench.turns import alone
 
 
 @dataclass
@@ -68,10 +69,11 @@ def _time_pumice(row: Row, case: ModelCase, settings: Settings, reference: Refer
     row.values["resident"] = median_ms(partial(model, *resident))
     stats = model.stats
     row.values |= {"dispatches": stats.dispatches, "error": checked.error}
+    row.values["arena MiB"] = stats.arena_bytes >> 20
     row.values["arena/live"] = stats.arena_bytes / live_peak(model)
     row.details |= {"arena_bytes": stats.arena_bytes, "pipelines": stats.pipelines}
     if settings.profile:
-        row.details["kernels"] = pumice._core.profile(model, *resident)
+        row.details["kernels"] = alone()(pumice._core.profile)(model, *resident)
 
 
 def latency(row: Row, case: ModelCase, settings: Settings) -> None:
@@ -106,7 +108,7 @@ def load_time(row: Row, case: ModelCase, settings: Settings) -> None:
     _load_checked(case, settings, _reference(artifacts, case.workload, case.half))
     path = artifacts.exported()
     options = json.dumps({"device": settings.device, **case.options})
-    with tempfile.TemporaryDirectory() as empty:
+    with tempfile.TemporaryDirectory() as empty, alone():
         # The drivers keep caches of their own, which must start empty too.
         caches = ["PUMICE_CACHE_DIR", "MESA_SHADER_CACHE_DIR", "__GL_SHADER_DISK_CACHE_PATH"]
         environment = {**os.environ, **dict.fromkeys(caches, empty)}
@@ -137,10 +139,11 @@ def new_length(row: Row, case: ModelCase, settings: Settings) -> None:
     for tokens in range(80, 130, 2):
         call_with(tokens)()
     new, repeated = [], []
-    for tokens in range(81, 128, 2):
-        call = call_with(tokens)
-        new.append(once_ms(call))
-        repeated.append(statistics.median(once_ms(call) for _ in range(3)))
+    with alone():
+        for tokens in range(81, 128, 2):
+            call = call_with(tokens)
+            new.append(once_ms(call))
+            repeated.append(statistics.median(once_ms(call) for _ in range(3)))
     row.values = {
         "new ms": statistics.median(new),
         "repeated ms": statistics.median(repeated),
