@@ -8,6 +8,7 @@
 #include "formats/binary.hpp"
 #include "formats/limits.hpp"
 #include "ir/fail.hpp"
+#include "platform/threads.hpp"
 
 namespace pumice::formats {
 namespace {
@@ -204,6 +205,18 @@ Bytes Zip::read(std::string_view name, uint64_t size_limit) {
   }
   entry.content = content;
   return content;
+}
+
+void Zip::verify(std::string_view folder) {
+  std::vector<std::string_view> names;
+  size_t bytes = 0;
+  for (const auto& [name, entry] : entries_) {
+    if (!name.starts_with(folder) || entry.method != stored) continue;
+    names.push_back(name);
+    bytes += entry.packed_size;
+  }
+  platform::in_threads(names.size(), platform::threads_for(bytes),
+                       [&](size_t i) { read(names[i]); });
 }
 
 // Always ZIP64, so that the path which large files take is the one that every test takes.

@@ -25,6 +25,8 @@ class Zip {
   /// An entry's verified content: a part of the file, unless it was compressed.
   /// Reading it again gives the same bytes.
   Bytes read(std::string_view name, uint64_t size_limit = UINT64_MAX);
+  /// Verifies the uncompressed entries under a folder side by side, ahead of reading them.
+  void verify(std::string_view folder);
 
  private:
   struct Entry {

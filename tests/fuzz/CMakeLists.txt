@@ -33,6 +33,7 @@ add_custom_command(
 file(GLOB_RECURSE formats CONFIGURE_DEPENDS ${root}/src/formats/*.cpp)
 file(GLOB_RECURSE ir CONFIGURE_DEPENDS ${root}/src/ir/*.cpp)
 add_library(readers STATIC ${formats} ${ir} ${root}/src/platform/file.cpp
+                           ${root}/src/platform/threads.cpp
                            ${PROJECT_BINARY_DIR}/executorch_generated.h ${PROJECT_SOURCE_DIR}/fuzz.cpp
                            ${PROJECT_SOURCE_DIR}/mutate_json.cpp)
 target_include_directories(readers PUBLIC ${root}/include ${root}/src ${PROJECT_BINARY_DIR})

@@ -43,6 +43,7 @@ class Archive {
         as_text(zip_.read(root_ + "byteorder", limits::text_bytes)) == "big") {
       fail<UnsupportedError>("a big-endian machine saved this file; export on a little-endian one");
     }
+    zip_.verify(root_ + "data/weights/");
   }
 
   std::vector<std::string> model_names() const {

@@ -94,8 +94,9 @@ Tensor Ports::open_output(size_t place, const Invocation& invocation, const Plan
     return *given;
   }
   if (!invocation.resident[place]) {
-    Tensor output =
-        given != nullptr ? *given : TensorAccess::allocate(port.dtype, std::move(shape));
+    Tensor output = given != nullptr
+                        ? *given
+                        : TensorAccess::for_result(port.dtype, std::move(shape), *device_);
     // Kernels should not read across the bus.
     route_through_host(buffers, int64_t(output.bytes()), room,
                        plan.is_read(node) ? 0 : direct_output_bytes, gpu::Memory::host);

@@ -6,6 +6,7 @@
 
 #include "runtime/device/call_queue.hpp"
 #include "runtime/device/gate.hpp"
+#include "runtime/memory/host_pool.hpp"
 #include "runtime/memory/pool.hpp"
 #include "runtime/pipelines/pipelines.hpp"
 
@@ -35,6 +36,7 @@ struct OpenDevice {
   Pipelines pipelines;
   /// For tensors copied from the host.
   std::shared_ptr<Pool> tensors;
+  std::shared_ptr<HostPool> results = std::make_shared<HostPool>();
   CallQueue calls;
   /// Made for the first call that latches, under `CallQueue::admit`.
   std::optional<Gate> gate;

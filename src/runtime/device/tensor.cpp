@@ -64,6 +64,14 @@ Tensor TensorAccess::allocate(DType dtype, std::vector<int64_t> shape) {
   return Tensor(std::move(impl));
 }
 
+Tensor TensorAccess::for_result(DType dtype, std::vector<int64_t> shape,
+                                const runtime::OpenDevice& device) {
+  const auto bytes = size_t(bytes_of(dtype, shape));
+  std::shared_ptr<void> memory = device.results->acquire(bytes);
+  if (!memory) return allocate(dtype, std::move(shape));
+  return Tensor::wrap(dtype, std::move(shape), memory.get(), memory);
+}
+
 Tensor TensorAccess::resident(DType dtype, std::vector<int64_t> shape,
                               std::shared_ptr<runtime::OpenDevice> device,
                               std::shared_ptr<const gpu::Buffer> buffer) {
@@ -208,7 +216,7 @@ Tensor Tensor::to_host() const {
   if (impl_->image) fail<InputError>("the tensor is an image, which only a model can read");
   impl_->device->calls.settle_writers_of(*this);
   TensorAccess::require_written(*this);
-  Tensor host = TensorAccess::allocate(dtype(), shape());
+  Tensor host = TensorAccess::for_result(dtype(), shape(), *impl_->device);
   runtime::download(impl_->device->context, *impl_->buffer,
                     {static_cast<std::byte*>(host.mutable_data()), bytes()});
   return host;

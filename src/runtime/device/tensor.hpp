@@ -19,6 +19,9 @@ struct Writers {
 struct TensorAccess {
   /// A host tensor with undefined elements.
   static Tensor allocate(DType dtype, std::vector<int64_t> shape);
+  /// The same from the device's pool of host memory.
+  static Tensor for_result(DType dtype, std::vector<int64_t> shape,
+                           const runtime::OpenDevice& device);
   /// `buffer` covers the `bound_size` of the elements.
   static Tensor resident(DType dtype, std::vector<int64_t> shape,
                          std::shared_ptr<runtime::OpenDevice> device,

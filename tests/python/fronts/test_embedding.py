@@ -140,3 +140,13 @@ def test_any_array_on_the_host_is_an_input(scale):
         scale(Exported(x, device=(2, 0)), ONE)
     with pytest.raises(pumice.InputError, match="not supported"):
         scale(Exported(x.to(torch.float8_e4m3fn)), ONE)
+
+
+def test_a_large_result_is_not_reused_while_a_view_of_it_lives():
+    model = pumice.compile(torch.nn.ReLU(), (torch.zeros(1 << 19),))
+    kept = []
+    for value in range(6):
+        result = model.submit(np.full(1 << 19, value, np.float32)).result()
+        kept += [result[::4096]] if value % 2 else []
+    del model, result
+    assert [set(each) for each in kept] == [{1}, {3}, {5}]
