@@ -34,6 +34,10 @@ PipelineStatistics read_statistics(const vk::raii::Device& device, vk::Pipeline 
       count = std::max(count, statistic.value.i64);
     }
   }
+  // NVIDIA's driver gives the bytes in the low word alone.
+  if (const auto local = counts.find("Local Memory Size"); local != counts.end()) {
+    counts["Spills"] = (local->second & UINT32_MAX) / 4;
+  }
   return {.registers = sum_of(counts, {"VGPRs", "numUsedVgprs", "Max live registers",
                                        "Registers used", "GPRs", "Register Count"}),
           .spills = sum_of(

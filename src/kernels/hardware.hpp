@@ -5,6 +5,9 @@
 // What matters to a kernel's speed, and Vulkan does not tell. It goes by the vendor.
 namespace pumice::kernels {
 
+/// Of 32 bits, for all the threads of a compute unit. The cost models assume it of every GPU.
+constexpr double registers_per_unit = 65536;
+
 /// How many 32-bit registers a thread may use before it spills, or leaves too few threads resident
 /// to hide the waits for memory. A `subgroup_size` of 1 leaves that size to the driver.
 int registers_per_thread(const Target& target, int subgroup_size = 1);

@@ -80,7 +80,7 @@ void CoopmatConv::add() const {
   shader.read("corner_of", Term::index(choose(less(component(), 1), at[0], corner)));
   shader.read_halves("load_a", image());
   shader.read_halves("load_b", filters());
-  tile.define(matmul, shader, window.taps());
+  tile.define(matmul, shader, tile.is_large(), window.taps());
   matmul.add(shader.finish(tile.threads), groups);
 }
 

@@ -29,23 +29,25 @@
 #define B_START (PIXELS * A_PITCH)
 #define OPERAND_UNITS (B_START + TILE_N * B_PITCH)
 #define K_END channel_count
+// The addresses take long to compute, and so wait until the matrix cores have work.
+#define REFILLS_LATE
 @include coopmat_tiling.glsl
 
-uvec4 next_a[LOADS_OF(PIXELS * OCTETS)], next_b[LOADS_OF(TILE_N * TAPS * OCTETS)];
+uvec4 next_a[DEPTH][LOADS_OF(PIXELS * OCTETS)], next_b[DEPTH][LOADS_OF(TILE_N * TAPS * OCTETS)];
 
-void fetch(int first_k) {
+void fetch(int slot, int first_k) {
   ivec3 corner = corner_of(tile.y).xyz;
   FOR_OWN_UNITS(PIXELS, OCTETS,
-                next_a[i] = load_a(tile.x, corner.x, corner.y + int(line / PATCH_X), corner.z + int(line % PATCH_X),
+                next_a[slot][i] = load_a(tile.x, corner.x, corner.y + int(line / PATCH_X), corner.z + int(line % PATCH_X),
                                    (first_k >> 3) + int(unit)))
   FOR_OWN_UNITS(TILE_N, TAPS * OCTETS,
-                next_b[i] = load_b(tile.x, min(tile.z + int(line), size_n - 1), int(unit / OCTETS),
+                next_b[slot][i] = load_b(tile.x, min(tile.z + int(line), size_n - 1), int(unit / OCTETS),
                                    (first_k >> 3) + int(unit % OCTETS)))
 }
 
-void share() {
-  FOR_OWN_UNITS(PIXELS, OCTETS, tiles[line * A_PITCH + unit] = next_a[i])
-  FOR_OWN_UNITS(TILE_N, TAPS * OCTETS, tiles[B_START + line * B_PITCH + unit] = next_b[i])
+void share(int slot) {
+  FOR_OWN_UNITS(PIXELS, OCTETS, tiles[line * A_PITCH + unit] = next_a[slot][i])
+  FOR_OWN_UNITS(TILE_N, TAPS * OCTETS, tiles[B_START + line * B_PITCH + unit] = next_b[slot][i])
 }
 
 // A subgroup's matrices lie below one another, or side by side where the tile is one row.
@@ -65,9 +67,11 @@ void accumulate_tap(uint y, uint x, uint octet) {
   }
 }
 
-void accumulate() {
-  UNROLL_STEPS for (uint octet = 0; octet < OCTETS; octet += MATRIX_K / 8) {
-    UNROLL_STEPS for (uint tap = 0; tap < TAPS; ++tap) accumulate_tap(tap % TAPS_Y, tap / TAPS_Y, octet);
+void accumulate(int slot, int first_k) {
+  UNROLL_STEPS for (uint tap = 0; tap < TAPS_Y; ++tap) accumulate_tap(tap, 0, 0);
+  refill(slot, first_k);
+  UNROLL_STEPS for (uint at = TAPS_Y; at < TAPS * TILE_K / MATRIX_K; ++at) {
+    accumulate_tap(at % TAPS_Y, at % TAPS / TAPS_Y, at / TAPS * (MATRIX_K / 8));
   }
 }
 

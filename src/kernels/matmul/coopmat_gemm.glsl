@@ -6,6 +6,10 @@
 @constant A_TRANSPOSED, B_TRANSPOSED
 @read load_a(batch, line, octet)
 @read load_b(batch, line, octet)
+// Weights of fewer than 16 BITS are read in chunks of 16 bytes instead, each with one scale. They stay
+// packed on their way, so that nothing waits for them until they move to shared memory.
+@constant BITS
+@read load_b_scale(batch, column, chunk)
 
 #define A_LINES (A_TRANSPOSED == 1 ? TILE_K : TILE_M)
 #define B_LINES (B_TRANSPOSED == 1 ? TILE_K : TILE_N)
@@ -19,7 +23,13 @@
 #define K_END size_k
 @include coopmat_tiling.glsl
 
-uvec4 next_a[LOADS_OF(A_LINES * A_UNITS)], next_b[LOADS_OF(B_LINES * B_UNITS)];
+#define OCTETS_PER_CHUNK (16 / BITS)
+#define B_CHUNKS (B_UNITS / OCTETS_PER_CHUNK)
+uvec4 next_a[DEPTH][LOADS_OF(A_LINES * A_UNITS)], next_b[DEPTH][LOADS_OF(B_LINES * B_CHUNKS)];
+#if BITS < 16
+@include quantized.glsl
+uint next_scales[DEPTH][LOADS_OF(B_LINES * B_CHUNKS)];
+#endif
 
 #if A_TRANSPOSED
 #define A_OCTET load_a(tile.x, first_k + int(line), (tile.y >> 3) + int(unit))
@@ -33,23 +43,40 @@ uvec4 next_a[LOADS_OF(A_LINES * A_UNITS)], next_b[LOADS_OF(B_LINES * B_UNITS)];
 #define LOAD_B(b, column, k) \
   coopMatLoad(b, tiles, B_START + k * B_PITCH + column / 8, B_PITCH, BY_ROWS)
 #else
-#define B_OCTET \
-  load_b(tile.x, min(tile.z + int(line), size_n - 1), (first_k >> 3) + int(unit))
+#define B_CHUNK(load, shift) load(tile.x, min(tile.z + int(line), size_n - 1), (first_k >> shift) + int(unit))
+#define B_OCTET B_CHUNK(load_b, 3)
 #define LOAD_B(b, column, k) \
   coopMatLoad(b, tiles, B_START + column * B_PITCH + k / 8, B_PITCH, BY_COLUMNS)
 #endif
 
-void fetch(int first_k) {
-  FOR_OWN_UNITS(A_LINES, A_UNITS, next_a[i] = A_OCTET)
-  FOR_OWN_UNITS(B_LINES, B_UNITS, next_b[i] = B_OCTET)
+void fetch(int slot, int first_k) {
+  FOR_OWN_UNITS(A_LINES, A_UNITS, next_a[slot][i] = A_OCTET)
+#if BITS < 16
+  // Spare threads load too, which costs less than a branch.
+  const int SHIFT = BITS == 4 ? 5 : 4;
+  FOR_OWN_UNITS(LOADS_OF(B_LINES * B_CHUNKS) * GROUP_SIZE / B_CHUNKS, B_CHUNKS,
+                (next_b[slot][i] = uvec4(B_CHUNK(load_b, SHIFT)), next_scales[slot][i] = uint(B_CHUNK(load_b_scale, SHIFT).x)))
+#else
+  FOR_OWN_UNITS(B_LINES, B_UNITS, next_b[slot][i] = B_OCTET)
+#endif
 }
 
-void share() {
-  FOR_OWN_UNITS(A_LINES, A_UNITS, tiles[line * A_PITCH + unit] = next_a[i])
-  FOR_OWN_UNITS(B_LINES, B_UNITS, tiles[B_START + line * B_PITCH + unit] = next_b[i])
+#if BITS < 16
+void share_chunk(uint at, uvec4 chunk, uint scale) {
+  [[unroll]] for (int octet = 0; octet < OCTETS_PER_CHUNK; ++octet) tiles[at + octet] = unpack_halves(chunk, octet, scale, size_k >> 31);
+}
+#endif
+
+void share(int slot) {
+  FOR_OWN_UNITS(A_LINES, A_UNITS, tiles[line * A_PITCH + unit] = next_a[slot][i])
+#if BITS < 16
+  FOR_OWN_UNITS(B_LINES, B_CHUNKS, share_chunk(B_START + line * B_PITCH + unit * OCTETS_PER_CHUNK, next_b[slot][i], next_scales[slot][i]))
+#else
+  FOR_OWN_UNITS(B_LINES, B_UNITS, tiles[B_START + line * B_PITCH + unit] = next_b[slot][i])
+#endif
 }
 
-void accumulate() {
+void accumulate(int slot, int first_k) {
   UNROLL_STEPS for (uint step = 0; step < TILE_K / MATRIX_K / K_SLICES; ++step) {
     uint k = (step * K_SLICES + slice) * MATRIX_K;
     MatrixB b[BLOCK_N];

@@ -31,7 +31,7 @@ void add_coopmat_int8_gemm(const Matmul& matmul, const CoopmatTile& tile,
   Builder shader = matmul.context.shader("coopmat_int8_gemm", needs);
   const Expr groups = matmul.define_grid(shader, tile.m, tile.n);
   define_int8_operands(matmul, shader, weights, tile.k);
-  tile.define(matmul, shader);
+  tile.define(matmul, shader, false);
   matmul.add(shader.finish(tile.threads), groups);
 }
 

@@ -20,11 +20,11 @@ const uint STEPS = 32 / MATRIX_K;
 
 // By group, those of A's lines and then those of B's.
 shared float scales[GROUPS * LINES];
-Group next_a[LOADS_OF(TILE_M * GROUPS)], next_b[LOADS_OF(TILE_N * GROUPS)];
+Group next_a[DEPTH][LOADS_OF(TILE_M * GROUPS)], next_b[DEPTH][LOADS_OF(TILE_N * GROUPS)];
 
-void fetch(int first_k) {
-  FOR_OWN_UNITS(TILE_M, GROUPS, next_a[i] = load_group(false, tile.x, min(tile.y + int(line), size_m - 1), (first_k >> 5) + int(unit)))
-  FOR_OWN_UNITS(TILE_N, GROUPS, next_b[i] = load_group(true, tile.x, min(tile.z + int(line), size_n - 1), (first_k >> 5) + int(unit)))
+void fetch(int slot, int first_k) {
+  FOR_OWN_UNITS(TILE_M, GROUPS, next_a[slot][i] = load_group(false, tile.x, min(tile.y + int(line), size_m - 1), (first_k >> 5) + int(unit)))
+  FOR_OWN_UNITS(TILE_N, GROUPS, next_b[slot][i] = load_group(true, tile.x, min(tile.z + int(line), size_n - 1), (first_k >> 5) + int(unit)))
 }
 
 void share_group(bool of_b, Group loaded, uint line, uint group) {
@@ -35,12 +35,12 @@ void share_group(bool of_b, Group loaded, uint line, uint group) {
   scales[group * LINES + line] = loaded.scale;
 }
 
-void share() {
-  FOR_OWN_UNITS(TILE_M, GROUPS, share_group(false, next_a[i], line, unit))
-  FOR_OWN_UNITS(TILE_N, GROUPS, share_group(true, next_b[i], TILE_M + line, unit))
+void share(int slot) {
+  FOR_OWN_UNITS(TILE_M, GROUPS, share_group(false, next_a[slot][i], line, unit))
+  FOR_OWN_UNITS(TILE_N, GROUPS, share_group(true, next_b[slot][i], TILE_M + line, unit))
 }
 
-void accumulate() {
+void accumulate(int slot, int first_k) {
   [[dont_unroll]] for (uint group = 0; group < GROUPS; ++group) {
     BytesB b[BLOCK_N][STEPS];
     Accumulator column_scales[BLOCK_N];

@@ -4,10 +4,16 @@
 // the result is small.
 //
 // The including file defines OPERAND_UNITS, the shared memory that it takes in units of 16 bytes;
-// K_END, where the steps of TILE_K end; and the functions that are only declared here.
+// K_END, where the steps of TILE_K end; the functions that are only declared here; and REFILLS_LATE,
+// if its `accumulate` calls `refill`.
 
 // SUBGROUPS_M by SUBGROUPS_N subgroups each take BLOCK_M by BLOCK_N matrices of the result.
 @constant SUBGROUPS_M, SUBGROUPS_N, K_SLICES, BLOCK_M, BLOCK_N, TILE_K
+// The operands of so many steps are on their way at once, each in a slot of registers.
+@constant DEPTH
+// With REFILLS_ALWAYS, the last steps fetch their own operands again. That wastes loads, but without a
+// branch the compiler can spread the others among the products.
+@constant REFILLS_ALWAYS
 @include epilogue.glsl
 @include steps.glsl
 @include sum_overflow.glsl
@@ -19,7 +25,8 @@ const uint TILE_N = SUBGROUPS_N * BLOCK_N * MATRIX_N;
 const uint STRIP_ROWS = SUBGROUPS_M * MATRIX_M;
 const uint STRIP_PITCH = TILE_N / 4 + 1;
 const uint STRIPS = K_SLICES * STRIP_ROWS * STRIP_PITCH;
-const uint LINE_STEP = GROUP_SIZE / (TILE_N / 4);
+// So many of its lines are finished side by side.
+@constant LINE_STEP
 const uint AT_ONCE = STRIP_ROWS % (4 * LINE_STEP) == 0 ? 4 : STRIP_ROWS % (2 * LINE_STEP) == 0 ? 2 : 1;
 
 shared uvec4 tiles[OPERAND_UNITS > STRIPS ? OPERAND_UNITS : STRIPS];
@@ -30,11 +37,20 @@ Accumulator sums[BLOCK_M][BLOCK_N];
 
 // Load the operands of a step into registers, move them to shared memory, and add their products to
 // `running`.
-void fetch(int first_k);
-void share();
-void accumulate();
+void fetch(int slot, int first_k);
+void share(int slot);
+void accumulate(int slot, int first_k);
 // The row of the result for this one of the tile.
 int row_of(uint line);
+
+void refill(int slot, int first_k) {
+  int later = first_k + DEPTH * TILE_K;
+#if REFILLS_ALWAYS
+  fetch(slot, later < K_END ? later : first_k);
+#else
+  if (later < K_END) fetch(slot, later);
+#endif
+}
 
 #define FOR_OWN_MATRICES [[unroll]] for (uint i = 0; i < BLOCK_M; ++i) [[unroll]] for (uint j = 0; j < BLOCK_N; ++j)
 // Matrix cores round once for each product of two matrices, and some are twice as fast into fp16.
@@ -71,7 +87,8 @@ void finish_strip(uint strip) {
 
   uint quad = thread % (TILE_N / 4);
   int column_quad = (tile.z >> 2) + int(quad);
-  [[dont_unroll]] for (uint first = thread / (TILE_N / 4); first < STRIP_ROWS; first += AT_ONCE * LINE_STEP) {
+  uint own_line = thread / (TILE_N / 4), end = LINE_STEP * TILE_N == 4 * GROUP_SIZE || own_line < LINE_STEP ? STRIP_ROWS : 0;
+  [[dont_unroll]] for (uint first = own_line; first < end; first += AT_ONCE * LINE_STEP) {
     Result values[AT_ONCE];
     int rows[AT_ONCE];
     uint suspects[AT_ONCE];
@@ -90,24 +107,36 @@ void finish_strip(uint strip) {
   }
 }
 
+void take_step(const int slot, int first_k) {
+  barrier();
+  share(slot);
+  barrier();
+#ifndef REFILLS_LATE
+  refill(slot, first_k);
+#endif
+  accumulate(slot, first_k);
+#if FP16_SUMS
+  if (uint(first_k + TILE_K) % (SHORT_STEPS * TILE_K) != 0 && first_k + TILE_K < K_END) return;
+  FOR_OWN_MATRICES {
+    sums[i][j] = sums[i][j] + Accumulator(running[i][j]);
+    running[i][j] = HalfAccumulator(0.0);
+  }
+#endif
+}
+
+// The slots are written out, as NVIDIA's compiler moves them to memory if a loop goes over them.
 void multiply() {
-  fetch(0);
+  fetch(0, 0);
+  if (DEPTH == 2) fetch(DEPTH - 1, TILE_K);
   FOR_OWN_MATRICES sums[i][j] = Accumulator(0.0);
 #if FP16_SUMS
   FOR_OWN_MATRICES running[i][j] = HalfAccumulator(0.0);
 #endif
-  [[dont_unroll]] for (int first_k = 0; first_k < K_END; first_k += TILE_K) {
-    barrier();
-    share();
-    barrier();
-    if (first_k + TILE_K < K_END) fetch(first_k + TILE_K);
-    accumulate();
-#if FP16_SUMS
-    if (uint(first_k + TILE_K) % (SHORT_STEPS * TILE_K) != 0 && first_k + TILE_K < K_END) continue;
-    FOR_OWN_MATRICES {
-      sums[i][j] = sums[i][j] + Accumulator(running[i][j]);
-      running[i][j] = HalfAccumulator(0.0);
-    }
+  [[dont_unroll]] for (int first_k = 0; first_k < K_END; first_k += DEPTH * TILE_K) {
+    take_step(0, first_k);
+#if DEPTH == 2
+    if (first_k + TILE_K >= K_END) break;
+    take_step(1, first_k + TILE_K);
 #endif
   }
   [[dont_unroll]] for (uint strip = 0; strip < BLOCK_M; ++strip) finish_strip(strip);

@@ -27,6 +27,10 @@ struct GemmTile {
   /// shared memory.
   double loads;
   double shared_reads;
+  /// The steps that wait for memory together.
+  int depth = 1;
+  /// What a compiler adds to `registers` if it has them to spare, by reading operands ahead.
+  double eager_registers = 0;
 };
 
 /// How long one compute unit takes over each part of an algorithm, in nanoseconds.

@@ -14,13 +14,14 @@ namespace pumice::kernels {
 const GemmCosts fp32_gemm_costs{0.0153, 0.000826, 0.00508, 0.26, 0.0764, 401, 0, 7840};
 const GemmCosts fp16_gemm_costs{0.00765, 0, 0.00415, 0.0907, 0.0381, 311, 471, 8920};
 const GemmCosts int8_gemm_costs{0, 0, 0.00278, 0.252, 0.00526, 627, 0, 6540};
-const GemmCosts coopmat_gemm_costs{0, 0.00632, 0.000289, 0.0951, 0.0212, 633, 269, 5970};
+const GemmCosts coopmat_gemm_costs{0.00677, 0.000787, 0.000348, 0.0528, 0.129, 656, 0, 4980};
 const GemmCosts coopmat_conv_costs{0, 0.00799, 0.000279, 0.137, 0, 833, 0, 7690};
 const GemmCosts coopmat_int8_gemm_costs{0.00656, 0, 0.000758, 0.144, 0, 608, 0, 5890};
 
 namespace {
 
-constexpr double registers_per_unit = 65536;
+// The share of a step's wait that remains with the operands of two steps on their way.
+constexpr double deep_wait = 0.6;
 constexpr double dispatch_nanoseconds = 3000;
 constexpr double bytes_per_unit_and_nanosecond = 18;
 
@@ -32,8 +33,10 @@ std::vector<double> work_of(const GemmTile& tile, const GemmSize& size, const Ta
   const double groups =
       static_cast<double>(size.batch) * tiles(size.m, tile.m) * tiles(size.n, tile.n);
   const double per_unit = std::ceil(groups / target.compute_units);
+  const double spare = std::max(registers_per_thread(target) - tile.registers, 0.0);
+  const double registers = tile.registers + std::min(tile.eager_registers, spare);
   const double together =
-      std::max(1.0, std::floor(registers_per_unit / (tile.registers * tile.threads)));
+      std::max(1.0, std::floor(registers_per_unit / (registers * tile.threads)));
   const double rounds = std::ceil(per_unit / together);
   const double steps = tiles(size.k, tile.k);
   const double k = per_unit * steps * tile.k;
@@ -43,7 +46,7 @@ std::vector<double> work_of(const GemmTile& tile, const GemmSize& size, const Ta
           k * results,
           per_unit * results,
           per_unit * results * tile.k_slices,
-          rounds * steps,
+          rounds * steps * (tile.depth > 1 ? deep_wait : 1),
           rounds,
           1};
 }

@@ -13,6 +13,26 @@ vec4 unpack_floats(int word, ivec4 at, int opaque_zero) {
   return value;
 }
 
+#if FP16_ARITHMETIC
+// Eight weights of a chunk times the half whose bits are `scale`, as packed halves. The same trick
+// serves two at a time: the lowest bit of a half counts 1 from 1024 on, and the fifth from 64 on.
+uvec4 unpack_halves(uvec4 chunk, int octet, uint scale, int opaque_zero) {
+  uint bias = (BITS == 4 ? 0x54806408u : 0x64806480u) | uint(opaque_zero);
+  uvec4 halves;
+  [[unroll]] for (int i = 0; i < 4; ++i) {
+#if BITS == 4
+    uint pair = (chunk[octet] >> 8 * i & 0xffu) * 0x10001u & 0xf0000fu;
+#else
+    uint pair = chunk[2 * octet + i / 2] >> 16 * (i % 2);
+    pair = pair & 0xffu | pair << 8 & 0xff0000u;
+#endif
+    precise f16vec2 integers = unpackFloat2x16(pair ^ bias) - unpackFloat2x16(bias);
+    halves[i] = packFloat2x16(integers * unpackFloat2x16(scale).x);
+  }
+  return halves;
+}
+#endif
+
 // Eight weights of a chunk as signed bytes. An int4 goes into the upper half of its byte, where its
 // sign is right and it counts 16 times over; the even weights come first, then the odd ones.
 uvec2 unpack_bytes(uvec4 chunk, int octet) {
