@@ -39,8 +39,14 @@ Builder Context::shader(std::string_view name, Needs needs) const {
   return {shader::find_template(name), {target, program.tensors, shapes}, needs};
 }
 
-Context Context::for_steps() const {
+Context Context::whole() const {
   Context context = *this;
+  context.open_sum = nullptr;
+  return context;
+}
+
+Context Context::for_steps() const {
+  Context context = whole();
   context.is_step = true;
   return context;
 }
@@ -71,7 +77,7 @@ int64_t Context::class_size(const Expr& extent) const {
   if (shapes.holds(less_equal(extent, 1))) return 1;
   // A CPU has one tiling for all sizes.
   if (target.software || shapes.holds(less_equal(extent, 256))) return 128;
-  return shapes.holds(less_equal(extent, 1024)) ? 512 : 4096;
+  return shapes.holds(less_equal(extent, 1024)) ? 512 : 2048;
 }
 
 TensorId Context::scratch(const Shape& shape, const Layout& layout) const {

@@ -17,6 +17,14 @@ class TooManyBindings : public UnsupportedError {
   using UnsupportedError::UnsupportedError;
 };
 
+/// Lets split-K leave its last sum undone: see select/open_sums.hpp.
+struct OpenSum {
+  /// More than norms read the result.
+  bool is_stored = false;
+  /// Of the node's elements, if the sum was left.
+  std::optional<Term> formula;
+};
+
 /// What a family of kernels works with, and the program that it adds to.
 struct Context {
   const Target& target;
@@ -29,10 +37,14 @@ struct Context {
   bool fast = false;
   /// The node is one step of another's candidate, and is not to be broken up again.
   bool is_step = false;
+  /// Set where norms read the node.
+  OpenSum* open_sum = nullptr;
   /// So many products are summed in fp16, and then added into fp32. The error grows with the root
   /// of this; at 32 it is two to three times that of storing the operands in fp16.
   int short_sum = 32;
 
+  /// For other nodes that make up this one: without `open_sum`, and then with `is_step` too.
+  Context whole() const;
   Context for_steps() const;
 
   Builder shader(std::string_view name, Needs needs = {}) const;
@@ -72,6 +84,9 @@ void add_node(const Context& context, const Node& node, TensorId out);
 bool add_with_fewer_bindings(const Context& context, const Node& node, TensorId out);
 
 void add_map(const Context& context, const Node& node, TensorId out);
+/// Copies `part` into `out`, from `first` on along a dimension that is not the packed one. The two
+/// have one layout, in which rows are whole quads.
+void add_paste(const Context& context, TensorId part, TensorId out, int dim, const Expr& first);
 /// A map that is written over `old`.
 void add_update(const Context& context, const Node& node, NodeId old);
 void add_reduce(const Context& context, const Node& node, TensorId out);
@@ -79,6 +94,8 @@ void add_reduce(const Context& context, const Node& node, TensorId out);
 bool add_pairwise(const Context& context, const Node& node, TensorId out);
 void add_matmul(const Context& context, const Node& node, TensorId out);
 void add_row(const Context& context, const Node& node, TensorId out);
+void add_moments(const Context& context, const Node& node, TensorId out);
+void add_fourier(const Context& context, const Node& node, TensorId out);
 void add_attention(const Context& context, const Node& node, TensorId out);
 void add_scan(const Context& context, const Node& node, TensorId out);
 void add_sort(const Context& context, const Node& node, TensorId out);
@@ -94,5 +111,7 @@ void define_combine(Builder& shader, Op combine, DType type);
 /// Computes a reduction or a matmul in two steps: partial results over `chunk` of its flattened
 /// inner dimensions each, and then their reduction. For a matmul, that is split-K.
 void add_in_parts(const Context& context, const Node& node, TensorId out, int64_t chunk);
+/// Only the first step. Gives the reduction that remains.
+Node add_partial_results(const Context& context, const Node& node, TensorId out, int64_t chunk);
 
 }  // namespace pumice::kernels

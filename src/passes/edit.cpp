@@ -216,8 +216,10 @@ bool can_pack(const Node& node, int dim) {
       return !depends_on(node.operands[Role::lhs], dim) ||
              !depends_on(node.operands[Role::rhs], dim);
     case Kind::row:
+    case Kind::fourier:
     case Kind::scan:
       return std::ranges::count(node.axes, dim) > 0;
+    case Kind::moments:
     case Kind::attention:
       return dim + 1 == std::ssize(node.shape);
     default:

@@ -8,14 +8,20 @@
 namespace pumice::passes {
 namespace {
 
-// The kernels keep a tile of keys in 16 KiB of shared memory.
-constexpr int64_t largest_head = 256;
+// Wider heads are left to plain matmuls, unless there are so many keys that the scores would take
+// much memory.
+constexpr int64_t largest_usual_head = 256;
+constexpr int64_t many_keys = 2048;
 
 // So few keys fill only a tile or two, and skipping one would not pay for the dispatch that finds
 // the `key_limit`.
 constexpr int64_t most_keys_without_limit = 256;
 
-bool is_head_size(const Expr& size) { return size.constant() && size.offset() <= largest_head; }
+bool is_head_size(const Graph& graph, const Expr& size, const Node& weighted_sum) {
+  const bool has_many_keys = weighted_sum.inner[0].range().max >= many_keys &&
+                             !is_constant(graph, weighted_sum.operands[Role::rhs]);
+  return size.constant() && (size.offset() <= largest_usual_head || has_many_keys);
+}
 
 bool is_plain_matmul(const Node& node) {
   return node.kind == Kind::matmul && node.inner.size() == 1;
@@ -109,7 +115,8 @@ std::optional<Term> scores_before_softmax(const Graph& graph, const Node& weight
 std::optional<Node> as_attention(const Graph& graph, const Node& weighted_sum,
                                  const std::vector<int>& readers) {
   const auto rank = static_cast<int>(weighted_sum.shape.size());
-  if (!is_plain_matmul(weighted_sum) || rank < 2 || !is_head_size(weighted_sum.shape.back()))
+  if (!is_plain_matmul(weighted_sum) || rank < 2 ||
+      !is_head_size(graph, weighted_sum.shape.back(), weighted_sum))
     return std::nullopt;
   const auto scores = scores_before_softmax(graph, weighted_sum, readers);
   if (!scores) return std::nullopt;
@@ -120,7 +127,7 @@ std::optional<Node> as_attention(const Graph& graph, const Node& weighted_sum,
   // Under a guard, the matmul's index need not be in bounds.
   if (loads.size() != 1 || is_guarded(*scores, loads[0])) return std::nullopt;
   const Node& scoring = graph.nodes[loads[0].node()];
-  if (!is_head_size(scoring.inner[0])) return std::nullopt;
+  if (!is_head_size(graph, scoring.inner[0], weighted_sum)) return std::nullopt;
 
   Index index = loads[0].exprs();
   index.push_back(Expr::index(rank + 1, scoring.inner[0]));
@@ -158,33 +165,35 @@ std::optional<Node> with_key_range(Graph& graph, Node attention) {
   const auto rank = static_cast<int>(attention.shape.size());
   const Expr keys = attention.inner[0];
   const Term score = without_rounding(attention.operands[Role::score]);
-  if (keys.range().max <= most_keys_without_limit || score.op() != Op::select) return std::nullopt;
-  const Term lowest = -std::numeric_limits<double>::infinity();
-  const bool fills = score.args()[1] == lowest;
-  if (!fills && score.args()[2] != lowest) return std::nullopt;
-  const Term visible = fills ? apply(Op::bit_not, {score.args()[0]}) : score.args()[0];
+  const std::optional<int> side = visible_side(score);
+  if (keys.range().max <= most_keys_without_limit || !side) return std::nullopt;
+  const Term visible = side == 2 ? apply(Op::bit_not, {score.args()[0]}) : score.args()[0];
   if (has_result(visible) || !depends_on(visible, rank)) return std::nullopt;
 
   auto [shape, inside, outside] = restrict_to(visible, attention.shape, sequence(0, rank));
-  // A last dimension tells the two apart: how far the keys reach from the start, and from the end.
-  const Expr from_end = Expr::index(static_cast<int>(shape.size()), 2);
-  shape.emplace_back(2);
+  // A last dimension tells three apart: how far the visible keys reach from the start, how far they
+  // reach from the end, and how far the hidden ones do.
+  const Expr which = Expr::index(static_cast<int>(shape.size()), 3);
+  shape.emplace_back(3);
   const Expr key = Expr::index(static_cast<int>(shape.size()), keys);
   inside.push_back(key);
-  const Term reach = Term::index(choose(from_end, keys - key, key + 1));
-  const NodeId reaches =
-      graph.add({.kind = Kind::reduce,
-                 .shape = shape,
-                 .dtype = DType::int32,
-                 .inner = {keys},
-                 .operands = {{Role::element, select(substitute(visible, inside), reach, 0)}},
-                 .body = Term::result(DType::int32),
-                 .combine = Op::maximum,
-                 .sources = attention.sources});
+  const Term reach = Term::index(choose(less(which, 1), key + 1, keys - key));
+  const Term counts =
+      apply(Op::equal, {substitute(visible, inside), Term::index(less(which, 2), DType::boolean)});
+  const NodeId reaches = graph.add({.kind = Kind::reduce,
+                                    .shape = shape,
+                                    .dtype = DType::int32,
+                                    .inner = {keys},
+                                    .operands = {{Role::element, select(counts, reach, 0)}},
+                                    .body = Term::result(DType::int32),
+                                    .combine = Op::maximum,
+                                    .sources = attention.sources});
   outside.emplace_back(0);
   attention.operands.set(Role::key_limit, graph.load(reaches, outside));
   outside.back() = 1;
   attention.operands.set(Role::key_start, Term::index(keys) - graph.load(reaches, outside));
+  outside.back() = 2;
+  attention.operands.set(Role::open_limit, Term::index(keys) - graph.load(reaches, outside));
   return attention;
 }
 

@@ -35,6 +35,7 @@ int quad_variable(const Node& node, Role role) {
     case Kind::matmul:
       return rank + last_long_dim(node.inner);
     case Kind::row:
+    case Kind::fourier:
     case Kind::scan:
       return node.axes.size() == 1 ? node.axes[0] : no_preference;
     case Kind::sort:

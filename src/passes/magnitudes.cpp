@@ -8,6 +8,8 @@
 
 #include "passes/passes.hpp"
 
+#include "platform/threads.hpp"
+
 namespace pumice::passes {
 namespace {
 
@@ -123,10 +125,14 @@ std::vector<Term> factors_of(const Node& node) {
 }
 
 Magnitudes::Magnitudes(const Graph& graph, Precision precision) : precision_(precision) {
-  for (const Node& node : graph.nodes) {
-    largest_.push_back(precision == Precision::model ? 0 : largest_finite(node));
-    nodes_.push_back(of_node(node, largest_.back()));
+  largest_.resize(graph.nodes.size());
+  size_t bytes = 0;
+  for (const Node& node : graph.nodes) bytes += node.bytes.span.size();
+  if (precision != Precision::model) {
+    platform::in_threads(graph.nodes.size(), platform::threads_for(bytes),
+                         [&](size_t id) { largest_[id] = largest_finite(graph.nodes[id]); });
   }
+  for (const Node& node : graph.nodes) nodes_.push_back(of_node(node, largest_[nodes_.size()]));
 }
 
 Magnitude Magnitudes::of_node(const Node& node, double largest) const {
@@ -157,7 +163,8 @@ Magnitude Magnitudes::of_result(const Node& node) const {
     return product;
   }
   const Magnitude element = of(node.operands[Role::element]);
-  if (node.kind == Kind::row) return within_range(element);
+  if (node.kind == Kind::row || node.kind == Kind::moments) return within_range(element);
+  if (node.kind == Kind::fourier) return outgrown;
   if (element.is_exact()) return element;
   if (node.kind == Kind::scan || node.combine == Op::mul) return outgrown;
   if (node.combine != Op::add) return element;

@@ -38,6 +38,8 @@ void fuse_maps(Graph& graph, const Budget& budget);
 void fuse_concatenations(Graph& graph, const Budget& budget, Precision precision);
 /// A matmul, a softmax of it and a matmul of that become one attention node.
 void fuse_attention(Graph& graph, const Budget& budget);
+/// The projections of one input that an attention reads become one matmul.
+void join_projections(Graph& graph, const Budget& budget);
 /// The steps of a spelled-out RMS norm become one row.
 void find_norms(Graph& graph);
 /// int8 and int4 weights, however the model unpacks them, are read as bit fields of 32-bit words.
@@ -60,7 +62,7 @@ void update_states(Graph& graph);
 /// Sets `StateTensor::idempotent`.
 void find_idempotent_states(Graph& graph);
 
-/// Splits the rows that are too long for one workgroup into reductions and a map.
+/// Splits the rows that are too long for one workgroup into their statistics and a map.
 void split_long_rows(Graph& graph, const Target& target);
 /// Makes a scatter report it if one place gets more writes than the device can combine.
 void check_long_scatters(Graph& graph, const Target& target);

@@ -19,6 +19,7 @@ bool is_unchanged(const Term& term) {
 // those. They stay in fp32: they take little memory, and their epsilons and reciprocals reach both
 // ends of fp16's range.
 bool is_statistic(const Graph& graph, const Node& node, const std::vector<bool>& statistics) {
+  if (node.kind == Kind::moments) return true;
   if (node.kind == Kind::reduce)
     return !node.operands.has(Role::step_limit) && !slides_window(node);
   std::vector<NodeId> inputs = node.inputs();

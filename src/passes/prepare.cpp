@@ -39,6 +39,10 @@ Graph prepare(Graph graph, const Options& options, const Target& target) {
 
   choose_precision(graph, options.precision);
   compact(graph);
+  if (options.fuse) {
+    join_projections(graph, budget);
+    compact(graph);
+  }
   choose_layouts(graph, options);
   pack_weights(graph, target);
   compact(graph);

@@ -162,8 +162,13 @@ void Emitter::store(TensorId tensor, const Expr& offset, const Term& term, const
   const Components masks = components_of(active);
   auto encoded = [&](const Expr& mask) {
     const bool narrows = layout.narrowed && layout.dtype == DType::float16;
-    const std::string result =
-        narrows ? overflow_checked(Report::Kind::result_overflow, term, mask) : value(term, mask);
+    // The store rounds by itself.
+    const bool rounds = layout.dtype == DType::float16 && term.op() == Op::cast &&
+                        term.target() == DType::float16 && term.args()[0].type() == DType::float32;
+    const std::string result = rounds ? value(term.args()[0], mask)
+                               : narrows
+                                   ? overflow_checked(Report::Kind::result_overflow, term, mask)
+                                   : value(term, mask);
     return fmt::format("encode_{}({})", codec_name(layout.dtype, term.type()), result);
   };
   if (fills_unit(offset, 4)) {

@@ -39,6 +39,7 @@ double bound_of(const Term& part, const std::vector<double>& args,
     case Op::sin:
     case Op::cos:
     case Op::erf:
+    case Op::normal_cdf:
       return 1;
     default:
       return part.type() == DType::boolean ? 1 : any_size;

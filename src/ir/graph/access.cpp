@@ -91,6 +91,13 @@ bool slides_window(const Node& node) {
       [&](const Term& load) { return std::ranges::any_of(load.exprs(), slides); });
 }
 
+std::optional<int> visible_side(const Term& score) {
+  const Term lowest = identity_of(Op::maximum, DType::float32);
+  if (score.op() != Op::select) return std::nullopt;
+  if (score.args()[1] == lowest) return 2;
+  return score.args()[2] == lowest ? std::optional(1) : std::nullopt;
+}
+
 bool only_moves(const Term& term) {
   if (term.op() == Op::guard) return std::ranges::all_of(term.args(), only_moves);
   return term.op() == Op::load || term.op() == Op::constant;

@@ -33,6 +33,10 @@ inline bool depends_on(const Term& term, int id) { return (term.indices() >> id 
 /// Whether a reduction or matmul reads through a window that moves with the output, as in pooling.
 bool slides_window(const Node& node);
 
+/// If a score is a `select` that hides some keys with minus infinity: which argument the others
+/// get.
+std::optional<int> visible_side(const Term& score);
+
 /// Whether the term only chooses among loaded elements and constants.
 bool only_moves(const Term& term);
 

@@ -40,6 +40,7 @@ uint64_t Node::fingerprint() const {
   mix(dtype);
   mix(combine);
   mix(norm);
+  mix(exponent_sign);
   mix(std::bit_cast<uint64_t>(epsilon));
   mix(shape.size());
   for (const Expr& size : shape) mix(size.hash());
@@ -95,6 +96,14 @@ std::vector<NodeId*> Graph::result_fields() {
   for (StateTensor& state : states) fields.push_back(&state.after);
   if (commit_flag) fields.push_back(&*commit_flag);
   return fields;
+}
+
+bool is_fourier_length(int64_t points) {
+  if (points < 2 || points > 2048) return false;
+  for (const int prime : {2, 3, 5, 7}) {
+    while (points % prime == 0) points /= prime;
+  }
+  return points == 1;
 }
 
 Term identity_of(Op combine, DType type) {

@@ -33,9 +33,15 @@ enum class Kind {
   matmul,
   /// Normalises its `element` over the dimensions `axes`, as `norm` says.
   row,
+  /// The mean and the variance of its `element` over `inner`, along a last dimension of 2.
+  moments,
+  /// The discrete Fourier transform of its `element` along axes[0], where real and imaginary parts
+  /// take turns. The length is one that `is_fourier_length`.
+  fourier,
   /// softmax(score(query key')) value, of shape [batch..., queries, value size] with `inner` [keys,
   /// key size]. In `score`, `Term::result` is the dot product of one query and one key. Before an
-  /// optional `key_start`, and from `key_limit` on, the score is sure to be minus infinity.
+  /// optional `key_start`, and from `key_limit` on, the score is sure to be minus infinity. With
+  /// those comes an `open_limit`, before which its mask hides nothing.
   attention,
   /// Combines its `element` cumulatively along axes[0].
   scan,
@@ -72,6 +78,8 @@ struct Node {
   /// Ascending.
   std::vector<int> axes;
   double epsilon = 0;
+  /// Of a Fourier transform: -1 forwards, and 1 for the inverse.
+  int exponent_sign = 0;
   /// Of a weight: its contents, and its name in the file.
   Bytes bytes;
   std::string name;
@@ -176,6 +184,10 @@ struct Graph {
   /// The fields that hold the results, to change them.
   std::vector<NodeId*> result_fields();
 };
+
+/// Whether a transform of so many points fits every device's shared memory, and has no prime factor
+/// above 7.
+bool is_fourier_length(int64_t points);
 
 /// The value that leaves others unchanged under `combine`, for the compute type `type`.
 Term identity_of(Op combine, DType type);

@@ -20,6 +20,7 @@ enum class Role {
   score,
   key_start,
   key_limit,
+  open_limit,
 };
 
 /// A primitive's operands, by role. As a range, it is their terms.

@@ -33,7 +33,8 @@ enum class Rounding {
 // GLSL function `op_NAME` in src/shader/glsl. `div` truncates integers, `fmod` has the sign of the
 // dividend, and NaN wins in `minimum` and `maximum`. `field` takes the int32s `word`, `at` and
 // `width`, and gives those bits, which lie within one byte, as a signed number: it is what unpacks
-// int4 and int8 weights.
+// int4 and int8 weights. `normal_cdf` is (1 + erf(x / sqrt 2)) / 2, with that formula's absolute
+// error.
 // clang-format off
 #define PUMICE_FUNCTIONS(X)                                             \
   /* name        takes               gives         growth      rounding   cost */ \
@@ -71,6 +72,7 @@ enum class Rounding {
   X(sigmoid,     floats,             operand_type, bounded,    harmless,  8) \
   X(erf,         floats,             operand_type, bounded,    harmless,  8) \
   X(erfc,        floats,             operand_type, bounded,    harmless,  8) \
+  X(normal_cdf,  floats,             operand_type, bounded,    harmless,  8) \
   X(equal,       anything,           boolean,      none,       harmless,  1) \
   X(less,        numbers,            boolean,      none,       harmless,  1) \
   X(less_equal,  numbers,            boolean,      none,       harmless,  1) \

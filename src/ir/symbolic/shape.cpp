@@ -12,6 +12,11 @@ std::vector<int> sequence(size_t first, size_t end) {
   return numbers;
 }
 
+Shape joined(Shape a, const Shape& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
 Expr numel(const Shape& shape) {
   Expr count = 1;
   for (const Expr& extent : shape) count = count * extent;

@@ -15,6 +15,8 @@ using Index = std::vector<Expr>;
 /// first, first + 1, ... up to but without `end`.
 std::vector<int> sequence(size_t first, size_t end);
 
+/// One list of extents or coordinates after another.
+Shape joined(Shape a, const Shape& b);
 Expr numel(const Shape& shape);
 /// Row-major strides.
 Shape dense_strides(const Shape& shape);

@@ -21,8 +21,9 @@ void define_operand(const Attention& attention, Builder& shader, const char* nam
 
 // A mean of values in fp16 is within its range, but for rounding. Saying so spares the kernel its
 // check for overflow, with which NVIDIA's compiler makes flash attention take two thirds longer.
-Term within_fp16(const Term& body) {
+Term within_fp16(const Term& body, bool keeps_range) {
   const Term mean = Term::result(DType::float32);
+  if (keeps_range) return replace(body, mean, cast(mean, DType::float16));
   const Term size = apply(Op::abs, {mean});
   const Term rounded_up = apply(
       Op::bit_and, {apply(Op::less, {half_max, size}), apply(Op::less, {size, 2 * half_max})});
@@ -59,13 +60,29 @@ void Attention::define_inputs(Builder& shader, const AttentionTile& tile) const 
   shader.read("key_limit", limited ? substitute(terms[Role::key_limit], index) : INT32_MAX);
 }
 
-void Attention::define_store(Builder& shader) const {
+void Attention::define_open_keys(Builder& shader, const AttentionTile& tile) const {
+  const Operands& terms = node.operands;
+  const bool limited = terms.has(Role::open_limit);
+  const Term& score = without_rounding(terms[Role::score]);
+  const Term open =
+      limited ? replace(terms[Role::score], score, score.args()[visible_side(score).value()])
+              : terms[Role::score];
+  Index index(rank + 2);
+  batch.place(argument(0, batch.extent()), index);
+  index[rank - 2] = argument(1, queries);
+  index[rank] = argument(2, max(keys - 3 * tile.key_spread, 1)) + tile.key_spread * component();
+  shader.read("open_score", substitute(open, index));
+  index[rank - 2] = min(4 * argument(1, ceil_div(queries, 4)) + component(), max(queries - 1, 0));
+  shader.read("open_limit", limited ? substitute(terms[Role::open_limit], index) : INT32_MAX);
+}
+
+void Attention::define_store(Builder& shader, bool keeps_range) const {
   Index index(rank);
   batch.place(argument(0, batch.extent()), index);
   index[rank - 2] = argument(1, queries);
   index[rank - 1] = 4 * argument(2, (value_size + 3) / 4) + component();
   const Term body = context.tensor(out).layout.narrowed && node.half_operands
-                        ? within_fp16(node.body)
+                        ? within_fp16(node.body, keeps_range)
                         : node.body;
   shader.write("store", out, offset_in(context.tensor(out), index),
                masked(body, index, less(index[rank - 1], value_size)));
@@ -98,7 +115,7 @@ void Attention::add_tiles(Builder& shader, const AttentionTile& tile) const {
               Term::index(choose(less(component(), 1), at[by_tile ? 1 : 0], first_query)));
   shader.param("tile_count", groups);
   define_inputs(shader, tile);
-  define_store(shader);
+  define_store(shader, tile.keeps_range);
   context.add("attention", shader.finish(tile.threads), groups, flops());
 }
 
@@ -116,6 +133,12 @@ std::string Attention::problem(std::string_view kind, int64_t typical_queries) c
 
 void add_attention(const Context& context, const Node& node, TensorId out) {
   const Attention attention{context, node, out};
+  // The other kernels keep a tile of keys in 16 KiB of shared memory.
+  constexpr int largest_tiled_head = 256;
+  if (std::max(attention.key_size, attention.value_size) > largest_tiled_head) {
+    add_blocked_attention(attention);
+    return;
+  }
   if (context.shapes.holds(less_equal(attention.queries, 1))) {
     add_decode_attention(attention);
     return;

@@ -18,6 +18,8 @@ struct AttentionTile {
   int key_spread = 1;
   /// The kernel hides the padding in its last block by itself, and spares the others the test.
   bool hides_padding = false;
+  /// The kernel sees to it that no rounding takes a mean of values beyond their range.
+  bool keeps_range = false;
 };
 
 /// An attention node and its sizes. Heads count as part of the batch.
@@ -35,8 +37,10 @@ struct Attention {
 
   /// Defines what attention.glsl declares. Zeros follow the operands up to the tile's sizes.
   void define_inputs(Builder& shader, const AttentionTile& tile) const;
+  /// Defines `open_limit` and `open_score`, as in coopmat_attention.glsl.
+  void define_open_keys(Builder& shader, const AttentionTile& tile) const;
   /// Defines `store(batch, query, value_quad; result)`.
-  void define_store(Builder& shader) const;
+  void define_store(Builder& shader, bool keeps_range = false) const;
   /// Defines what query_tiles.glsl declares, and adds the kernel.
   void add_tiles(Builder& shader, const AttentionTile& tile) const;
   /// To choose kernels for. A cache that grows is taken not to be nearly empty.
@@ -46,6 +50,8 @@ struct Attention {
   std::string problem(std::string_view kind, int64_t typical_queries) const;
 };
 
+/// For heads of any size.
+void add_blocked_attention(const Attention& attention);
 /// For a single query.
 void add_decode_attention(const Attention& attention);
 // For more. Each appends those of its tilings that suit the node and the device. They are defaults

@@ -1,6 +1,7 @@
 // Flash attention on matrix cores, through cooperative matrices.
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "kernels/attention/attention.hpp"
 #include "kernels/coopmat.hpp"
@@ -21,6 +22,21 @@ struct CoopmatAttentionTiling {
 };
 
 int matrices_in(int size, int side) { return std::max(1, (size + side - 1) / side); }
+
+/// A score as a term times a positive number, which the softmax can apply for free.
+std::pair<Term, double> without_scale(const Term& score) {
+  const std::vector<Term>& args = score.args();
+  if (score.op() == Op::mul && args[0].op() == Op::result && args[1].op() == Op::constant &&
+      args[1].real() > 1e-9 && args[1].real() < 1e9) {
+    return {args[0], args[1].real()};
+  }
+  const auto visible = score.op() == Op::select ? visible_side(score) : std::nullopt;
+  if (!visible) return {score, 1};
+  std::vector<Term> unscaled = args;
+  const auto [term, scale] = without_scale(args[*visible]);
+  unscaled[*visible] = term;
+  return {score.with(unscaled, {}), scale};
+}
 
 /// A tiling, for one node.
 struct CoopmatAttention {
@@ -51,10 +67,16 @@ struct CoopmatAttention {
     return tiling.rows * ((value_blocks + 6) * accumulator + held_queries * operand) + accumulator +
            2 * operand + 1.5 * in_flight + 12;
   }
+  /// That a compute unit holds, in its four quarters.
+  double most_subgroups(double each) const {
+    const double used = std::min<double>(each, matrix_registers_per_thread(*target));
+    return 4 * std::floor(registers_per_unit / (4 * used * matrix_subgroup_size(*target)));
+  }
   bool fits() const {
-    return threads <= target->max_invocations && subgroups >= 2 && subgroups <= 8 &&
+    return threads <= target->max_invocations && subgroups >= 2 && subgroups <= 12 &&
            shared_bytes(true) <= target->shared_bytes && (tiling.parts == 1 || value_blocks >= 2) &&
-           registers() <= matrix_registers_per_thread(*target);
+           registers() <= matrix_registers_per_thread(*target) &&
+           subgroups <= most_subgroups(registers());
   }
   bool is_overlaid() const {
     const int apart = shared_bytes(false);
@@ -76,9 +98,11 @@ struct CoopmatAttention {
 // from shared memory and the softmax take far longer than the products do.
 double CoopmatAttention::nanoseconds() const {
   constexpr double per_product = 1.6;
-  constexpr double per_read = 10;
-  constexpr double per_softmax = 370;
-  constexpr double per_load = 20;
+  constexpr double per_read = 7;
+  constexpr double per_softmax = 330;
+  constexpr double per_load = 32;
+  // What a compiler adds if it has registers to spare.
+  constexpr double eager_registers = 50;
   const Context& context = attention->context;
   const int matrices = 4 * (key_steps + value_blocks);
   const int reads = matrices + (tiling.shared_queries ? tiling.rows * key_steps : 0);
@@ -88,9 +112,17 @@ double CoopmatAttention::nanoseconds() const {
   const auto groups = static_cast<double>(context.estimate(
       attention->batch.extent() * ceil_div(context.class_size(attention->queries), queries)));
   const double per_unit = std::ceil(std::max(groups, 1.0) / target->compute_units);
-  // A workgroup that has a unit to itself leaves that idle at each barrier.
-  const double alone = 2 * registers() * threads > 65536 ? 1.15 : 1;
-  return std::max(1.4, std::ceil(per_unit * subgroups / 4)) * per_subgroup * alone;
+  const double together =
+      std::max(1.0, std::floor(most_subgroups(registers() + eager_registers) / subgroups));
+  // More subgroups at a time hide more of their waits. A workgroup that has a unit to itself
+  // leaves that idle at each barrier.
+  const auto round = [&](double resident) {
+    return resident == 0 ? 0
+                         : (1 + std::ceil(resident * subgroups / 4)) * (resident == 1 ? 1.15 : 1);
+  };
+  return (std::floor(per_unit / together) * round(together) +
+          round(std::fmod(per_unit, together))) *
+         per_subgroup;
 }
 
 void CoopmatAttention::add() const {
@@ -104,36 +136,27 @@ void CoopmatAttention::add() const {
   shader.constant("SHARED_QUERIES", int{tiling.shared_queries});
   shader.constant("LOCKSTEP",
                   int{target->software || std::ranges::count(target->forced, "gpu") > 0});
-  attention->add_tiles(shader, {.threads = threads,
-                                .queries = queries,
-                                .keys = keys,
-                                .key_size = key_steps * matrix.k,
-                                .value_size = value_matrices * matrix.n,
-                                .load_width = 8,
-                                .key_spread = matrix.n,
-                                .hides_padding = true});
+  const AttentionTile tile{.threads = threads,
+                           .queries = queries,
+                           .keys = keys,
+                           .key_size = key_steps * matrix.k,
+                           .value_size = value_matrices * matrix.n,
+                           .load_width = 8,
+                           .key_spread = matrix.n,
+                           .keeps_range = true};
+  const auto [score, scale] = without_scale(attention->node.operands[Role::score]);
+  Node unscaled = attention->node;
+  unscaled.operands.set(Role::score, score);
+  const Attention inner{attention->context, unscaled, attention->out};
+  shader.read("score_scale", scale * std::numbers::log2e);
+  inner.define_open_keys(shader, tile);
+  inner.add_tiles(shader, tile);
 }
 
 // Scores become the next product's operand, and a lane takes each of their rows.
 bool suits_attention(const Target& target, const MatrixShape& matrix) {
   return matrix.n == matrix.k && matrix.m <= matrix_subgroup_size(target) &&
          matrix.m * matrix.n <= 2048 && with_fp16_sums(target, matrix);
-}
-
-// NVIDIA's compiler makes this kernel two to ten times slower when it has to check or clamp what it
-// stores. It is known to be quick there only where it reads and writes halves as they are.
-bool compiles_well(const Attention& attention) {
-  const Context& context = attention.context;
-  if (context.target.vendor != Vendor::nvidia) return true;
-  const auto is_half = [&](Role role) {
-    const Term& operand = attention.node.operands[role];
-    return operand.op() == Op::load &&
-           context.tensor(operand.node()).layout.dtype == DType::float16;
-  };
-  const Layout result = context.tensor(attention.out).layout;
-  return is_half(Role::query) && is_half(Role::key) && is_half(Role::value) &&
-         attention.node.body.op() == Op::result && result.dtype == DType::float16 &&
-         !result.narrowed;
 }
 
 }  // namespace
@@ -144,9 +167,8 @@ void offer_coopmat_attention(const Attention& attention, Candidates& candidates)
   if (!matrix || !attention.node.half_operands || !suits_attention(target, *matrix)) return;
   // It takes longer to start than staged_attention.glsl, and loads a mask element by element.
   const bool by_default = !target.software && attention.typical_keys() > few_keys &&
-                          !contains(attention.node.operands[Role::score], Op::load) &&
-                          compiles_well(attention);
-  for (const int down : powers_of_two(1, 8)) {
+                          !contains(attention.node.operands[Role::score], Op::load);
+  for (const int down : {1, 2, 4, 8, 12}) {
     for (const int parts : powers_of_two(1, 4)) {
       for (const auto& [rows, shared] : {std::pair(1, false), {2, false}, {1, true}, {2, true}}) {
         const CoopmatAttention flash{&attention, *matrix, {down, parts, rows, shared}};

@@ -5,6 +5,9 @@
 // of numbered elements to find out, and keeps each query's highest score and total weight as whole
 // matrices. Only a reduction along rows takes shared memory, and that is rare: the highest score is
 // raised only when one exceeds it by SLACK.
+//
+// Blocks that need no mask have a loop of their own, as NVIDIA's compiler copies every matrix that a
+// branch may change.
 @variants storage, packing, parameters
 
 #extension GL_KHR_shader_subgroup_vote : require
@@ -16,13 +19,20 @@
 #define TEAM 1
 @include coopmat.glsl
 @include query_tiles.glsl
+// Before the `open_limit` of a query, its scores need no mask. All are still to be multiplied by
+// `score_scale`, which makes them powers of two.
+@read open_limit(batch, query_quad)
+@read open_score(batch, query, key; vec4 product)
+@read score_scale()
 
 #define FOR(i, count) [[unroll]] for (uint i = 0; i < (count); ++i)
 #define FOR_ELEMENTS(e) [[unroll]] for (int e = 0; e < places.length(); ++e)
+// A compiler may refuse to unroll a long loop, and all that it indexes then leaves the registers.
+#define FOR_ROWS(action) { { const uint i = 0; action } if (ROWS == 2) { const uint i = ROWS - 1; action } }
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
 
-// Weights then stay below 256, far within fp16.
-const float SLACK = 5.5;
+// As a power of two. Weights then stay far within fp16.
+const float SLACK = 8.0;
 const uint TILE_KEYS = 4 * MATRIX_N, KEY_STEPS = KEY_SIZE / MATRIX_K;
 const uint VALUE_BLOCKS = (VALUE_SIZE / MATRIX_N + PARTS - 1) / PARTS;
 const uint KEY_OCTETS = KEY_SIZE / 8, VALUE_OCTETS = VALUE_SIZE / 8;
@@ -81,18 +91,14 @@ void find_places() {
   same_places = subgroupAll(same_places);
 }
 
-// Gives every element the maximum or the sum of its row.
-Accumulator along_rows(Accumulator x, bool take_max) {
+// Gives every element the maximum of its row.
+Accumulator row_maxima(Accumulator x) {
   STORE_SCRATCH(x);
   meet();
   if (gl_SubgroupInvocationID < MATRIX_M) {
     vec4 quads = uintBitsToFloat(SCRATCH(gl_SubgroupInvocationID, 0));
-    FOR(i, MATRIX_N / 4 - 1) {
-      vec4 other = uintBitsToFloat(SCRATCH(gl_SubgroupInvocationID, i + 1));
-      quads = take_max ? max(quads, other) : quads + other;
-    }
-    float whole = take_max ? highest_of(quads) : dot(quads, vec4(1.0));
-    FOR(i, MATRIX_N / 4) SCRATCH(gl_SubgroupInvocationID, i) = uvec4(floatBitsToUint(whole));
+    FOR(i, MATRIX_N / 4 - 1) quads = max(quads, uintBitsToFloat(SCRATCH(gl_SubgroupInvocationID, i + 1)));
+    FOR(i, MATRIX_N / 4) SCRATCH(gl_SubgroupInvocationID, i) = uvec4(floatBitsToUint(highest_of(quads)));
   }
   LOAD_SCRATCH(x);
   return x;
@@ -125,7 +131,7 @@ void fetch_values(int first_key) { FOR_TILE(TILE_KEYS, VALUE_OCTETS, next[u] = v
   barrier()
 
 void multiply_keys() {
-  FOR(i, ROWS) FOR(j, 4) scores[i][j] = Accumulator(0.0);
+  FOR_ROWS(FOR(j, 4) scores[i][j] = Accumulator(0.0);)
 #if SHARED_QUERIES
   UNROLL_STEPS for (uint k = 0; k < KEY_STEPS; ++k) {
     FOR(i, ROWS) coopMatLoad(queries[i][0], tiles, QUERIES + (top + i * MATRIX_M) * KEY_PITCH + k * MATRIX_K / 8, KEY_PITCH, BY_ROWS);
@@ -146,66 +152,89 @@ void multiply_keys() {
 #define SET_SCORES(i, e, four) { vec4 values = four; FOR(j, 4) scores[i][j][e] = values[j]; }
 
 // Turns products into scores.
-void score_block(int first_query, int first_key) {
-  FOR(i, ROWS) FOR_ELEMENTS(e) {
+void score_row(const uint i, const bool is_open, int first_query, int first_key) {
+  FOR_ELEMENTS(e) {
     uint place = uint(places[e]);
     int row = min(first_query + int(top + i * MATRIX_M + place / MATRIX_N), query_count - 1);
-    SET_SCORES(i, e, score(head, row, first_key + int(place % MATRIX_N), SCORES(i, e)))
-  }
-  if (SCORES_PADDING == 0 || first_key + TILE_KEYS <= key_count) return;
-  FOR(i, ROWS) FOR_ELEMENTS(e) {
-    ivec4 keys = first_key + int(uint(places[e]) % MATRIX_N) + MATRIX_N * ivec4(0, 1, 2, 3);
-    SET_SCORES(i, e, without_padding(SCORES(i, e), keys))
+    int key = first_key + int(place % MATRIX_N);
+    SET_SCORES(i, e, is_open ? open_score(head, row, key, SCORES(i, e)) : score(head, row, key, SCORES(i, e)))
   }
 }
 
-// The online softmax: turns scores into weights, and if need be shrinks the earlier sums to match.
-void weigh() {
-  FOR(i, ROWS) {
-    Accumulator raised = highest[i];
-    bool exceeds = false;
+// The online softmax. If the highest scores must be raised, the earlier sums shrink to match.
+void raise_highest() {
+  Accumulator raised[ROWS];
+  float excess = 0.0;
+  FOR_ROWS(
+    raised[i] = highest[i];
     FOR_ELEMENTS(e) {
-      raised[e] = max(raised[e], highest_of(SCORES(i, e)));
-      if (raised[e] - highest[i][e] > SLACK) exceeds = true;
-    }
-    if (subgroupAny(exceeds)) {
-      raised = along_rows(raised, true);
-      Accumulator shrink = raised;
-      FOR_ELEMENTS(e) shrink[e] = exp(highest[i][e] - raised[e]);
-      highest[i] = raised;
-      totals[i] = totals[i] * shrink;
-      FOR(j, VALUE_BLOCKS) results[i][j] = results[i][j] * shrink;
-    }
+      raised[i][e] = highest_of(SCORES(i, e));
+      excess = max(excess, raised[i][e] - highest[i][e]);
+    })
+  if (!subgroupAny(excess * score_scale().x > SLACK)) return;
+  FOR_ROWS(
+    Accumulator shrink = row_maxima(raised[i]);
     FOR_ELEMENTS(e) {
-      vec4 own = weights_of(SCORES(i, e), highest[i][e]);
-      totals[i][e] += (own.x + own.y) + (own.z + own.w);
-      SET_SCORES(i, e, own)
+      float now = max(shrink[e], highest[i][e]);
+      shrink[e] = exp2((highest[i][e] - now) * score_scale().x);
+      highest[i][e] = now;
     }
+    totals[i] = totals[i] * shrink;
+    FOR(j, VALUE_BLOCKS) results[i][j] = results[i][j] * shrink;)
+}
+
+MatrixA weights_in(const uint i, const uint k, const bool in_place) {
+  Accumulator wide = scores[i][k];
+  FOR_ELEMENTS(e) {
+    float power = (wide[e] - highest[i][e]) * score_scale().x;
+    // Only a CPU's exp needs help to keep a NaN.
+    wide[e] = SOFTWARE == 1 && is_nan(vec4(power)).x ? power : exp2(power);
   }
+  MatrixA weights = MatrixA(0.0);
+  if (in_place) {
+    FOR_ELEMENTS(e) weights[e] = float16_t(wide[e]);
+  } else {
+    STORE_SCRATCH(HalfAccumulator(wide));
+    LOAD_SCRATCH(weights);
+  }
+  return weights;
 }
 
 // Which matrix of a value is this subgroup's number `j`.
 uint value_block(uint j) { return part * VALUE_BLOCKS + j; }
 
-void multiply_values() {
-  MatrixA weights[ROWS][4];
-  if (same_places) {
-    FOR(i, ROWS) FOR(k, 4) {
-      weights[i][k] = MatrixA(0.0);
-      FOR_ELEMENTS(e) weights[i][k][e] = float16_t(scores[i][k][e]);
-    }
-  } else {
-    FOR(i, ROWS) FOR(k, 4) {
-      STORE_SCRATCH(HalfAccumulator(scores[i][k]));
-      LOAD_SCRATCH(weights[i][k]);
-    }
-  }
-  FOR(k, 4) FOR(j, VALUE_BLOCKS) {
+// The totals are of the rounded weights, so a result never leaves the range of the values.
+void multiply_values(const uint k, const bool in_place) {
+  MatrixA weights[ROWS];
+  FOR_ROWS(weights[i] = weights_in(i, k, in_place); totals[i] = coopMatMulAdd(weights[i], MatrixB(1.0), totals[i]);)
+  FOR(j, VALUE_BLOCKS) {
     uint block = PARTS * VALUE_BLOCKS * MATRIX_N == VALUE_SIZE ? value_block(j) : min(value_block(j), VALUE_SIZE / MATRIX_N - 1);
     MatrixB values;
     coopMatLoad(values, tiles, VALUES + k * MATRIX_K * VALUE_PITCH + block * MATRIX_N / 8, VALUE_PITCH, BY_ROWS);
-    FOR(i, ROWS) results[i][j] = coopMatMulAdd(weights[i][k], values, results[i][j]);
+    FOR_ROWS(results[i][j] = coopMatMulAdd(weights[i], values, results[i][j]);)
   }
+}
+
+// `next_key` may be this block again, after the last.
+#define TAKE_BLOCK(is_open, in_place, first_query, first_key, next_key) { \
+  SHARE(0, KEY_PITCH, KEY_OCTETS);                                        \
+  fetch_values(first_key);                                                \
+  multiply_keys();                                                        \
+  FOR_ROWS(score_row(i, is_open, first_query, first_key);)                \
+  raise_highest();                                                        \
+  SHARE(VALUES, VALUE_PITCH, VALUE_OCTETS);                               \
+  fetch_keys(next_key);                                                   \
+  multiply_values(0, in_place);                                           \
+  multiply_values(1, in_place);                                           \
+  multiply_values(2, in_place);                                           \
+  multiply_values(3, in_place);                                           \
+}
+
+// Where the blocks end that are whole, and open to every query of the tile.
+int open_end(int batch, int first_query) {
+  ivec4 end = ivec4(key_count);
+  UNROLL_STEPS for (int i = 0; i < TILE_QUERIES / 4; ++i) end = min(end, open_limit(batch, min(first_query / 4 + i, (query_count - 1) / 4)));
+  return min(min(end.x, end.y), min(end.z, end.w)) & -int(TILE_KEYS);
 }
 
 void store_inside(int row, uint quad, uvec4 result) {
@@ -213,11 +242,9 @@ void store_inside(int row, uint quad, uvec4 result) {
 }
 
 void store_results(int first_query) {
-  FOR(i, ROWS) {
-    Accumulator scale = along_rows(totals[i], false);
-    FOR_ELEMENTS(e) scale[e] = key_count > 0 ? 1.0 / scale[e] : 0.0;
-    FOR(j, VALUE_BLOCKS) results[i][j] = results[i][j] * scale;
-  }
+  FOR_ROWS(
+    FOR_ELEMENTS(e) totals[i][e] = 1.0 / (key_count > 0 ? totals[i][e] : 1.0);
+    FOR(j, VALUE_BLOCKS) results[i][j] = results[i][j] * totals[i];)
   [[dont_unroll]] for (uint which = 0; which < ROWS * VALUE_BLOCKS; ++which) {
     // Registers cannot be indexed, and unrolling this loop would repeat the code that stores.
     FOR(i, ROWS) FOR(j, VALUE_BLOCKS) if (which == i * VALUE_BLOCKS + j) STORE_SCRATCH(results[i][j]);
@@ -244,15 +271,12 @@ void attend(int batch, int first_query) {
     totals[i] = Accumulator(0.0);
     FOR(j, VALUE_BLOCKS) results[i][j] = Accumulator(0.0);
   }
-  [[dont_unroll]] for (int first_key = seen.x; first_key < seen.y; first_key += int(TILE_KEYS)) {
-    SHARE(0, KEY_PITCH, KEY_OCTETS);
-    fetch_values(first_key);
-    multiply_keys();
-    score_block(first_query, first_key);
-    weigh();
-    SHARE(VALUES, VALUE_PITCH, VALUE_OCTETS);
-    if (first_key + TILE_KEYS < seen.y) fetch_keys(first_key + int(TILE_KEYS));
-    multiply_values();
+  int first_key = seen.x, last_key = (seen.y - 1) & -int(TILE_KEYS);
+  [[dont_unroll]] for (int end = same_places ? open_end(batch, first_query) : 0; first_key < end; first_key += int(TILE_KEYS)) {
+    TAKE_BLOCK(true, true, first_query, first_key, min(first_key + int(TILE_KEYS), last_key))
+  }
+  [[dont_unroll]] for (; first_key < seen.y; first_key += int(TILE_KEYS)) {
+    TAKE_BLOCK(false, same_places, first_query, first_key, min(first_key + int(TILE_KEYS), last_key))
   }
   store_results(first_query);
 }

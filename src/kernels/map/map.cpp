@@ -126,40 +126,58 @@ std::optional<Expr> period_along(const Term& term, int dim) {
   return repeats ? std::optional(wrapped->args[1]) : std::nullopt;
 }
 
-// Which block of quads a group takes. The copies of a repeat go side by side, so that the later
-// ones find their source in the cache before the stream of writes has pushed it out.
-Expr block_of(const Expr& group, const Term& body, const TensorPlan& tensor, int block_quads) {
+/// A result that is several copies of one part, as a repeat's is. A thread stores what it has
+/// computed in each, which saves reading and indexing it again.
+struct Copies {
+  int dim = 0;
+  int64_t count = 1;
+};
+
+// Along the outermost dimension that has a period, and so few that the device stays full.
+Copies find_copies(const Context& context, const Term& body, const TensorPlan& tensor) {
+  const int64_t quads = context.estimate(tensor.layout.quads(tensor.shape));
+  const int64_t most = std::min<int64_t>(quads / (context.target.compute_units * 8192), 16);
   const Shape strides = tensor.layout.strides(tensor.shape);
-  for (int dim : tensor.layout.order) {
-    const auto period = tensor.shape[dim] == 1 ? std::nullopt : period_along(body, dim);
-    if (!period || dim == tensor.layout.order.back()) continue;
-    const Expr elements = *period * strides[dim];
-    if (tensor.shape[dim] % *period != 0 || elements % (4 * block_quads) != 0) break;
-    const Expr copies = tensor.shape[dim] / *period;
-    const Expr blocks = elements / (4 * block_quads);
-    return group / (copies * blocks) * copies * blocks + group % copies * blocks +
-           group / copies % blocks;
+  for (const int dim : tensor.layout.order) {
+    const Expr& size = tensor.shape[dim];
+    const auto period = size == 1 ? std::nullopt : period_along(body, dim);
+    if (!period || dim == tensor.layout.order.back() || size % *period != 0) continue;
+    const int64_t periods = (size / *period).constant().value_or(1);
+    for (int64_t count = std::min(periods, most); count > 1; --count) {
+      if (periods % count == 0 && size / count * strides[dim] % 4 == 0) return {dim, count};
+    }
   }
-  return group;
+  return {};
 }
 
+/// `offset` is that of the quad in the copy that the second argument names.
 void add_quads(const Context& context, const Term& body, TensorId out, const Quad& quad,
-               int per_thread, bool whole) {
-  const TensorPlan tensor = context.tensor(out);
+               const Expr& offset, int per_thread, int64_t copies) {
   Builder shader = context.shader("map");
   shader.constant("QUADS_PER_THREAD", per_thread);
+  shader.constant("COPIES", copies);
   shader.type("Value", body.type());
-  const int block_quads = context.group_size() * per_thread;
-  const Expr groups = ceil_div(quad.count, block_quads);
-  const Expr group = argument(0, groups);
+  const Expr groups = ceil_div(quad.count, context.group_size() * per_thread);
   shader.param("quad_count", quad.count);
   shader.param("group_count", groups);
-  shader.read(
-      "block_of",
-      Term::index(whole && per_thread > 1 ? block_of(group, body, tensor, block_quads) : group));
   shader.read("compute", masked(body, quad.index, quad.active));
-  shader.write("store", out, quad.offset, Term::result(body.type()));
+  shader.write("store", out, offset, Term::result(body.type()));
   context.add(only_moves(body) ? "transfer" : "map", shader.finish(context.group_size()), groups);
+}
+
+void add_all_quads(const Context& context, const Term& body, TensorId out, int per_thread) {
+  const TensorPlan tensor = context.tensor(out);
+  const auto [dim, count] = find_copies(context, body, tensor);
+  TensorPlan part = tensor;
+  if (count > 1) part.shape[dim] = part.shape[dim] / count;
+  const Quad quad(part);
+  Expr offset = quad.offset;
+  if (count > 1) {
+    const Expr run = part.shape[dim] * part.layout.strides(part.shape)[dim] / 4;
+    const Expr which = argument(0, quad.count);
+    offset = 4 * (which + (which / run * (count - 1) + argument(1, count)) * run) + component();
+  }
+  add_quads(context, body, out, quad, offset, per_thread, count);
 }
 
 // Tensors beyond one binding may need more bindings in all than the device has. The map then goes
@@ -181,7 +199,7 @@ bool add_in_windows(const Context& context, const Node& node, const Term& body, 
   const int64_t window = context.target.piece_bytes() / (4 * widest);
   for (int64_t first = 0; first == 0 || context.shapes.holds(less(first, quads)); first += window) {
     const Quad quad(tensor, first, min(quads - first, window));
-    add_quads(context, body, out, quad, quads_per_thread(context, body, quad), false);
+    add_quads(context, body, out, quad, quad.offset, quads_per_thread(context, body, quad), 1);
   }
   return true;
 }
@@ -219,11 +237,10 @@ void choose_map(const Context& context, const Term& body, TensorId out) {
   const bool fills_device =
       !quad.count.constant() || quad.count.offset() >= int64_t{target.compute_units} * 512;
   for (const int per_thread : powers_of_two(1, fills_device ? 4 : 1)) {
-    candidates.push_back(
-        {.name = fmt::format("map/quads{}", per_thread),
-         .estimate = doublings(per_thread, usual),
-         .add = [&, per_thread] { add_quads(context, body, out, quad, per_thread, true); },
-         .by_default = !crossing});
+    candidates.push_back({.name = fmt::format("map/quads{}", per_thread),
+                          .estimate = doublings(per_thread, usual),
+                          .add = [&, per_thread] { add_all_quads(context, body, out, per_thread); },
+                          .by_default = !crossing});
   }
   add_chosen(context,
              fmt::format("{} {} {}*{}>{}", crossing ? "transpose" : "map",
@@ -236,6 +253,17 @@ void choose_map(const Context& context, const Term& body, TensorId out) {
 
 Term bits_if_moved(const Context& context, const Term& term, DType stored) {
   return as_bits(context, term, stored).value_or(term);
+}
+
+void add_paste(const Context& context, TensorId part, TensorId out, int dim, const Expr& first) {
+  const TensorPlan source = context.tensor(part);
+  const DType dtype = source.layout.dtype;
+  const Term body = bits_if_moved(context, Term::load(part, dtype, variables(source.shape)), dtype);
+  const Quad quad(source);
+  Index index = quad.index;
+  index[dim] = index[dim] + first;
+  const Expr start = substitute(offset_in(context.tensor(out), index), {0});
+  add_quads(context, body, out, quad, start / 4 * 4 + component(), 1, 1);
 }
 
 void add_map(const Context& context, const Node& node, TensorId out) {

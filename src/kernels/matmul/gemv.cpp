@@ -3,11 +3,31 @@
 
 #include <algorithm>
 #include <bit>
+#include <unordered_map>
 
 #include "kernels/matmul/quantized.hpp"
 
 namespace pumice::kernels {
 namespace {
+
+// A float that needs all that the term loads, each under its own guards.
+Term sum_of_loads(const Term& term) {
+  std::unordered_map<uint64_t, Term> sums;
+  visit(term, [&](const Term& part) {
+    Term sum = 0.0;
+    if (part.op() == Op::load) {
+      sum = cast(part, DType::float32);
+    } else if (part.op() == Op::guard && contains(part, Op::load)) {
+      sum = guard(part.exprs()[0], sums[part.args()[0].hash()], sums[part.args()[1].hash()]);
+    } else {
+      for (const Term& arg : part.args()) {
+        if (contains(arg, Op::load)) sum = sum + sums[arg.hash()];
+      }
+    }
+    sums[part.hash()] = contains(sum, Op::result) ? 0.0 : sum;
+  });
+  return sums[term.hash()];
+}
 
 /// The constants of gemv.glsl.
 struct GemvTiling {
@@ -19,8 +39,9 @@ struct GemvTiling {
 
 struct Gemv {
   const Matmul& matmul;
-  const Node* norm;
+  const Node* prologue;
   const Matmul* gate;
+  const Node* norm = prologue != nullptr && prologue->kind == Kind::row ? prologue : nullptr;
   const Context& context = matmul.context;
   int bits = bits_per_weight(matmul);
   int gemvs = gate != nullptr ? 2 : 1;
@@ -68,7 +89,10 @@ GemvTiling Gemv::rule_of_thumb(bool integer_dot) const {
 std::string Gemv::problem() const {
   return fmt::format("gemv {}x{} {} {}>{}{}{}{}", columns, context.estimate(matmul.k.extent()),
                      format_of(context, matmul.a), format_of(context, matmul.b),
-                     format_of(context, matmul.out), norm != nullptr ? " norm" : "",
+                     format_of(context, matmul.out),
+                     norm != nullptr       ? " norm"
+                     : prologue != nullptr ? " map"
+                                           : "",
                      gate != nullptr ? " gate" : "", context.arithmetic_of(matmul.node));
 }
 
@@ -89,7 +113,7 @@ void Gemv::define_weights(Builder& shader, const std::string& name, const Matmul
 
 void Gemv::define_prologue(Builder& shader, const GemvTiling& tiling, int k_step) const {
   constexpr int64_t most_kept = 8;
-  const bool prepared = norm != nullptr || tiling.integer_dot;
+  const bool prepared = prologue != nullptr || tiling.integer_dot;
   const int64_t quads = prepared ? matmul.k.extent().offset() / 4 : 0;
   const int64_t run = tiling.integer_dot ? 2 : 1;
   const int64_t share = round_up(ceil_div(quads, tiling.threads), run).offset();
@@ -107,6 +131,8 @@ void Gemv::define_prologue(Builder& shader, const GemvTiling& tiling, int k_step
     Index index(norm->shape.size());
     index.back() = 4 * argument(0, quads) + component();
     normalised = substitute(norm->body, index);
+  } else if (prologue != nullptr) {
+    row = substitute(prologue->body, matmul.a.exprs());
   }
   shader.read("load_a",
               matmul.along_k(row, matmul.m, 4, prepared ? 4 * kept * tiling.threads : k_step));
@@ -137,6 +163,8 @@ void Gemv::add(const GemvTiling& tiling) const {
   shader.read("gate_epilogue",
               gate != nullptr ? gate->at_result(cast(gate->node.body, gate->node.dtype)) : 0.0);
   matmul.define_epilogue(shader, body);
+  const bool loads_early = !context.target.software && !contains(body, Op::check);
+  shader.read("epilogue_loads", loads_early ? matmul.at_result(sum_of_loads(body)) : 0.0);
   matmul.add(shader.finish(threads), groups);
   context.program.kernels.back().flops = 2 * gemvs * numel(matmul.node.domain());
 }
@@ -149,7 +177,7 @@ bool Gemv::suits_integer_dot() const {
 bool Gemv::fits(const GemvTiling& tiling) const {
   const Target& target = context.target;
   const int64_t k = matmul.k.extent().offset();
-  const int64_t row_bytes = tiling.integer_dot ? k + k / 8 : norm != nullptr ? 4 * k : 0;
+  const int64_t row_bytes = tiling.integer_dot ? k + k / 8 : prologue != nullptr ? 4 * k : 0;
   return tiling.threads <= target.max_invocations &&
          row_bytes + 128 + 16 * tiling.threads <= target.shared_bytes &&
          (!tiling.integer_dot || context.team_needs(tiling.threads).subgroup_size >= 4);
@@ -184,8 +212,8 @@ int bits_per_weight(const Matmul& matmul) {
   return halves ? 16 : 32;
 }
 
-void add_gemv(const Matmul& matmul, const Node* norm, const Matmul* gate) {
-  const Gemv gemv{matmul, norm, gate};
+void add_gemv(const Matmul& matmul, const Node* prologue, const Matmul* gate) {
+  const Gemv gemv{matmul, prologue, gate};
   const bool fast_dot = gemv.context.target.fast_integer_dot;
   Candidates candidates;
   if (gemv.suits_integer_dot()) gemv.offer(true, fast_dot, candidates);

@@ -16,6 +16,7 @@
 @read load_gate(batch, column, chunk)
 @read load_gate_scale(batch, column, chunk)
 @read gate_epilogue(batch, row, column_quad; vec4 sum)
+@read epilogue_loads(batch, row, column_quad)
 @include epilogue.glsl
 #if NORM
 #define WIDEST_REDUCTION GROUP_SIZE
@@ -87,7 +88,7 @@ void accumulate(ivec3 tile, int first, uint loaded) {
   vec4 row[STEPS][QUADS];
   [[unroll]] for (int i = 0; i < STEPS * QUADS; ++i) {
     row[i / QUADS][i % QUADS] = row_quad(tile, first + i / QUADS * TEAM, i % QUADS);
-    if (NORM == 0) loaded |= floatBitsToUint(row[i / QUADS][i % QUADS].x);
+    if (ROW_QUADS == 0) loaded |= floatBitsToUint(row[i / QUADS][i % QUADS].x);
   }
   [[unroll]] for (int step = 0; step < STEPS; ++step) {
     vec4 unscaled[GEMVS];
@@ -108,8 +109,8 @@ void accumulate(ivec3 tile, int first, uint loaded) {
 void multiply(ivec3 tile) {
   int member = thread_index() % TEAM, own_column = tile.z + thread_index() / TEAM * 4;
   int column = min(own_column, size_n - 4);
-  // The first weights are on their way while the row is prepared.
-  uint loaded = fetch(tile.x, column, member);
+  // The first weights are on their way while the row is prepared, and so is a bias or a residual.
+  uint loaded = fetch(tile.x, column, member) | floatBitsToUint(epilogue_loads(tile.x, tile.y, column / 4).x);
   prepare_row(tile, loaded);
   [[unroll]] for (int p = 0; p < GEMVS; ++p) sums[p] = vec4(0.0);
   [[dont_unroll]] for (int first = 0;;) {

@@ -1,5 +1,5 @@
 // The GEMV's one row of A. Each workgroup may prepare it in shared memory, which takes less time than
-// a dispatch does: as the result of a norm, and in int8 for integer dot products.
+// a dispatch does: as the result of a norm or a map, and in int8 for integer dot products.
 
 // A thread prepares KEPT quads at a time of the ROW_QUADS; under a NORM, that is all of its share.
 // With ROUNDED, the norm's result would have been stored in fp16.
@@ -8,7 +8,7 @@
 @read norm_epilogue(quad; vec4 normalised)
 @read epsilon()
 
-#if !NORM && !INTEGER_DOT
+#if ROW_QUADS == 0
 void prepare_row(ivec3 tile, uint loaded) {}
 vec4 row_quad(ivec3 tile, int chunk, int quad) { return load_a(tile.x, tile.y, chunk * QUADS + quad); }
 #else
@@ -78,7 +78,10 @@ shared vec4 row_quads[QUADS][ROW_CHUNKS | 1];
 
 vec4 row_quad(ivec3 tile, int chunk, int quad) { return row_quads[quad][min(chunk, ROW_CHUNKS - 1)]; }
 
-void share_row(uint loaded) { FOR_OWN_QUADS if (quad < ROW_QUADS) row_quads[quad % QUADS][quad / QUADS] = kept[i]; }
+void share_row(uint loaded) {
+  float zero = NORM == 0 ? zero_after(loaded, size_k) : 0.0;
+  FOR_OWN_QUADS if (quad < ROW_QUADS) row_quads[quad % QUADS][quad / QUADS] = NORM == 0 ? kept[i] + zero : kept[i];
+}
 #endif
 
 void prepare_row(ivec3 tile, uint loaded) {

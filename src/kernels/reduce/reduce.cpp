@@ -141,7 +141,7 @@ void add_reduce(const Context& context, const Node& node, TensorId out) {
              std::move(candidates));
 }
 
-void add_in_parts(const Context& context, const Node& node, TensorId out, int64_t chunk) {
+Node add_partial_results(const Context& context, const Node& node, TensorId out, int64_t chunk) {
   const Shape domain = node.domain();
   const size_t rank = node.shape.size();
   const bool matmul = node.kind == Kind::matmul;
@@ -189,7 +189,11 @@ void add_in_parts(const Context& context, const Node& node, TensorId out, int64_
   second.kind = Kind::reduce;
   second.inner = {parts};
   second.operands = {{Role::element, Term::load(partial, type, variables(first.shape))}};
-  add_node(context, second, out);
+  return second;
+}
+
+void add_in_parts(const Context& context, const Node& node, TensorId out, int64_t chunk) {
+  add_node(context, add_partial_results(context, node, out, chunk), out);
 }
 
 }  // namespace pumice::kernels

@@ -17,13 +17,27 @@ struct Items {
   std::function<Term(const Expr& word, const Expr& row, const Expr& position)> at;
 };
 
+// A few long rows leave the device idle and wait for each pass, of which larger blocks need fewer.
+int threads_to_sort(const Context& context, const Node& node, const Axis& rows, int words) {
+  const Target& target = context.target;
+  if (target.shared_bytes < 32768) return 128;
+  const int wide = 2 * context.group_size();
+  const int64_t block = int64_t{wide} * items_per_thread;
+  const bool fits =
+      wide <= target.max_invocations && 5 * block * (words + 1) <= target.shared_bytes;
+  const bool idles =
+      context.estimate(rows.extent() * node.inner[0]) <= block * target.compute_units;
+  const bool is_long = context.estimate(node.inner[0]) > block;
+  return fits && idles && is_long ? wide : context.group_size();
+}
+
 struct Sorter {
   const Context& context;
   const Node& node;
   TensorId out;
   Axis rows;
   int words = node.operands[Role::element].type() == DType::int64 ? 2 : 1;
-  int threads = context.target.shared_bytes >= 32768 ? context.group_size() : 128;
+  int threads = threads_to_sort(context, node, rows, words);
   int64_t block = int64_t{threads} * items_per_thread;
   Expr word = argument(0, words + 1);
 

@@ -64,8 +64,9 @@ void add_reading_textures(const Context& context, Node node, TensorId out, Tenso
 // The outermost dimension along which the elements of the result do not depend on each other.
 std::optional<int> dimension_to_cut(const Context& context, const Node& node, TensorId out) {
   for (const int dim : context.tensor(out).layout.order) {
-    const bool bound = std::ranges::count(node.axes, dim) > 0 ||
-                       (node.kind == Kind::attention && dim + 1 == std::ssize(node.shape));
+    const bool keeps_last = node.kind == Kind::attention || node.kind == Kind::moments;
+    const bool bound =
+        std::ranges::count(node.axes, dim) > 0 || (keeps_last && dim + 1 == std::ssize(node.shape));
     if (!bound && context.shapes.holds(less(1, node.shape[dim]))) return dim;
   }
   return std::nullopt;

@@ -5,6 +5,7 @@
 #include "ir/fail.hpp"
 #include "ir/hash.hpp"
 #include "kernels/matmul/gemv.hpp"
+#include "kernels/select/open_sums.hpp"
 #include "kernels/select/single_row.hpp"
 
 namespace pumice::kernels {
@@ -21,25 +22,22 @@ void add_fused_gemv(const Context& context, const Graph& graph, const GemvFusion
     return Matmul::of(context, graph.nodes[id], id).value();
   };
   const auto gate = fusion.gate ? std::optional(matmul_of(*fusion.gate)) : std::nullopt;
-  add_gemv(matmul_of(context.current), fusion.norm ? &graph.nodes[*fusion.norm] : nullptr,
+  add_gemv(matmul_of(context.current), fusion.prologue ? &graph.nodes[*fusion.prologue] : nullptr,
            gate ? &*gate : nullptr);
 }
 
 void add_activations(const Graph& graph, Context context, bool fuse, std::optional<NodeId> only) {
   const std::vector<GemvFusion> fusions =
       fuse ? find_gemv_fusions(context, graph) : std::vector<GemvFusion>(graph.nodes.size());
-  std::vector<bool> is_fused(graph.nodes.size());
-  for (const auto& [norm, gate] : fusions) {
-    if (norm) is_fused[*norm] = true;
-    if (gate) is_fused[*gate] = true;
-  }
+  // A node that is timed alone must be complete.
+  OpenSums sums(graph, context.target, fusions, fuse && !only);
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
-    if (graph.nodes[id].constant || is_fused[id] || id != only.value_or(id)) continue;
+    if (graph.nodes[id].constant || fusions[id].is_absorbed || id != only.value_or(id)) continue;
     context.current = id;
-    if (fusions[id].norm || fusions[id].gate) {
+    if (fusions[id].prologue || fusions[id].gate) {
       add_fused_gemv(context, graph, fusions[id]);
     } else {
-      add_node(context, graph.nodes[id], id);
+      sums.add(context, id);
     }
   }
 }
@@ -113,6 +111,10 @@ void add_kernels(const Context& context, const Node& node, TensorId out) {
       return add_matmul(context, node, out);
     case Kind::row:
       return add_row(context, node, out);
+    case Kind::moments:
+      return add_moments(context, node, out);
+    case Kind::fourier:
+      return add_fourier(context, node, out);
     case Kind::attention:
       return add_attention(context, node, out);
     case Kind::scan:
@@ -137,7 +139,7 @@ void add_node(const Context& context, const Node& node, TensorId out) {
     context.program.kernels.resize(kernels);
     context.program.choices.resize(choices);
     context.program.tensors.resize(tensors);
-    if (!add_with_fewer_bindings(context, node, out)) throw UnsupportedError(error.what());
+    if (!add_with_fewer_bindings(context.whole(), node, out)) throw UnsupportedError(error.what());
   }
 }
 

@@ -134,11 +134,30 @@ void add_pairwise_sample(const Context& context, const Settings& settings) {
   sample.finish();
 }
 
+void add_fourier_sample(const Context& context, const Settings& settings) {
+  Sample sample(context, settings, Kind::fourier);
+  sample.node.shape[settings.packed] = 2 * 840;
+  sample.node.axes = {settings.packed};
+  sample.node.exponent_sign = -1;
+  const Term element = sample.input({sample.other(1), sample.other(2), settings.packed});
+  sample.node.operands = {{Role::element, element}};
+  sample.finish();
+}
+
+void add_moments_sample(const Context& context, const Settings& settings) {
+  Sample sample(context, settings, Kind::moments, {4096});
+  sample.node.shape[settings.packed] = 2;
+  sample.node.operands = {{Role::element, sample.input({sample.other(1), 3, sample.other(2)})}};
+  sample.finish();
+}
+
 void add_sample(const Context& context, const Settings& settings, const std::string& name) {
   if (name == "winograd" || name == "coopmat_conv") {
     return add_convolution_sample(context, settings, name == "coopmat_conv");
   }
   if (name == "sort" || name == "merge_runs") return add_sort_sample(context, settings);
+  if (name == "fourier") return add_fourier_sample(context, settings);
+  if (name == "moments") return add_moments_sample(context, settings);
   if (name == "pairwise") return add_pairwise_sample(context, settings);
   const bool matmul = name.ends_with("_gemm") || name == "gemv" || name == "quantize_activations";
   const bool attention = name.ends_with("_attention");

@@ -1,6 +1,6 @@
-// The fast Fourier transform as a few matmuls: Cooley-Tukey, with radices so large that each step
-// is a GEMM by a small DFT matrix. A length that does not factor well, or is dynamic, becomes a
-// convolution of one that does (Bluestein).
+// The fast Fourier transform. Steps of Cooley-Tukey, each a GEMM by a small DFT matrix, shorten it
+// until the primitive can take the rest. A length that does not factor well, or is dynamic, becomes
+// a convolution of one that does (Bluestein).
 
 #include "ops/complex/dft.hpp"
 
@@ -18,6 +18,8 @@ namespace {
 /// A step costs a trip through memory, and as many products for each element as its radix.
 constexpr int64_t usual_radix = 32;
 constexpr int64_t largest_radix = 64;
+/// A shorter one is as quick by its matrix.
+constexpr int64_t shortest_fast_transform = 16;
 /// Twice it, rounded up to a product of radices, still fits an index.
 constexpr int64_t longest_transform = int64_t{1} << 28;
 
@@ -104,9 +106,27 @@ Value dft_matrix(Call& c, const Expr& n, const Expr& input_parts, Direction dire
   }));
 }
 
+/// Transforms the rows of `z` by the primitive.
+Complex in_one_kernel(Call& c, const Complex& z, Direction direction) {
+  const Shape pairs = joined(z.real.shape(), {2});
+  const Complex single{z.real.as(DType::float32), z.imag};
+  const Value rows = reshape(to_pairs(c, single).as(DType::float32), {pairs[0], 2 * pairs[1]});
+  const Value spectra = c.add({.kind = Kind::fourier,
+                               .shape = rows.shape(),
+                               .operands = {{Role::element, rows.term()}},
+                               .body = Term::result(DType::float32),
+                               .axes = {1},
+                               .exponent_sign = static_cast<int>(direction)});
+  return from_pairs(reshape(spectra, pairs));
+}
+
 /// Transforms the rows of `z`, which is [batch, product of the radices].
 Complex cooley_tukey(Call& c, const Complex& z, std::span<const Expr> radices,
                      Direction direction) {
+  const std::optional<int64_t> length = z.real.size(1).constant();
+  if (length && *length >= shortest_fast_transform && is_fourier_length(*length)) {
+    return in_one_kernel(c, z, direction);
+  }
   const Expr& radix = radices.front();
   const Expr rest = numel(Shape(radices.begin() + 1, radices.end()));
   const Expr batch = z.real.size(0);

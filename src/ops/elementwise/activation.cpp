@@ -9,7 +9,7 @@ namespace {
 Value gelu(Call& c) {
   const Value x = c.tensor("self");
   const std::string form = c.text("approximate", "none");
-  if (form == "none") return x * 0.5 * (1 + erf(x * std::sqrt(0.5)));
+  if (form == "none") return x * ops::apply(Op::normal_cdf, {x});
   if (form != "tanh") fail<FormatError>("there is no approximation '{}'", form);
   // (1 + tanh(u)) / 2 is sigmoid(2u).
   return x * sigmoid(std::sqrt(8 / pi) * (x + 0.044715 * x * x * x));

@@ -7,6 +7,35 @@
 
 namespace pumice::ops {
 
+namespace {
+
+// One formula for both parts, if they differ only in where they load. A kernel then loads a number
+// whole, and the formula can join its producer's epilogue.
+std::optional<Term> common_formula(const Expr& part, const Term& real, const Term& imag,
+                                   int depth) {
+  if (real == imag) return real;
+  if (depth == 0 || real.op() != imag.op() || real.type() != imag.type()) return std::nullopt;
+  if (real.op() == Op::load && real.node() == imag.node()) {
+    Index index = real.exprs();
+    for (size_t dim = 0; dim < index.size(); ++dim) {
+      const Expr apart = imag.exprs()[dim] - index[dim];
+      if (!apart.constant()) return std::nullopt;
+      index[dim] = index[dim] + part * apart;
+    }
+    return real.with({}, index);
+  }
+  if (real.args().empty() || real != imag.with(real.args(), imag.exprs())) return std::nullopt;
+  std::vector<Term> args;
+  for (size_t i = 0; i < real.args().size(); ++i) {
+    const auto arg = common_formula(part, real.args()[i], imag.args()[i], depth - 1);
+    if (!arg) return std::nullopt;
+    args.push_back(*arg);
+  }
+  return real.with(args, real.exprs());
+}
+
+}  // namespace
+
 Value to_pairs(Call& call, const Complex& z) {
   const DType dtype = result_type({floating(z.real), z.imag});
   if (size_of(dtype) < 4) fail<UnsupportedError>("complex numbers of halves are not supported");
@@ -16,7 +45,9 @@ Value to_pairs(Call& call, const Complex& z) {
   shape.emplace_back(2);
   return call.generate(shape, dtype, [&](const Index& i) {
     const Index element(i.begin(), i.end() - 1);
-    return guard(equal(i.back(), 0), real.at(element), imag.at(element));
+    constexpr int depth = 4;
+    return common_formula(i.back(), real.at(element), imag.at(element), depth)
+        .value_or(guard(equal(i.back(), 0), real.at(element), imag.at(element)));
   });
 }
 

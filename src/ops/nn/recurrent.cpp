@@ -32,7 +32,7 @@ Value gate(Call& c, const Value& gates, int which, int count) {
 
 Values lstm_step(Call& c, const Value& input, const Value& hidden, const Values& state) {
   const auto sum = [&](int which) { return gate(c, input + hidden, which, 4); };
-  const Value cell = c.store(sigmoid(sum(1)) * state[1] + sigmoid(sum(0)) * tanh(sum(2)));
+  const Value cell = sigmoid(sum(1)) * state[1] + sigmoid(sum(0)) * tanh(sum(2));
   return {sigmoid(sum(3)) * tanh(cell), cell};
 }
 
@@ -48,6 +48,17 @@ Values tanh_step(Call&, const Value& input, const Value& hidden, const Values&) 
 }
 Values relu_step(Call&, const Value& input, const Value& hidden, const Values&) {
   return {relu(input + hidden)};
+}
+
+/// As parts of one tensor, which one kernel computes.
+Values stored_together(Call& c, const Values& parts) {
+  if (parts.size() == 1) return {c.store(parts[0])};
+  const Value all = c.store(stack(c, parts, 0));
+  Values views;
+  for (int64_t i = 0; i < std::ssize(parts); ++i) {
+    views.push_back(read(select_view(all.shape(), 0, i), all));
+  }
+  return views;
 }
 
 Values initial_state(Call& c, const Cell& cell) {
@@ -92,13 +103,17 @@ struct DirectedLayer {
     return backwards ? inputs.size(time) - 1 - step : step;
   }
 
+  /// The state stays as it is unless the step `is_inside` the sequence.
   Values advance(Call& c, const Cell& cell, const Value& inputs, const Expr& step,
-                 const Values& state) const {
+                 const Values& state, const Expr& is_inside = 1) const {
     const Value input = read(select_view(inputs.shape(), time, place(inputs, step)), inputs);
     Values next = cell.step(c, input, linear(c, state[0], parameters[1], bias(1)), state);
-    next[0] = c.store(next[0]);
-    if (parameters.size() % 2 == 1) next[0] = linear(c, next[0], parameters.back(), {});
-    return next;
+    const bool projects = parameters.size() % 2 == 1;
+    if (projects) next[0] = linear(c, c.store(next[0]), parameters.back(), {});
+    for (size_t s = 0; s < next.size() && !proven(is_inside); ++s) {
+      next[s] = where(Value(Number::boolean(is_inside), &c), next[s], state[s]);
+    }
+    return projects ? Values{c.store(next[0]), c.store(next[1])} : stored_together(c, next);
   }
 
   Value unroll(Call& c, const Cell& cell, const Value& inputs, Values& state) const {
@@ -116,11 +131,9 @@ struct DirectedLayer {
     const auto round = [&](const Expr& at, Values now) {
       Values outputs;
       for (int64_t i = 0; i < steps_per_round; ++i) {
-        // The last round may run past the end, where the state stays as it is.
+        // The last round may run past the end.
         const Expr step = at * steps_per_round + i;
-        const Value is_inside(Number::boolean(i == 0 ? 1 : less(step, length)), &c);
-        const Values next = advance(c, cell, inputs, min(step, length - 1), now);
-        for (size_t s = 0; s < now.size(); ++s) now[s] = c.store(where(is_inside, next[s], now[s]));
+        now = advance(c, cell, inputs, min(step, length - 1), now, i == 0 ? 1 : less(step, length));
         outputs.push_back(now[0]);
       }
       return Round{.carried = now, .rows = {stack(c, outputs, 0)}};
@@ -145,7 +158,9 @@ Values layers(Call& c, const Cell& cell) {
   const int64_t layer_count =
       std::clamp<int64_t>(c.integer("num_layers"), 1, INT32_MAX) * directions;
   const size_t each = parameters.size() / layer_count;
-  if (each * layer_count != parameters.size() || each / 2 != (biased ? 2 : 1)) {
+  const bool projects_without_cell = each % 2 == 1 && cell.states == 1;
+  if (each * layer_count != parameters.size() || each / 2 != (biased ? 2 : 1) ||
+      projects_without_cell) {
     fail<FormatError>("{} parameters do not fit the layers", parameters.size());
   }
   for (const Value& state : initial) {

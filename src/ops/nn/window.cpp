@@ -21,9 +21,4 @@ Shape part_of(const Shape& list, size_t first, size_t last) {
   return {part.begin(), part.end()};
 }
 
-Shape joined(Shape a, const Shape& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
-}
-
 }  // namespace pumice::ops

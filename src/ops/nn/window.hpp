@@ -11,6 +11,5 @@ Shape per_dimension(Call& call, Call::Name name, int count, int least, const Sha
 
 /// Entries `first` up to but not including `last`; by default, to the end.
 Shape part_of(const Shape& list, size_t first, size_t last = SIZE_MAX);
-Shape joined(Shape a, const Shape& b);
 
 }  // namespace pumice::ops

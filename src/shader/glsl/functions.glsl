@@ -114,3 +114,13 @@ vec4 op_erf(vec4 x) {
   // NaN fails the comparison and takes the series, which keeps it.
   return choose(greaterThan(z, vec4(0.25)), with_sign_of(1.0 - gaussian_tail(abs(x)), x), series);
 }
+
+// The logarithm of the lower tail is a polynomial, which is fitted so that the tail times x is right
+// to 1e-7. Beyond the fit it goes on falling.
+vec4 op_normal_cdf(vec4 x) {
+  vec4 t = abs(x);
+  vec4 p = -1.91748578e-4 + t * (-1.61275469e-4 + t * (3.37340552e-5 - t * 2.33464637e-6));
+  p = -1.15110604 + t * (-0.459198269 + t * (-0.0525336529 + t * (7.12692391e-3 + t * p)));
+  vec4 tail = exp2(t * p - 1.0);
+  return choose(lessThan(x, vec4(0.0)), tail, 1.0 - tail);
+}

@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import group_norm, scaled_dot_product_attention
 
 from harness import export_file
 from scripts.chips import CHIPS, run_on
@@ -58,6 +58,18 @@ def transformer():
 
 
 @functools.cache
+def spectra_and_statistics():
+    """Fourier transforms of every radix, and a group norm in either layout."""
+
+    def fn(planes, pixels, *signals):
+        images = planes, pixels.permute(0, 3, 1, 2)
+        return [*(group_norm(x, 32) for x in images), *map(torch.fft.fft, signals)]
+
+    signals = (torch.zeros(64, length, dtype=torch.complex64) for length in (400, 840, 2048))
+    return export_file(fn, torch.zeros(1, 128, 64, 64), torch.zeros(1, 64, 64, 320), *signals)
+
+
+@functools.cache
 def attention(queries):
     """At every head size: with a mask over keys that four heads share, and causal."""
 
@@ -89,7 +101,7 @@ def decoder(request, tmp_path_factory):
 
 @every_chip
 @every_precision
-@pytest.mark.parametrize("model", [convolutional_net, transformer])
+@pytest.mark.parametrize("model", [convolutional_net, transformer, spectra_and_statistics])
 def test_a_whole_model(model, precision, chip):
     output = assert_compiles_well(chip, "check", model(), "--precision", precision, "--json")
     kernels = json.loads(output)["kernels"]

@@ -1,6 +1,7 @@
 """Every candidate kernel, forced, on sizes that no tile divides."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -61,12 +62,18 @@ def matmul_and_convolution():
         ("fp16_gemm", "fast", 6),
         ("direct_gemm", "model", 3),
         pytest.param("direct_gemm", "fast", 3, marks=pytest.mark.slow),
-        ("coopmat_gemm/", "fp16", 6),
+        pytest.param("coopmat_gemm/", "fp16", 6, marks=pytest.mark.slow),
         pytest.param("coopmat_gemm_fp16_sums", "fast", 2, marks=pytest.mark.slow),
     ],
 )
 def test_gemm(check_each, algorithm, precision, count):
     assert len(check_each(algorithm, *matmul_and_convolution(), precision=precision)) >= count
+
+
+@pytest.mark.parametrize("tiling", ["48x48x32/3x3", "32x48x64/2x3/slices2", "8x8x128/1x1"])
+def test_some_gemms_on_matrix_cores(check_each, tiling):
+    """These are lavapipe's. They have sides that are no powers of two, slices of K, and depth."""
+    check_each(f"coopmat_gemm/{tiling}", *matmul_and_convolution(), precision="fp16")
 
 
 def quantised_layer(kind, columns, k):
@@ -88,6 +95,18 @@ def whole_in_int8(rows, k):
 def test_gemm_of_quantised_weights(check_each, algorithm, kind):
     layer, x = quantised_layer(kind, 141, 544), whole_in_int8(139, 544)
     assert len(check_each(algorithm, layer, x, precision="fast")) >= 2
+
+
+@pytest.mark.parametrize("count", [3, pytest.param(None, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kind", ["int4", "int8"])
+def test_matrix_cores_unpack_quantised_weights(check_each, kind, count):
+    layer, x = quantised_layer(kind, 141, 544), torch.randn(139, 544)
+    check_each("coopmat_gemm/", layer, x, count=count, precision="fp16")
+
+
+def test_fourier_transforms(check_each):
+    x = torch.randn(7, 840, dtype=torch.complex64)
+    assert len(check_each("fourier", torch.fft.ifft, x, atol=1e-7)) == 2
 
 
 def windows():
@@ -147,6 +166,13 @@ def plain_attention(size):
     return scaled_dot_product_attention, query, key, torch.randn(1, 1, 131, size)
 
 
+def causal_attention(size):
+    """Some blocks of keys are open to a whole tile, and the scale is no power of two."""
+    keys = torch.randn(1, 1, 290, size) * torch.linspace(0.1, 3, 290)[:, None]
+    fn = partial(scaled_dot_product_attention, is_causal=True)
+    return fn, torch.randn(1, 1, 290, size), keys, torch.randn(1, 1, 290, size) / 4
+
+
 ATTENTIONS = [
     ("fp32_attention", "model"),
     ("fp16_attention", "fast"),
@@ -161,6 +187,10 @@ def test_attention(check_each, case, algorithm, precision):
     """Its tilings are a product of several settings, so this takes a few."""
     count = 1 if algorithm in ("fp16_attention", "coopmat_attention") else 3
     check_each(algorithm, *case(12), count=count, precision=precision)
+
+
+def test_attention_spares_open_blocks_their_mask(check_each):
+    check_each("coopmat_attention", *causal_attention(12), count=1, precision="fp16")
 
 
 @pytest.mark.slow

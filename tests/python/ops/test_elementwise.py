@@ -5,8 +5,9 @@ import math
 import pytest
 import torch
 
+import pumice
 from formulas import Formulas, label, normal
-from harness import check
+from harness import assert_same, check, export_file
 
 EDGES = [0.0, -0.0, 0.5, -0.5, 1.0, -1.0, 1.5, 2.0, 2.5, -3.0, 1e-6, -1e-6, 0.999, 8.0, 1000.0]
 EDGES += [-13.24, 20.625, 88.0, -88.0, 1e20, math.inf, -math.inf, math.nan]
@@ -181,3 +182,9 @@ def test_float64_is_computed_in_float32_with_one_warning():
     with pytest.warns(UserWarning, match="float64") as caught:
         check(lambda x: (x.exp() + 1, x.float_power(2)), normal(5).double())
     assert sum("float64" in str(warning.message) for warning in caught) == 1
+
+
+def test_gelu_is_as_accurate_as_its_formula():
+    x = torch.cat([torch.linspace(-12, 12, 4001), torch.tensor([-1e30, 1e30, torch.nan])])
+    model = pumice.load(export_file(torch.nn.functional.gelu, x))
+    assert_same(model(x), torch.nn.functional.gelu(x.double()).float(), rtol=2e-7, atol=2e-7)

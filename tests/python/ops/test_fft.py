@@ -20,6 +20,9 @@ def spectrum_error(out, x):
         7,
         400,
         67,
+        1458,
+        2048,
+        6000,
         *(pytest.param(n, marks=pytest.mark.slow) for n in (2 * 61**2, 2**20, 100_003)),
     ],
 )

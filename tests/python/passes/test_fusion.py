@@ -263,3 +263,63 @@ def test_decomposed_attention_is_fused_again(tmp_path, whole_softmax):
         assert_matches(model, Attend(), inputs(*sizes))
     assert kernel_names(model).count("attention") == 2
     assert "matmul" not in kernel_names(model)
+
+
+class Attention(nn.Module):
+    """Its projections differ in width, and in their biases and scales."""
+
+    def __init__(self):
+        super().__init__()
+        self.query, self.value = nn.Linear(24, 32), nn.Linear(24, 16)
+        self.key = nn.Linear(24, 16, bias=False)
+
+    def forward(self, x, context=None):
+        context = x if context is None else context
+        parts = self.query(x) * 0.3, self.key(context), self.value(context)
+        heads = (part.unflatten(-1, (-1, 8)).transpose(1, 2) for part in parts)
+        return F.scaled_dot_product_attention(*heads, enable_gqa=True)
+
+
+@pytest.mark.parametrize("precision", ["model", "fp16"])
+def test_the_projections_of_one_input_are_one_product(precision):
+    x, context = torch.randn(2, 9, 24), torch.randn(2, 5, 24)
+    assert kernel_names(check(Attention(), x, precision=precision)) == ["matmul", "attention"]
+    assert kernel_names(check(Attention(), x, context, precision=precision)).count("matmul") == 2
+    check(Attention(), x, precision=precision, limits="minimum")
+
+
+@pytest.mark.parametrize("precision", ["model", pytest.param("fp16", marks=pytest.mark.slow)])
+def test_attention_over_a_wide_head_holds_only_some_scores(precision):
+    def inputs(queries):
+        mask = torch.rand(queries, 4100) > 0.5
+        mask[1] = False
+        query, key = (torch.randn(1, 1, count, 260) for count in (queries, 4100))
+        return query, key, torch.randn(1, 1, 4100, 6), mask
+
+    queries = Dim("queries", max=5000)
+    model = check(
+        F.scaled_dot_product_attention,
+        *inputs(7),
+        dynamic_shapes=[{2: queries}, None, None, {0: queries}],
+        more=[inputs(2051)],
+        precision=precision,
+    )
+    tensors = [each for kernel in model.describe()["kernels"] for each in kernel["outputs"]]
+    assert kernel_names(model).count("softmax") == 2
+    assert not any(each["shape"][-2:] == ["queries", 4100] for each in tensors)
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_a_step_of_a_recurrent_layer_is_one_level(kind):
+    def levels(steps):
+        model = check(kind(8, 16).eval(), torch.randn(steps, 1, 8))
+        return model.describe()["kernels"][-1]["level"]
+
+    assert levels(9) - levels(4) == 5
+
+
+def test_a_repeat_stores_each_quad_in_several_copies():
+    def fn(x):
+        return x.repeat(1, 3, 2, 3), x.repeat(4, 1, 1, 2), x[:1].expand(6, 5, -1, -1, -1) + 1
+
+    check(fn, torch.randn(2, 32, 50, 54), exact=True)

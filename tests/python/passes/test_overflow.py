@@ -107,13 +107,15 @@ def test_the_limit_is_exact_and_infinities_are_no_overflow():
         torch.testing.assert_close(results, twice_read(x), rtol=1e-3, atol=0, equal_nan=True)
 
 
-def test_a_mean_of_the_largest_halves_stays_finite():
+@pytest.mark.parametrize("kernels", ["", "coopmat_attention"])
+def test_a_mean_of_the_largest_halves_stays_finite(monkeypatch, kernels):
     """Attention's weights are rounded, and so may add up to a little more than 1."""
 
     def attend(query, key, value):
         mixed = F.scaled_dot_product_attention(query, key, value)
         return mixed.amax(1), mixed.amin(2)
 
+    monkeypatch.setenv("PUMICE_KERNELS", kernels)
     torch.manual_seed(0)
     inputs = *torch.randn(2, 40, 3, 8), torch.full((40, 3, 8), 65504.0)
     with no_warning():
