@@ -57,6 +57,9 @@ void open_device(const Options& options);
 /// The tensor where this model binds it in place. `Tensor::to` knows nothing of `Options::limits`.
 Tensor resident_for(const Model& model, const Tensor& tensor);
 
+/// How many workgroups the model's device runs side by side at the least.
+int compute_units(const Model& model);
+
 /// Puts named inputs in their places after the positional ones. Throws InputError.
 std::vector<Tensor> order_inputs(const Model& model, const std::vector<Tensor>& positional,
                                  const std::map<std::string, Tensor>& named);

@@ -68,6 +68,10 @@ void open_device(const Options& options) {
   runtime::OpenDevice::get(Device::select(options.device).index, options.limits);
 }
 
+int compute_units(const Model& model) {
+  return ModelAccess::method(model).open_device()->capabilities().target.compute_units;
+}
+
 Tensor resident_for(const Model& model, const Tensor& tensor) {
   return TensorAccess::upload(tensor, ModelAccess::method(model).open_device());
 }

@@ -5,10 +5,16 @@
 namespace pumice::llm {
 namespace {
 
-// A longer prompt is prefilled in chunks, which bounds the memory for activations.
-constexpr int64_t prefill_chunk = 512;
+// A longer prompt is prefilled in chunks, which bounds the memory for activations, and the time
+// until a cancel is seen. Only a large GPU needs long ones to be full.
+int64_t prefill_chunk(int compute_units) { return compute_units >= 64 ? 2048 : 512; }
 
 }  // namespace
+
+CacheContents::CacheContents(const formats::LanguageModel& model, int compute_units)
+    : model_(model),
+      longest_call_(
+          std::min(prefill_chunk(compute_units), model.longest_call.value_or(INT64_MAX))) {}
 
 int64_t CacheContents::scaling_at(int64_t end) const {
   if (model_.scaled_beyond && end > *model_.scaled_beyond) return -end;
@@ -38,8 +44,7 @@ int64_t CacheContents::resume_at(const Sequence& sequence, int64_t most) const {
 
 int64_t CacheContents::end_of_call(const Sequence& sequence, int64_t position) const {
   const int64_t scaling = scaling_at(std::max(position + 1, scaled_together(sequence)));
-  const int64_t chunk = std::min(prefill_chunk, model_.longest_call.value_or(prefill_chunk));
-  const int64_t usual_end = std::min(position + chunk, sequence.size());
+  const int64_t usual_end = std::min(position + longest_call_, sequence.size());
   int64_t end = position + 1;
   while (scaling_at(end) != scaling) ++end;
   while (end < usual_end && scaling_at(end + 1) == scaling) ++end;

@@ -22,7 +22,7 @@ struct Sequence {
 /// transformers, a prompt must get those of its whole length, and each later token its own.
 class CacheContents {
  public:
-  explicit CacheContents(const formats::LanguageModel& model) : model_(model) {}
+  CacheContents(const formats::LanguageModel& model, int compute_units);
 
   /// The furthest position, up to `most`, from which calls can go on to complete `sequence`.
   int64_t resume_at(const Sequence& sequence, int64_t most) const;
@@ -44,6 +44,7 @@ class CacheContents {
   int64_t scaled_together(const Sequence& sequence) const;
 
   const formats::LanguageModel& model_;
+  int64_t longest_call_;
   std::vector<int64_t> tokens_;
   /// By token.
   std::vector<int64_t> scalings_;

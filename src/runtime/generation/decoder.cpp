@@ -26,7 +26,7 @@ Decoder::Decoder(const formats::LanguageModel& description, Model step, std::opt
       without_logits_(make_outputs(0)),
       with_logits_(make_outputs(1)),
       for_prompt_(make_outputs(1)),
-      contents_(description),
+      contents_(description, internal::compute_units(step_)),
       uses_(internal::use_count(step_)) {}
 
 Decoder::Outputs Decoder::make_outputs(int64_t rows) const {

@@ -1,7 +1,6 @@
 #include "runtime/generation/sampler.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <random>
 
 #include "runtime/internal.hpp"
@@ -69,7 +68,7 @@ void Sampler::begin(const GenerationOptions& settings, const Sequence& sequence)
   // At 1, the rounding of a long sum must not cut off the tail.
   reals_ = {.temperature = divisor(settings.temperature),
             .top_p = settings.top_p == 1 ? 2 : static_cast<float>(settings.top_p),
-            .log_min_p = static_cast<float>(std::log(std::max(settings.min_p, 1e-300))),
+            .min_p = static_cast<float>(settings.min_p),
             .penalty = divisor(settings.repetition_penalty)};
   kind_ = kind_for(settings);
   if (!models_.contains(kind_)) models_.emplace(kind_, load_(sampler_graph(kind_, width_)));

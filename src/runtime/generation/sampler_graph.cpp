@@ -36,11 +36,20 @@ class SamplerBuilder {
     integers_ = input("integers", DType::int32, {4});
     const Ref marks = add_marks(vocab_size);
     const Candidates all{count_to(vocab_size), penalized(logits, marks)};
+    // Each use has a formula of its own, or else the scores would be stored by one more dispatch.
+    const auto with_ids = [&](Ref ids) {
+      return Candidates{ids, penalized(gather(logits, ids), gather(marks, ids))};
+    };
+    const auto draw_from_top = [&](int64_t count) {
+      const Ref ids = top(all.scores, count);
+      const Ref first = call("expand_as.default", {{"self", {element(ids, 0)}}, {"other", {ids}}});
+      return draw_from_best(with_ids(ids), with_ids(first).scores, count);
+    };
     const Ref token = kind == SamplerKind::greedy     ? likeliest(all)
                       : kind == SamplerKind::unsorted ? draw_from_all(all)
                       : kind == SamplerKind::sorted
-                          ? draw_from_best(all, vocab_size)
-                          : draw_from_best(all, std::min(short_list, vocab_size));
+                          ? draw_from_top(vocab_size)
+                          : draw_from_top(std::min(short_list, vocab_size));
     const Ref marked =
         where(binary("eq", all.ids, token), binary("bitwise_or", marks, seen_mark), marks);
     builder_.graph.mutations.push_back({marks.id, marked.id});
@@ -67,43 +76,58 @@ class SamplerBuilder {
 
   Ref draw_from_all(const Candidates& all) {
     const Ref highest = unary("amax", all.scores);
-    return if_finite(highest, race(all.ids, weights_of(all.scores, highest, true)));
+    return race(all.ids, weights_of(all.scores, highest));
   }
 
-  Ref draw_from_best(const Candidates& all, int64_t count) {
-    const Candidates best = top(all.scores, count);
-    const Ref highest = element(best.scores, 0);
+  Ref draw_from_best(const Candidates& best, Ref highest, int64_t count) {
     const Ref ranks = count_to(count);
     const Ref beyond_k = binary("ge", ranks, integer(offsetof(SamplerIntegers, top_k)));
-    const Ref weights = masked(weights_of(best.scores, highest, false), beyond_k, 0);
-
-    const Ref sums = call("cumsum.default", {{"self", {weights}}, {"dim", Operand(0)}});
-    const Ref needed = binary("mul", element(sums, -1), real(offsetof(SamplerReals, top_p)));
-    const Ref beyond_p = binary("bitwise_and", binary("ge", binary("sub", sums, weights), needed),
+    const Ref weights = masked(weights_of(best.scores, highest), beyond_k, 0);
+    const Ref beyond_p = binary("bitwise_and", binary("ge", excess_before(weights, count), 0),
                                 binary("gt", ranks, 0));
-    const Ref kept =
-        masked(weights_of(best.scores, highest, true), binary("bitwise_or", beyond_k, beyond_p), 0);
-    const Ref rank = view(race(best.ids, kept), {1});
-    const Ref token = call("index_select.default",
-                           {{"self", {best.ids}}, {"dim", Operand(0)}, {"index", {rank}}});
-    return if_finite(highest, element(token, 0));
+    return race(best.ids, masked(weights, beyond_p, 0));
   }
 
-  /// In proportion to the probabilities, with 1 for the highest score.
-  Ref weights_of(Ref scores, Ref highest, bool with_min_p) {
-    const Ref logs =
-        binary("div", binary("sub", scores, highest), real(offsetof(SamplerReals, temperature)));
-    const Ref weights = unary("exp", logs);
-    if (!with_min_p) return weights;
-    return masked(weights, binary("lt", logs, real(offsetof(SamplerReals, log_min_p))), 0);
+  /// By rank: how far the weights before it exceed top_p of them all.
+  Ref excess_before(Ref weights, int64_t count) {
+    const Ref top_p = real(offsetof(SamplerReals, top_p));
+    if (count > short_list) {
+      const Ref sums = call("cumsum.default", {{"self", {weights}}, {"dim", Operand(0)}});
+      return binary("sub", binary("sub", sums, weights), binary("mul", element(sums, -1), top_p));
+    }
+    // A sum for each rank takes one dispatch less.
+    const Ref ranks = count_to(count);
+    const Ref is_before = binary("gt", view(ranks, {-1, 1}), ranks);
+    const Ref shares = binary("sub", builder_.cast(is_before, DType::float32, "before"), top_p);
+    return call("sum.dim_IntList",
+                {{"self", {binary("mul", shares, weights)}}, {"dim", Operand(1)}});
   }
 
-  /// The place of a token drawn by its weight. Each token gets an exponential waiting time of its
-  /// own, and the first to arrive wins. Unlike a search in the running sum, that seldom changes its
-  /// mind when the logits are rounded differently.
+  /// In proportion to the probabilities, with 1 for the highest score. That is NaN if the score is
+  /// not finite.
+  Ref weights_of(Ref scores, Ref highest) {
+    const Ref temperature = real(offsetof(SamplerReals, temperature));
+    return unary("exp", binary("div", binary("sub", scores, highest), temperature));
+  }
+
+  /// A token drawn by its weight. Each gets an exponential waiting time of its own, and the first
+  /// to arrive wins. Unlike a search in the running sum, that seldom changes its mind when the
+  /// logits are rounded differently.
   Ref race(Ref ids, Ref weights) {
     const Ref time = unary("neg", unary("log1p", unary("neg", uniform(ids))));
-    return unary("argmax", masked(binary("div", weights, time), binary("le", weights, 0), -1));
+    const Ref is_out = binary("bitwise_or", binary("le", weights, 0),
+                              binary("lt", weights, real(offsetof(SamplerReals, min_p))));
+    const Ref speed = masked(binary("div", weights, time), is_out, -1);
+    // The id rides below the speed's bits. The largest number of all ends in the bits of -1.
+    const Ref bits = call("view.dtype", {{"self", {speed}}, {"dtype", {DType::int32}}});
+    const Ref high =
+        call("bitwise_left_shift.Tensor_Scalar",
+             {{"self", {builder_.cast(bits, DType::int64, "speed")}}, {"other", Operand(32)}});
+    const Ref entries = call("masked_fill.Scalar", {{"self", {binary("bitwise_or", high, ids)}},
+                                                    {"mask", {unary("isnan", weights)}},
+                                                    {"value", {int64_t{INT64_MAX}}}});
+    return builder_.cast(builder_.cast(unary("amax", entries), DType::int32, "id"), DType::int64,
+                         "token");
   }
 
   /// In (0, 1], as a function of the token and the key.
@@ -190,13 +214,19 @@ class SamplerBuilder {
 
   Ref count_to(int64_t end) { return call("arange.default", {{"end", {end}}}); }
 
-  Candidates top(Ref scores, int64_t count) {
-    const Candidates best{{builder_.new_value()}, {builder_.new_value()}};
+  Ref gather(Ref x, Ref ids) {
+    return call("index_select.default", {{"self", {x}}, {"dim", Operand(0)}, {"index", {ids}}});
+  }
+
+  /// The ids of the highest scores, in order.
+  Ref top(Ref scores, int64_t count) {
+    const aten::ValueId values = builder_.new_value();
+    const Ref ids{builder_.new_value()};
     builder_.add({.op = "aten.topk.default",
                   .name = "sampler_topk",
                   .arguments = {{"self", {scores}}, {"k", {count}}},
-                  .outputs = {best.scores.id, best.ids.id}});
-    return best;
+                  .outputs = {values, ids.id}});
+    return ids;
   }
 
   formats::GraphBuilder builder_;

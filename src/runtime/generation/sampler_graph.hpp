@@ -33,7 +33,7 @@ constexpr int64_t short_list = 64;
 struct SamplerReals {
   float temperature;
   float top_p;
-  float log_min_p;
+  float min_p;
   float penalty;
 };
 struct SamplerIntegers {
