@@ -11,8 +11,10 @@ from transformers.cache_utils import Cache, DynamicLayer, LinearAttentionLayer
 
 from pumice._core import UnsupportedError
 
+# For a layer that keeps nothing. Earlier versions of transformers leave a linear one unused.
+_EMPTY_LAYER: Any = getattr(cache_utils, "DummyLayer", LinearAttentionLayer)
 _KNOWN_LAYERS = (
-    cache_utils.DummyLayer,
+    _EMPTY_LAYER,
     cache_utils.DynamicLayer,
     cache_utils.DynamicSlidingWindowLayer,
     cache_utils.LinearAttentionLayer,
@@ -137,7 +139,7 @@ class _KeysAndStates(_Keys, _States):
         _States.__init__(self, cache, position)
 
 
-class _Nothing(cache_utils.DummyLayer):  # type: ignore[misc]
+class _Nothing(_EMPTY_LAYER):  # type: ignore[misc]
     def __init__(self, position: int) -> None:
         super().__init__()
         self.length = position
@@ -154,7 +156,7 @@ def _layers_of(observed: Cache) -> list[Any]:
     for layer in layers:
         if type(layer) not in _KNOWN_LAYERS:
             raise UnsupportedError(f"its cache has a {type(layer).__name__}")
-    if not layers or not all(_is_used(x) or type(x) is cache_utils.DummyLayer for x in layers):
+    if not layers or not all(_is_used(x) or type(x) is _EMPTY_LAYER for x in layers):
         raise UnsupportedError("not every layer keeps its state in transformers' Cache")
     return layers
 

@@ -14,7 +14,8 @@ def parameters_of(module: nn.Module) -> set[str]:
 
 def cache_argument(model: Any) -> str:
     """transformers has renamed it."""
-    return "cache" if "cache" in parameters_of(model) else "past_key_values"
+    own = sorted(parameters_of(model) & {"cache", "cache_params"})
+    return own[0] if own else "past_key_values"
 
 
 def run(model: Any, cache: Cache, **inputs: Any) -> Tensor:
