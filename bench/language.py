@@ -25,7 +25,7 @@ from bench.turns import alone
 # The calls that are checked: a prompt and single tokens, and the same far into the cache.
 CHECKED_COUNTS = [512, 1, 1, 512, 1]
 # PyTorch copies the matrices that each token picks, so more would not fit a GPU.
-CHECKED_WITH_EXPERTS = [64, 1, 1, 64, 1]
+CHECKED_WITH_EXPERTS = [40, 1, 1, 40, 1]
 # Between the starts of two matrices. No row is a multiple of it.
 _STRIDE = 8 * 10007
 
@@ -50,16 +50,19 @@ def _build(case: LanguageCase, device: str) -> torch.nn.Module:
     config = AutoConfig.for_model(family, **case.shape, **settings, norm_topk_prob=True)
     with torch.device("meta"):
         model: Any = AutoModelForCausalLM.from_config(config, dtype=torch.float16)
-    # The matrices are overlapping stretches of one random vector, so that any shape fits the device.
+    # The matrices are overlapping stretches of one random vector, so any shape fits the device.
     parameters = dict(model.named_parameters())
     size = max(x.numel() for x in parameters.values()) + _STRIDE * len(parameters)
     pool = torch.randn(size, dtype=torch.float16, device=device).mul_(config.initializer_range)
-    drawn = {
-        name: pool[place * _STRIDE :][: x.numel()].view(x.shape)
-        if x.ndim > 1
-        else pool.new_ones(x.shape)
-        for place, (name, x) in enumerate(parameters.items())
-    }
+
+    def draw(place: int, like: torch.Tensor) -> torch.Tensor:
+        if like.ndim == 1:
+            return pool.new_ones(like.shape)
+        view = pool[place * _STRIDE :][: like.numel()].view(like.shape)
+        # PyTorch cannot save overlapping tensors, so those that may stay unquantised are copies.
+        return view.clone() if case.weights == "fp16" or like.numel() < 2**20 else view
+
+    drawn = {name: draw(place, x) for place, (name, x) in enumerate(parameters.items())}
     model.load_state_dict(drawn, strict=False, assign=True)
     model.tie_weights()
     model.model.rotary_emb = type(model.model.rotary_emb)(config).to(device)
@@ -73,7 +76,9 @@ class _Int8Activations(TorchFunctionMode):
     """
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in (torch.ops.aten.linear.default, torch.ops.aten.matmul.default):
+        is_product = func in (torch.ops.aten.linear.default, torch.ops.aten.matmul.default)
+        # Rotary angles may be a product too, of one term.
+        if is_product and args[0].shape[-1] % 32 == 0:
             groups = args[0].unflatten(-1, (-1, 32))
             scales = groups.abs().amax(-1, keepdim=True).clamp(min=1e-30) / 127
             args = ((groups / scales).round() * scales).flatten(-2), *args[1:]

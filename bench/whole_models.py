@@ -41,7 +41,10 @@ def _load_checked(case: ModelCase, settings: Settings, reference: Reference) -> 
 
 @cache
 def _reference(artifacts: Artifacts, workload: Workload, half: bool) -> Reference:
-    return Reference(artifacts.module(), workload.inputs(), workload.inputs(seed=2), half)
+    reference = Reference(artifacts.module(), workload.inputs(), workload.inputs(seed=2), half)
+    # The other workers need the GPU's memory too.
+    torch.cuda.empty_cache()
+    return reference
 
 
 def live_peak(model: pumice.Model) -> int:
