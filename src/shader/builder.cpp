@@ -16,8 +16,9 @@ using Kind = Declaration::Kind;
 std::string library_for(const std::string& code) {
   auto mentions = [&](const char* word) { return code.find(word) != std::string::npos; };
   std::string library = find_template("quads").body;
-  if (mentions("op_"))
+  if (mentions("op_") || mentions("turned_sine")) {
     library += find_template("arithmetic").body + find_template("functions").body;
+  }
   if (mentions("long4") || mentions("Raw8") || mentions("int64")) {
     library += find_template("int64").body;
   }

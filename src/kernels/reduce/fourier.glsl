@@ -25,8 +25,9 @@ vec2 quarter_turned(vec2 z) { return float(SIGN) * vec2(-z.y, z.x); }
 
 // The root of unity `t` / `n` of the way round. A device's own sine has too few digits.
 vec2 root(int t, int n) {
-  float angle = float(t) * (2.0 * PI / float(n));
-  return vec2(op_cos(vec4(angle)).x, float(SIGN) * op_sin(vec4(angle)).x);
+  ivec4 turns;
+  vec4 rest = small_angle_rest(vec4(float(t) * (2.0 * PI / float(n))), turns);
+  return turned_sine(rest, turns + ivec4(1, 0, 0, 0)).xy * vec2(1.0, SIGN);
 }
 
 void transform_2(inout vec2 a, inout vec2 b) {

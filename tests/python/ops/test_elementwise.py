@@ -51,6 +51,16 @@ def test_small_results_keep_their_precision():
     )
 
 
+def test_sines_of_angles_of_every_size():
+    sizes = torch.arange(-4.0, 127).exp2()[:, None] * (1 + normal(40).abs().frac())
+    # The second is the float that lies nearest to a multiple of pi / 2.
+    edges = torch.tensor([torch.finfo(torch.float32).max, 16367173 * 2.0**72, 16384, 16384.002])
+    x = torch.cat([sizes.flatten(), edges])
+    x = torch.cat([x, -x.flip(0)])
+    check(lambda x: torch.stack([x.sin(), x.cos()]), x, rtol=0, atol=5e-7)
+    check(lambda x: torch.stack([x.sin(), x.cos(), x.tan()]), x[x.abs() > 16384], rtol=1e-6, atol=0)
+
+
 def test_no_algebra_hides_a_nan():
     text = """
         x * 0, x * torch.zeros_like(x), x - x, x + -x
