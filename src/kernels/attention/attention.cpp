@@ -2,6 +2,7 @@
 
 #include "ir/fail.hpp"
 #include "kernels/hardware.hpp"
+#include "shader/half_range.hpp"
 
 namespace pumice::kernels {
 namespace {
@@ -76,13 +77,17 @@ void Attention::define_open_keys(Builder& shader, const AttentionTile& tile) con
   shader.read("open_limit", limited ? substitute(terms[Role::open_limit], index) : INT32_MAX);
 }
 
-void Attention::define_store(Builder& shader, bool keeps_range) const {
+void Attention::define_store(Builder& shader, const AttentionTile& tile) const {
   Index index(rank);
   batch.place(argument(0, batch.extent()), index);
   index[rank - 2] = argument(1, queries);
   index[rank - 1] = 4 * argument(2, (value_size + 3) / 4) + component();
-  const Term body = context.tensor(out).layout.narrowed && node.half_operands
-                        ? within_fp16(node.body, keeps_range)
+  // A kernel that loads halves checks them as it rounds them. Others take the values as they are.
+  const bool has_half_values =
+      tile.load_width == 8 ||
+      !shader::may_overflow_half(node.operands[Role::value], context.program.tensors);
+  const Term body = context.tensor(out).layout.narrowed && node.half_operands && has_half_values
+                        ? within_fp16(node.body, tile.keeps_range)
                         : node.body;
   shader.write("store", out, offset_in(context.tensor(out), index),
                masked(body, index, less(index[rank - 1], value_size)));
@@ -115,7 +120,7 @@ void Attention::add_tiles(Builder& shader, const AttentionTile& tile) const {
               Term::index(choose(less(component(), 1), at[by_tile ? 1 : 0], first_query)));
   shader.param("tile_count", groups);
   define_inputs(shader, tile);
-  define_store(shader, tile.keeps_range);
+  define_store(shader, tile);
   context.add("attention", shader.finish(tile.threads), groups, flops());
 }
 

@@ -40,7 +40,7 @@ struct Attention {
   /// Defines `open_limit` and `open_score`, as in coopmat_attention.glsl.
   void define_open_keys(Builder& shader, const AttentionTile& tile) const;
   /// Defines `store(batch, query, value_quad; result)`.
-  void define_store(Builder& shader, bool keeps_range = false) const;
+  void define_store(Builder& shader, const AttentionTile& tile = {}) const;
   /// Defines what query_tiles.glsl declares, and adds the kernel.
   void add_tiles(Builder& shader, const AttentionTile& tile) const;
   /// To choose kernels for. A cache that grows is taken not to be nearly empty.

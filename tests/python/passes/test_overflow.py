@@ -123,6 +123,21 @@ def test_a_mean_of_the_largest_halves_stays_finite(monkeypatch, kernels):
     torch.testing.assert_close(results, attend(*inputs), rtol=FP16_ERROR, atol=0)
 
 
+@pytest.mark.parametrize("queries", [1, 5])
+@pytest.mark.parametrize("precision", ["fp16", "fast"])
+def test_a_mean_of_large_values_without_matrix_cores(queries, precision):
+    def attend(query, key, value):
+        mixed = F.scaled_dot_product_attention(query, key, value)
+        return mixed + value[:, :1], mixed.amin(2)
+
+    torch.manual_seed(0)
+    inputs = torch.randn(2, queries, 8), torch.randn(2, 3, 8), 8e4 + 1e4 * torch.rand(2, 3, 8)
+    model = pumice.load(export_file(attend, *inputs), precision=precision, tier="subgroup")
+    with one_warning():
+        results = model(*inputs)
+    torch.testing.assert_close(results, attend(*inputs), rtol=FP16_ERROR, atol=0)
+
+
 @pytest.mark.parametrize("kind", ["linear", "convolution", "attention"])
 def test_an_input_that_matrix_cores_would_round(kind):
     torch.manual_seed(0)
