@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
 ULP = 2.0**-23
@@ -224,6 +225,14 @@ def _mean(x, dim, keepdim=False):
     return x.sum(dim, keepdim) / x.size(dim)
 
 
+def _attention(value, q, k, v):
+    # PyTorch's fused kernel gives 0 for a short row of NaN scores, where its own formula gives NaN.
+    with sdpa_kernel(SDPBackend.MATH):
+        is_nan = F.scaled_dot_product_attention(q.value, k.value, v.value).isnan()
+    x = ((q @ k.mT) * max(q.size(-1), 1) ** -0.5).softmax(-1) @ v
+    return _stored(value.masked_fill_(is_nan, math.nan), x.low, x.high, x.nan.isnan(), x.fp16)
+
+
 def _exponential_ulps(x):
     return 6 + 2 * _size(x).clamp_max(200)
 
@@ -260,9 +269,7 @@ RULES = {
     "softmax": composite(_softmax),
     "layer_norm": composite(_layer_norm),
     "silu": composite(lambda x, inplace: x * x.sigmoid()),
-    "scaled_dot_product_attention": composite(
-        lambda q, k, v: ((q @ k.mT) * q.size(-1) ** -0.5).softmax(-1) @ v
-    ),
+    "scaled_dot_product_attention": _attention,
 }
 
 

@@ -96,7 +96,8 @@ def copies(rng, shape):
         # No cropping: PyTorch wraps around unwritten memory if too little is left.
         f"F.pad(y, {[abs(amount) for amount in pads]}, 'circular')",
         "F.pixel_shuffle(y, 2)",
-        "F.pixel_unshuffle(y, 2)",
+        # PyTorch leaves an empty tensor's shape as it is, where its export does not.
+        "F.pixel_unshuffle(y if all(y.shape) else None, 2)",
         f"F.interpolate(y, scale_factor={rng.choice([2, 3, 0.5, 1.5, 1.3])}, mode={nearest!r})",
     ]
 
@@ -259,7 +260,9 @@ class Program:
         """An expression that gives the contiguous `y` other strides."""
         channels_last = [0, *range(2, rank), 1][:rank]
         order = self.rng.choice([channels_last, self.rng.sample(range(rank), rank)])
-        permuted = f"y.permute({order}).contiguous().permute({list(map(order.index, range(rank)))})"
+        # `contiguous` would leave a dimension of size 1 where it was, unlike in the example.
+        dense = f"y.permute({order}).clone(memory_format=torch.contiguous_format)"
+        permuted = f"{dense}.permute({list(map(order.index, range(rank)))})"
         return self.rng.choice(["y", "y", permuted, permuted, "torch.stack([y, y], -1)[..., 1]"])
 
     def _values(self, shape, special=False):

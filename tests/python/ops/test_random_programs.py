@@ -112,7 +112,8 @@ def assert_refusal_is_due(error, exported, inputs):
     by_operator = re.match(r"aten\.(?!_assert_scalar)", str(error))
     try:
         copy.deepcopy(exported.module(check_guards=not by_operator))(*inputs)
-    except MISFITS:
+    # PyTorch's guards may divide by a size of 0.
+    except (*MISFITS, ZeroDivisionError):
         return
     raise AssertionError(f"refused where PyTorch works: {error}")
 
