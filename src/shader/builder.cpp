@@ -16,9 +16,11 @@ using Kind = Declaration::Kind;
 std::string library_for(const std::string& code) {
   auto mentions = [&](const char* word) { return code.find(word) != std::string::npos; };
   std::string library = find_template("quads").body;
-  if (mentions("op_") || mentions("turned_sine")) {
+  const bool has_sines = mentions("op_sin") || mentions("op_cos") || mentions("turned_sine");
+  if (mentions("op_") || has_sines) {
     library += find_template("arithmetic").body + find_template("functions").body;
   }
+  if (has_sines) library += find_template("sines").body;
   if (mentions("long4") || mentions("Raw8") || mentions("int64")) {
     library += find_template("int64").body;
   }
