@@ -30,7 +30,7 @@ std::pair<Term, double> without_scale(const Term& score) {
       args[1].real() > 1e-9 && args[1].real() < 1e9) {
     return {args[0], args[1].real()};
   }
-  const auto visible = score.op() == Op::select ? visible_side(score) : std::nullopt;
+  const auto visible = visible_side(score);
   if (!visible) return {score, 1};
   std::vector<Term> unscaled = args;
   const auto [term, scale] = without_scale(args[*visible]);

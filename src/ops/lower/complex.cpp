@@ -46,8 +46,10 @@ Value to_pairs(Call& call, const Complex& z) {
   return call.generate(shape, dtype, [&](const Index& i) {
     const Index element(i.begin(), i.end() - 1);
     constexpr int depth = 4;
-    return common_formula(i.back(), real.at(element), imag.at(element), depth)
-        .value_or(guard(equal(i.back(), 0), real.at(element), imag.at(element)));
+    const Term real_part = real.at(element);
+    const Term imag_part = imag.at(element);
+    const auto common = common_formula(i.back(), real_part, imag_part, depth);
+    return common ? *common : guard(equal(i.back(), 0), real_part, imag_part);
   });
 }
 
